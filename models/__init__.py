@@ -1,0 +1,1 @@
+"""Architectures as LightningModules, with their shared output layers and optimizers."""
