@@ -1,0 +1,93 @@
+"""Gathers what is known of a split into the audit: plain data, ready for JSON."""
+
+from typing import Any
+
+import numpy as np
+
+from .checks import NAMED, check
+from .corpus import NO_SIDE, Corpus
+from .duplicates import PlainWords
+from .periods import iso
+from .request import SIDES
+from .splits import TRAIN, Split
+from .spool import Spool
+
+TIMELINE_BINS = 120
+
+
+def describe(corpus: Corpus, split: Split, words: PlainWords, train_order: np.ndarray) -> dict[str, Any]:
+    """Tokens are whitespace words and line ends until a tokenizer has counted its own."""
+    spool = words.spool
+    return check(corpus, spool, split) | {
+        "split": split.name,
+        "method": split.method,
+        "splits": {name: _side(spool, split.members(side)) for side, name in enumerate(SIDES)},
+        "dropped": [
+            {
+                "reason": reason,
+                "documents": len(documents),
+                "words": int(spool.words[documents].sum()),
+                "ids": spool.names(documents[:NAMED]),
+            }
+            for reason, documents in split.dropped.items()
+        ],
+        "heaps": _heaps(words, train_order),
+        "timeline": _timeline(spool, split),
+    }
+
+
+def _side(spool: Spool, documents: np.ndarray) -> dict[str, Any]:
+    words = int(spool.words[documents].sum())
+    return {
+        "documents": len(documents),
+        "tokens": words,
+        "words": words,
+        "unknown_rate": None,
+        "earliest": iso(spool.earliest[documents].min(initial=np.inf)),
+        "latest": iso(spool.latest[documents].max(initial=-np.inf)),
+    }
+
+
+def _heaps(words: PlainWords, train: np.ndarray) -> dict[str, Any] | None:
+    """Fits distinct = k * words ** beta, by least squares on the logarithms, along train."""
+    never = np.iinfo(np.int64).max
+    first_seen = np.full(words.size, never)
+    total = 0
+    for _, numbers, _ in words.blocks(train):
+        new = np.flatnonzero(first_seen[numbers] == never)
+        np.minimum.at(first_seen, numbers[new], total + new)
+        total += len(numbers)
+    if total < 1000:
+        return None
+    sizes = np.geomspace(max(100, total // 1000), total, 24).round().astype(np.int64)
+    distinct = np.searchsorted(np.sort(first_seen), sizes)
+    x, y = np.log(sizes), np.log(distinct)
+    beta, intercept = np.polyfit(x, y, 1)
+    fit = 1 - np.var(y - beta * x) / np.var(y) if distinct[0] < distinct[-1] else 1.0
+    return {
+        "k": round(float(np.exp(intercept)), 3),
+        "beta": round(float(beta), 4),
+        "r_squared": round(float(fit), 4),
+        "words": sizes.tolist(),
+        "distinct": distinct.tolist(),
+    }
+
+
+def _timeline(spool: Spool, split: Split) -> dict[str, Any] | None:
+    """Words of each side by time. A document is spread evenly over its interval; an open one stands at its known end."""
+    starts = np.where(np.isfinite(spool.earliest), spool.earliest, spool.latest)
+    ends = np.where(np.isfinite(spool.latest), spool.latest, spool.earliest)
+    dated = np.isfinite(starts)
+    if not dated.any():
+        return None
+    first, last = starts[dated].min(), ends[dated].max()
+    edges = np.linspace(first, max(last, first + 1), TIMELINE_BINS + 1)
+    series = {}
+    for side, name in [*enumerate(SIDES), (NO_SIDE, "dropped")]:
+        documents = np.flatnonzero(dated & (split.sides == side))
+        low, high = (np.searchsorted(edges[1:-1], bound[documents], "right") for bound in (starts, ends))
+        each = spool.words[documents] / (high - low + 1)
+        steps = np.bincount(low, each, len(edges)) - np.bincount(high + 1, each, len(edges))
+        series[name] = np.cumsum(steps)[:-1].round().astype(np.int64).tolist()
+    undated = int(spool.words[~dated & (split.sides >= TRAIN)].sum())
+    return {"edges": edges.tolist(), "words": series, "undated_words": undated}

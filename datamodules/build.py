@@ -1,0 +1,131 @@
+"""The pipeline: documents, split, audit, tokenizer, tokens."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from .arrays import Ragged, segment_sums
+from .audit_report import describe
+from .checks import counted, listed, refusal
+from .corpus import Corpus
+from .duplicates import PlainWords
+from .errors import SplitViolation
+from .request import SIDES, DataRequest
+from .splits import Split, make_split
+from .spool import Selection, Spool
+from .tokenizer import UNKNOWN, Tokenizer
+from .vocabulary import Learner
+from .writer import Part, write_prepared
+
+SLICE_DOCUMENTS = 8  # a slice has about this many documents a side, or more
+
+
+def build(corpus: Corpus, request: DataRequest, split_name: str, fallback_reason: str | None, folder: Path) -> None:
+    with TemporaryDirectory(dir=folder) as scratch:
+        spool = Spool(corpus.batches(split_name), Path(scratch))
+        sides, audit = _split_and_audit(corpus, spool, split_name, fallback_reason)
+
+        learner = Learner(spool.chunks, corpus, request)
+        counts = {name: spool.counts(selection) for name, selection in sides.items()}
+        tokenizer, table = learner.learn(counts["train"])
+        _add_tokens(audit, spool, counts, tokenizer, table)
+
+        notes = list(audit["notes"])
+        if request.limits:
+            limits = dict(zip(SIDES, (*request.limits, request.limits[1]), strict=True))
+            sides = {name: _slice(spool, sides[name], learner.word_tokens, limits[name]) for name in SIDES}
+            tokenizer, table = learner.learn(spool.counts(sides["train"]))
+            notes.append("This is a slice of each side, with a vocabulary of its own; the audit is of the whole split.")
+        facts = {"name": audit["dataset"], "split": split_name, "fallback_reason": fallback_reason}
+        write_prepared(
+            folder,
+            tokenizer,
+            {name: _parts(spool, selection, table) for name, selection in sides.items()},
+            facts | {"notes": notes, "audit": audit},
+        )
+
+
+def _split_and_audit(
+    corpus: Corpus, spool: Spool, split_name: str, fallback_reason: str | None
+) -> tuple[dict[str, Selection], dict[str, Any]]:
+    words = PlainWords(spool)
+    split = make_split(corpus, split_name, words)
+    sides = {name: spool.select(_ordered(corpus, spool, split, side)) for side, name in enumerate(SIDES)}
+    name, notes = corpus.name, list(corpus.notes)
+    if corpus.differences:
+        name += "-unofficial"
+        differences = listed(list(corpus.differences[:3]), len(corpus.differences))
+        notes.append(f"These are not the published files of {corpus.name}, so no paper compares: {differences}.")
+    audit = describe(corpus, split, words, sides["train"].documents)
+    reason = refusal(spool, split, {key: audit[key] for key in ("time", "articles", "duplicates")})
+    audit |= {"dataset": name, "fallback_reason": fallback_reason, "notes": notes}
+    audit |= {"violated": reason is not None, "refusal": reason, "tokenizer": None, "vocab_size": None}
+    if reason:
+        raise SplitViolation(f"The {split_name} split of {name} is refused. {reason}", audit)
+    return sides, audit
+
+
+def _ordered(corpus: Corpus, spool: Spool, split: Split, side: int) -> np.ndarray:
+    members = split.members(side)
+    if corpus.keeps_order:
+        return members
+    return members[np.lexsort((spool.text_hashes[members], spool.earliest[members]))]
+
+
+def _add_tokens(
+    audit: dict[str, Any], spool: Spool, counts: dict[str, np.ndarray], tokenizer: Tokenizer, table: Ragged
+) -> None:
+    audit |= {"tokenizer": tokenizer.name, "vocab_size": len(tokenizer.pieces)}
+    for name, chunk_counts in counts.items():
+        totals = table.totals(chunk_counts, len(tokenizer.pieces))
+        unknown = 0 if tokenizer.unknown_id is None else int(totals[tokenizer.unknown_id])
+        audit["splits"][name] |= {
+            "tokens": int(totals.sum()),
+            "bytes": int(chunk_counts @ spool.chunk_bytes),
+            "unknown_rate": unknown / int(totals.sum()),
+        }
+    if tokenizer.lossless:
+        marks = sum(int(counts["test"][number]) for number, chunk in enumerate(spool.chunks) if UNKNOWN in chunk)
+        if marks > 0.001 * audit["splits"]["test"]["words"]:
+            audit["notes"].append(
+                f"The source has {UNKNOWN} in place of {counted(marks, 'word')} of test. Bits per byte are of that "
+                "text, and do not compare with figures on the raw text."
+            )
+
+
+def _slice(spool: Spool, side: Selection, chunk_tokens: np.ndarray, limit: int) -> Selection:
+    """The first documents, each cut at a line, within `limit` tokens unless the very first line is longer."""
+    if spool.counts(side) @ chunk_tokens <= limit:
+        return side
+    allowance = limit // min(SLICE_DOCUMENTS, len(side.documents))
+    lengths: list[int] = []
+    for document in side.documents:
+        chunks = spool.read(document)
+        line_ends = np.flatnonzero(chunks == 0)
+        tokens = np.cumsum(chunk_tokens[chunks])[line_ends]
+        wanted = min(len(tokens), int(np.searchsorted(tokens, allowance)) + 1)
+        lines = max(min(wanted, int(np.searchsorted(tokens, limit, "right"))), 0 if lengths else 1)
+        if lines:
+            lengths.append(line_ends[lines - 1] + 1)
+            limit -= tokens[lines - 1]
+        if lines < wanted:
+            break
+    return Selection(side.documents[: len(lengths)], np.array(lengths))
+
+
+def _parts(spool: Spool, selection: Selection, table: Ragged) -> Iterator[Part]:
+    for block in spool.blocks(selection):
+        tokens, offsets = table.expand(block.chunks, block.offsets)
+        lines = np.append(0, np.flatnonzero(block.chunks == 0) + 1)
+        yield Part(
+            tokens,
+            offsets[1:],
+            segment_sums(spool.chunk_bytes[block.chunks], lines),
+            segment_sums(spool.chunk_words[block.chunks], lines),
+            spool.earliest[block.documents],
+            spool.latest[block.documents],
+            spool.text(block.chunks),
+        )

@@ -1,0 +1,45 @@
+"""The built-in datasets by name, and the way to a user's own. Readers are imported only when one is opened."""
+
+from difflib import get_close_matches
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import DataError
+from ..request import DataRequest
+
+if TYPE_CHECKING:
+    from ..corpus import Corpus
+
+_BUILT_IN = {
+    "sotu": ("sotu.StateOfTheUnion", "State of the Union addresses since 1961; dated, and needs no download"),
+    "ptb": ("ptb.PennTreebank", "Penn Treebank: 1M words of the 1989 Wall Street Journal, in Mikolov's form"),
+    "wikitext-2": ("wikitext.WikiText", "2M words of Wikipedia articles, with rare words replaced"),
+    "wikitext-2-raw": ("wikitext.WikiText", "WikiText-2 with every word kept, for lossless tokenizers"),
+    "wikitext-103": ("wikitext.WikiText", "103M words of Wikipedia articles, with rare words replaced"),
+    "wikitext-103-raw": ("wikitext.WikiText", "WikiText-103 with every word kept, for lossless tokenizers"),
+    "billion-word-small": ("billion_word.BillionWord", "8M words of news sentences: Billion Word's held-out shards"),
+    "billion-word": ("billion_word.BillionWord", "One Billion Word Benchmark: shuffled news sentences of 2007 to 2011"),
+}
+DATASETS = {name: description for name, (_, description) in _BUILT_IN.items()}
+_ALIASES = {"penn-treebank": "ptb", "lm1b": "billion-word", "1b": "billion-word", "state-of-the-union": "sotu"}
+
+
+def open_corpus(request: DataRequest) -> "Corpus":
+    """A built-in name wins over a path of the same spelling; write `./ptb` for the path."""
+    name = str(request.dataset)
+    if name in _BUILT_IN:
+        reader = _BUILT_IN[name][0]
+    elif name.startswith("hf:"):
+        reader = "hub.HubCorpus"
+    elif Path(name).expanduser().exists():
+        reader = "own.OwnCorpus"
+    else:
+        close = get_close_matches(name.lower(), [*DATASETS, *_ALIASES], n=1)
+        hint = f"Did you mean {_ALIASES.get(close[0], close[0])}? " if close else ""
+        raise DataError(
+            f"{name!r} is neither a built-in dataset nor a path that exists. {hint}"
+            f"Give one of {', '.join(DATASETS)}, a file or folder, or hf:owner/name."
+        )
+    module, class_name = reader.split(".")
+    return getattr(import_module(f".{module}", __name__), class_name)(request)

@@ -1,0 +1,93 @@
+"""From a request to prepared tokens, through the cache."""
+
+import errno
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from .cache import cache_root, checksum, json_digest, locked, set_aside, staged, unwritable
+from .corpora import open_corpus
+from .corpus import Corpus
+from .errors import DamagedCache, DataError, DatasetUnavailable, SplitViolation
+from .prepared import Prepared
+from .request import DataRequest
+
+_SETTINGS = ("name", "pretokenized", "min_count", "cuts", "heldout_words", "drops_undated", "keeps_order")
+
+
+def prepare(request: DataRequest, corpus: Corpus | None = None, *, fetch_large: bool = False) -> Prepared:
+    """Raises SplitViolation rather than return a strict split that is broken.
+
+    `fetch_large` lets an explicit strict split download what it needs, however large.
+    """
+    try:
+        return _prepare(request, corpus or open_corpus(request), fetch_large)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+            raise unwritable(error) from error
+        if error.filename:
+            raise DataError(
+                f"Cannot use {error.filename} ({error.strerror}): check the path and its rights."
+            ) from error
+        raise
+
+
+def audit(request: DataRequest, corpus: Corpus | None = None) -> dict[str, Any]:
+    """The audit of a split, also of one that `prepare` refuses: that one has `"violated": true`."""
+    try:
+        return prepare(request, corpus).audit
+    except SplitViolation as violation:
+        if violation.audit is None:
+            raise
+        return violation.audit
+
+
+def _prepare(request: DataRequest, corpus: Corpus, fetch_large: bool) -> Prepared:
+    corpus.name = corpus.name or request.dataset
+    split, fallback_reason = request.split or "strict", None
+    if split == "strict" and (obstacle := corpus.strict_obstacle(fetch_large and request.split == "strict")):
+        if request.split == "strict":
+            raise DatasetUnavailable(obstacle)
+        split, fallback_reason = "standard", obstacle
+
+    content = corpus.fingerprint(split)
+    settings = [getattr(corpus, name) for name in _SETTINGS]
+    asked = [split, fallback_reason, request.tokenizer, request.vocab_size, request.limits]
+    key = json_digest([content, settings, corpus.findings(split), asked, code_digest()])
+
+    def make(folder: Path) -> None:
+        from .build import build
+
+        build(corpus, request, split, fallback_reason, folder)
+        if corpus.fingerprint(split) != content:
+            raise DataError(f"{corpus.name} changed while it was being read: run again once it is complete.")
+
+    return cached(f"{corpus.name}-{split}-{request.tokenizer}", key, make)
+
+
+def cached(label: str, key: str, make: Callable[[Path], None]) -> Prepared:
+    """Opens the cache entry for `key`, after `make` has filled it if it is missing or damaged."""
+    folder = cache_root() / "prepared" / f"{re.sub(r'[^A-Za-z0-9]+', '-', label)[:80]}-{key[:24]}"
+    with suppress(DamagedCache):
+        return Prepared.open(folder)
+    with locked(folder):
+        if folder.exists():
+            try:
+                return Prepared.open(folder)
+            except DamagedCache as damage:
+                set_aside(folder, str(damage))
+        with staged(folder) as scratch:
+            make(scratch)
+        return Prepared.open(folder)
+
+
+@cache
+def code_digest() -> str:
+    """Part of every cache key, so that no entry outlives the code that made it. Results do not depend on it."""
+    package = Path(__file__).parent
+    files = [*package.glob("*.py"), *package.glob("corpora/*.*")]
+    consumers = {package / name for name in ("__init__.py", "batches.py", "module.py", "report.py")}
+    return json_digest([checksum(path) for path in sorted(set(files) - consumers)])

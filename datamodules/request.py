@@ -1,0 +1,47 @@
+"""What a caller asks for: a dataset, a split and a tokenizer."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .errors import DataError
+
+SIDES = ("train", "valid", "test")
+SPLITS = ("strict", "standard")
+TOKENIZERS = ("word", "char", "unigram", "bpe")
+MIN_LOSSLESS_VOCABULARY = 300  # the line end and the bytes take 257 ids
+
+
+def _option(text: str) -> Any:
+    return field(default=None, metadata={"help": text})
+
+
+@dataclass(frozen=True)
+class DataRequest:
+    """`split=None` is strict where that can be made. `limits` caps train and each held-out side, in word tokens."""
+
+    dataset: str
+    split: str | None = None
+    tokenizer: str = "word"
+    data_dir: str | None = None
+    text_column: str | None = _option("your corpus: the column that holds the text")
+    date_column: str | None = _option("your corpus: the column that holds the date, or 'none' to use no dates")
+    id_column: str | None = _option("your corpus: the column that names the article, or 'none' to use no ids")
+    date_format: str | None = _option("how dates are written: day-first, month-first, excel or a strptime pattern")
+    cuts: str | None = _option("your corpus: shares (80/10/10), or where valid and test begin (2020-01-01,2020-07-01)")
+    article_dates: str | None = _option("WikiText: a table of article titles and dates, for a verified time order")
+    encoding: str | None = _option("your corpus: its text encoding, if not UTF-8, UTF-16 or Windows-1252")
+    vocab_size: int | None = _option("the largest vocabulary to learn (default: 4096, and no limit for word)")
+    limits: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        if not str(self.dataset).strip():
+            raise DataError("The dataset is empty: give a built-in name, a path or hf:owner/name.")
+        if self.split is not None and self.split not in SPLITS:
+            raise DataError(f"Unknown split {self.split!r}: choose {' or '.join(SPLITS)}.")
+        if self.tokenizer not in TOKENIZERS:
+            raise DataError(f"Unknown tokenizer {self.tokenizer!r}: choose from {', '.join(TOKENIZERS)}.")
+        smallest = 3 if self.tokenizer == "word" else MIN_LOSSLESS_VOCABULARY
+        if self.vocab_size is not None and self.vocab_size < smallest:
+            raise DataError(f"--vocab-size must be at least {smallest} for {self.tokenizer}, not {self.vocab_size}.")
+        if self.limits is not None and (len(self.limits) != 2 or min(self.limits) < 1):
+            raise DataError(f"limits must be two positive token counts (train, held-out), not {self.limits!r}.")
