@@ -23,7 +23,7 @@ class Interpolated(CountModel):
 
     @dataclass(frozen=True)
     class Settings(CountModel.Settings):
-        order: int = 4
+        order: int = 5
         held_out: float = 0.1  # the share of train, from its end, on which the weights are fitted
         by_count: bool = True  # weights depend on how often the context was seen, and not on its length alone
 

@@ -24,7 +24,7 @@ class Katz(CountModel):
     @dataclass(frozen=True)
     class Settings(CountModel.Settings):
         order: int = 3
-        max_discounted: int = 5  # higher counts are trusted as they are
+        max_discounted: int = 10  # higher counts are trusted as they are
 
         def __post_init__(self) -> None:
             super().__post_init__()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..errors import ModelError
@@ -30,7 +31,11 @@ class MLE(CountModel):
 
     def has_seen(self, features: Tensor) -> Tensor:
         """Whether train holds each whole context. After any other, every word has probability zero."""
-        return (features.cpu() != UNSEEN).all(dim=-1)
+        contexts = features.cpu().numpy()
+        seen = (contexts != UNSEEN).all(axis=-1)
+        if self.settings.order > 1:  # every word has a row, but only one that something followed has the factor 0
+            seen &= self.table.levels[1].backoffs[contexts[..., 1]] == 0
+        return torch.as_tensor(seen)
 
     def log_probs(self, features: Tensor) -> Tensor:
         return super().log_probs(features).masked_fill_(~self.has_seen(features)[:, None], -math.inf)

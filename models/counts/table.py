@@ -51,7 +51,7 @@ class Table:
         return result
 
     def arrays(self) -> dict[str, np.ndarray]:
-        named = {}
+        named: dict[str, np.ndarray] = {}
         for length, (keys, (weights, backoffs)) in enumerate(zip(self.trie.keys, self.levels, strict=True), 1):
             named |= {f"keys-{length}": keys, f"weights-{length}": weights, f"backoffs-{length}": backoffs}
         return named
