@@ -1,6 +1,7 @@
 """Writing files so that a crash, a full disk or a second process never leaves half of one."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -76,6 +77,14 @@ def file_stem(*parts: str) -> str:
 def digest(value: Any) -> str:
     """A hash of a JSON value, whatever its spacing and the order of its keys."""
     return hashlib.sha256(json.dumps(_condensed(value), sort_keys=True).encode()).hexdigest()
+
+
+@functools.cache
+def source_digest(pattern: str = "*.py") -> str:
+    """Of this package's code, so that a change to it redraws what it drew."""
+    return hashlib.sha256(
+        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob(pattern)))
+    ).hexdigest()
 
 
 def _condensed(value: Any) -> Any:

@@ -1,0 +1,106 @@
+"""95% intervals for a loss per token or per byte. docs/statistics.md gives the method and its coverage."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+TAIL = 0.025
+RESAMPLES = 2000
+FEWEST_TO_RESAMPLE = 10  # with fewer units, resamples of near-equal values blow the studentised bootstrap up
+MOST_TO_RESAMPLE = 400
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+def interval(nats: ArrayLike, sizes: ArrayLike, seed_noise: float = 0.0) -> Interval | None:
+    """Bounds sum(nats) / sum(sizes) over units. For a paired difference, `nats` holds differences.
+
+    None where fewer than two units have any text.
+    """
+    losses, weights = np.asarray(nats, dtype=np.float64), np.asarray(sizes, dtype=np.float64)
+    if np.count_nonzero(weights) < 2:
+        return None
+    estimate = float(losses.sum() / weights.sum())
+    below, above = _unit_margins(losses - estimate * weights, weights)
+    # Each margin keeps its own t quantile. Pooled degrees of freedom cover too little when a few seeds agree by luck.
+    return Interval(estimate - math.hypot(below, seed_noise), estimate + math.hypot(above, seed_noise))
+
+
+def seed_margin(losses: Sequence[float]) -> float:
+    """Half the width of Student's interval for the mean over seeds; 0 for one seed."""
+    return _t(len(losses) - 1) * math.sqrt(_variance_of_mean(losses)) if len(losses) > 1 else 0.0
+
+
+def seed_margin_between(a: Sequence[float], b: Sequence[float]) -> float:
+    """The same for the difference between two trained models. One with a single seed borrows the other's spread."""
+    few, many = sorted((a, b), key=len)
+    if len(few) == 1:
+        return seed_margin(many) * math.sqrt(len(many) + 1)
+    first, second = _variance_of_mean(a), _variance_of_mean(b)
+    if len(a) != len(b) or len(a) == 2 or first + second == 0:  # where Welch's test covers too little
+        return math.hypot(seed_margin(a), seed_margin(b))
+    freedom = (len(a) - 1) * (first + second) ** 2 / (first**2 + second**2)
+    return _t(freedom) * math.sqrt(first + second)
+
+
+def _variance_of_mean(values: Sequence[float]) -> float:
+    return float(np.var(values, ddof=1)) / len(values)
+
+
+def _t(freedom: float) -> float:
+    return float(stdtrit(freedom, 1 - TAIL))
+
+
+def _unit_margins(residuals: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """How far the interval reaches below and above the estimate, from the choice of units alone."""
+    shares = weights / weights.sum()
+    # A long unit pulls the estimate to itself and so hides part of its residual; 1 - share gives that back.
+    error = math.sqrt(np.sum(residuals**2 / (1 - shares))) / float(weights.sum())
+    below = above = _t(_degrees_of_freedom(shares))
+    if error > 0 and len(weights) >= FEWEST_TO_RESAMPLE:
+        low, high = _bootstrap_quantiles(residuals, weights)
+        below, above = max(below, high), max(above, -low)
+    return below * error, above * error
+
+
+def _degrees_of_freedom(shares: np.ndarray) -> float:
+    """Satterthwaite's, if every unit's mean loss is equally noisy. n - 1 for equal units, fewer when some dominate."""
+    scale = shares**2 / (1 - shares)
+    squares = np.sum(shares**2)
+    total, first, second = scale.sum(), scale @ shares, scale @ shares**2
+    # Residual means have covariance I + C, where C[i, j] = squares - shares[i] - shares[j].
+    diagonal = squares - 2 * shares
+    trace = scale @ (1 + diagonal)
+    cross = (squares * total) ** 2 - 4 * squares * total * first + 2 * total * second + 2 * first**2
+    return max(1.0, float(trace**2 / (scale**2 @ (1 + 2 * diagonal) + cross)))
+
+
+def _bootstrap_quantiles(residuals: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The tails of the studentised estimate over resampled units, which follow a skewed loss as t cannot."""
+    if len(weights) > MOST_TO_RESAMPLE:  # joining neighbours keeps the skew of the sum, and bounds the cost
+        starts = np.arange(MOST_TO_RESAMPLE) * len(weights) // MOST_TO_RESAMPLE
+        residuals, weights = np.add.reduceat(residuals, starts), np.add.reduceat(weights, starts)
+    columns = np.stack([residuals, weights, residuals**2, residuals * weights, weights**2], axis=1)
+    residual, weight, residual_square, product, weight_square = (_draw_counts(len(weights)) @ columns).T
+    shift = residual / np.maximum(weight, 1)
+    spread = residual_square - 2 * shift * product + shift**2 * weight_square
+    usable = spread > 1e-9 * residual_square
+    if not usable.any():
+        return 0.0, 0.0
+    low, high = np.quantile(residual[usable] / np.sqrt(spread[usable]), [TAIL, 1 - TAIL])
+    return float(low), float(high)
+
+
+@functools.lru_cache(maxsize=4)
+def _draw_counts(units: int) -> np.ndarray:
+    """How often each resample holds each unit. Seeded, so that the same records give the same board."""
+    draws = np.random.default_rng(0).integers(units, size=(RESAMPLES, units)) + units * np.arange(RESAMPLES)[:, None]
+    return np.bincount(draws.ravel(), minlength=RESAMPLES * units).reshape(RESAMPLES, units).astype(np.float64)
