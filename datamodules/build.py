@@ -54,7 +54,7 @@ def _split_and_audit(
     words = PlainWords(spool)
     split = make_split(corpus, split_name, words)
     sides = {name: spool.select(_ordered(corpus, spool, split, side)) for side, name in enumerate(SIDES)}
-    name, notes = corpus.name, list(corpus.notes)
+    name, notes = corpus.name, list(dict.fromkeys(corpus.notes))
     if corpus.differences:
         name += "-unofficial"
         differences = listed(list(corpus.differences[:3]), len(corpus.differences))

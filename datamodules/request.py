@@ -26,7 +26,7 @@ class DataRequest:
     text_column: str | None = _option("your corpus: the column that holds the text")
     date_column: str | None = _option("your corpus: the column that holds the date, or 'none' to use no dates")
     id_column: str | None = _option("your corpus: the column that names the article, or 'none' to use no ids")
-    date_format: str | None = _option("how dates are written: day-first, month-first, excel or a strptime pattern")
+    date_format: str | None = _option("dates' form: day-first, month-first, year-first, excel or a strptime pattern")
     cuts: str | None = _option("your corpus: shares (80/10/10), or where valid and test begin (2020-01-01,2020-07-01)")
     article_dates: str | None = _option("WikiText: a table of article titles and dates, for a verified time order")
     encoding: str | None = _option("your corpus: its text encoding, if not UTF-8, UTF-16 or Windows-1252")

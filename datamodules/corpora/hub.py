@@ -1,0 +1,90 @@
+"""A dataset on the Hugging Face Hub, named as hf:owner/name[:config]."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..cache import file_digest
+from ..corpus import Corpus, Document, Finding
+from ..cuts import parse_cuts
+from ..download import TIMEOUT, offline
+from ..errors import DataError, DatasetUnavailable
+from ..request import DataRequest
+from ..tables import Row, flattened
+from .own import SIDE_NAMES
+from .rows import ROWS_AS_ARTICLES, RowReader
+
+
+class HubCorpus(Corpus):
+    keeps_order = False
+
+    def __init__(self, request: DataRequest) -> None:
+        match = re.fullmatch(r"hf:(\w[\w.-]*/[\w.-]+)(?::(.+))?", request.dataset)
+        if not match:
+            raise DataError(f"Cannot read {request.dataset!r}: write hf:owner/name or hf:owner/name:config.")
+        parse_cuts(request.cuts)
+        self.name, self.cuts, self._request = request.dataset, request.cuts, request
+        self._rows = RowReader(request, lambda: (row for part in self._sides for row in self._part_rows(part)))
+        self._parts = _load(match[1], match[2])
+        sides = {
+            part: side for part in self._parts for side, names in SIDE_NAMES.items() if re.fullmatch(names, str(part))
+        }
+        whole = len(set(sides.values())) == 3
+        self._sides: dict[str, str | None] = dict(sides) if whole else dict.fromkeys(self._parts)
+        if not whole and len(self._parts) > 1:
+            self.notes += (f"Its parts ({', '.join(map(str, self._parts))}) are not three sides, so they are pooled.",)
+
+    def fingerprint(self, split: str) -> object:
+        files = [[file_digest(Path(f["filename"])) for f in self._parts[part].cache_files] for part in self._sides]
+        if not all(files):
+            return super().fingerprint(split)
+        request = self._request
+        options = [request.text_column, request.date_column, request.id_column, request.date_format]
+        return [files, list(self._sides.values()), options]
+
+    def findings(self, split: str) -> dict[str, Finding]:
+        return {"articles": ROWS_AS_ARTICLES} if self._rows.lacked_ids else {}
+
+    def _part_rows(self, part: str) -> Iterator[Row]:
+        for number, cells in enumerate(self._parts[part], 1):
+            yield f"{self.name}, {part} row {number}", flattened(cells)
+
+    def documents(self) -> Iterator[Document]:
+        for part, side in self._sides.items():
+            yield from self._rows.documents(self._part_rows(part), side)
+        self.notes += tuple(self._rows.notes)
+
+
+def _obstacle() -> str | None:
+    """Asked first, since the library would retry an unreachable Hub for minutes."""
+    if offline():
+        return "PPLBOARD_OFFLINE forbids downloads"
+    import requests
+
+    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+    try:
+        requests.head(endpoint, timeout=TIMEOUT[0])
+    except requests.RequestException:
+        return f"{endpoint} is out of reach"
+    return None
+
+
+def _load(repository: str, config: str | None) -> Any:
+    import datasets
+
+    obstacle, before = _obstacle(), datasets.config.HF_HUB_OFFLINE
+    datasets.config.HF_HUB_OFFLINE = before or obstacle is not None  # an earlier download still serves
+    try:
+        return datasets.load_dataset(repository, config)
+    except Exception as error:  # the library raises many unrelated kinds
+        cause = " ".join(str(error).split())[:300]
+        if isinstance(error, ValueError) and not obstacle:
+            raise DataError(f"Cannot load hf:{repository}: {cause} Name a config as hf:{repository}:CONFIG.") from error
+        raise DatasetUnavailable(
+            f"Cannot get hf:{repository}: {obstacle or cause}. Check the name, set HF_TOKEN if it is gated, "
+            "or fetch its files and give their path as --dataset."
+        ) from error
+    finally:
+        datasets.config.HF_HUB_OFFLINE = before
