@@ -9,7 +9,7 @@ from .corpus import NO_SIDE, Corpus
 from .duplicates import PlainWords
 from .periods import iso
 from .request import SIDES
-from .splits import TRAIN, Split
+from .splits import Split
 from .spool import Spool
 
 TIMELINE_BINS = 120
@@ -74,20 +74,37 @@ def _heaps(words: PlainWords, train: np.ndarray) -> dict[str, Any] | None:
 
 
 def _timeline(spool: Spool, split: Split) -> dict[str, Any] | None:
-    """Words of each side by time. A document is spread evenly over its interval; an open one stands at its known end."""
-    starts = np.where(np.isfinite(spool.earliest), spool.earliest, spool.latest)
-    ends = np.where(np.isfinite(spool.latest), spool.latest, spool.earliest)
+    """Words of each side by time. A document is spread over its interval; an open one stands at its known end."""
+    starts, ends = spool.closed_periods()
     dated = np.isfinite(starts)
     if not dated.any():
         return None
-    first, last = starts[dated].min(), ends[dated].max()
-    edges = np.linspace(first, max(last, first + 1), TIMELINE_BINS + 1)
-    series = {}
+    first = starts[dated].min()
+    width = max(ends[dated].max() - first, 1) / TIMELINE_BINS
+    series, spans = {}, {}
     for side, name in [*enumerate(SIDES), (NO_SIDE, "dropped")]:
         documents = np.flatnonzero(dated & (split.sides == side))
-        low, high = (np.searchsorted(edges[1:-1], bound[documents], "right") for bound in (starts, ends))
-        each = spool.words[documents] / (high - low + 1)
-        steps = np.bincount(low, each, len(edges)) - np.bincount(high + 1, each, len(edges))
-        series[name] = np.cumsum(steps)[:-1].round().astype(np.int64).tolist()
-    undated = int(spool.words[~dated & (split.sides >= TRAIN)].sum())
-    return {"edges": edges.tolist(), "words": series, "undated_words": undated}
+        low, high = (starts[documents] - first) / width, (ends[documents] - first) / width
+        series[name] = _spread(spool.words[documents], low, high)
+        spans[name] = [float(starts[documents].min()), float(ends[documents].max())] if len(documents) else None
+    return {
+        "edges": (first + width * np.arange(TIMELINE_BINS + 1)).tolist(),
+        "words": series,
+        "spans": spans,
+        "undated_words": int(spool.words[~dated & (split.sides != NO_SIDE)].sum()),
+    }
+
+
+def _spread(words: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[int]:
+    """Sums by bin. Each interval, measured in bins, starts a flow of words at `low` and ends it at `high`."""
+    shortest = 0.001
+    low = np.minimum(low, TIMELINE_BINS - shortest)
+    high = np.maximum(high, low + shortest)
+    rates = words / (high - low)
+
+    def flow(start: np.ndarray) -> np.ndarray:
+        bins = start.astype(np.int64)
+        whole = np.cumsum(np.bincount(bins, rates, TIMELINE_BINS + 1))
+        return whole - np.bincount(bins, rates * (start - bins), TIMELINE_BINS + 1)
+
+    return (flow(low) - flow(high))[:TIMELINE_BINS].round().astype(np.int64).tolist()

@@ -18,6 +18,11 @@ WORST = 5
 
 def check(corpus: Corpus, spool: Spool, split: Split) -> dict[str, dict[str, Any]]:
     verdicts = {"time": _time(spool, split), "articles": _articles(spool, split)}
+    if split.as_given is not None and split.dropped:
+        # Dropping copies must not hide that the given files share articles, or are out of order.
+        given = Split(split.name, split.as_given)
+        before = {"time": _time(spool, given), "articles": _articles(spool, given)}
+        verdicts |= {name: verdict for name, verdict in before.items() if verdict["status"] == "violated"}
     for name, known in corpus.findings(split.name).items():
         status = verdicts[name]["status"]
         unproven_order = name == "time" and status == "not checkable" and known.status in ("verified", "inferred")
@@ -40,9 +45,7 @@ def _time(spool: Spool, split: Split) -> dict[str, Any]:
     members = [split.members(side) for side in range(3)]
     if not all(len(documents) for documents in members):
         return Finding("not checkable", "A side is empty.")._asdict()
-    # What is certain of an interval with an open end is its other end.
-    closed_earliest = np.where(np.isfinite(spool.earliest), spool.earliest, spool.latest)
-    closed_latest = np.where(np.isfinite(spool.latest), spool.latest, spool.earliest)
+    closed_earliest, closed_latest = spool.closed_periods()
     pairs = list(combinations(range(3), 2))
     for first, second in pairs:
         last = members[first][np.argmax(closed_latest[members[first]])]
@@ -125,7 +128,8 @@ def refusal(spool: Spool, split: Split, verdicts: dict[str, dict[str, Any]]) -> 
     if split.name == "strict":
         broken = [verdict["evidence"] for verdict in verdicts.values() if verdict["status"] == "violated"]
         if broken:
-            return f"{' '.join(broken)} Mend the files, or pass --split standard to use them as they are."
+            ids = " If the ids only number the rows, pass --id-column none." if verdicts["articles"]["shared"] else ""
+            return f"{' '.join(broken)} Mend the files, or pass --split standard to use them as they are.{ids}"
     for side, name in enumerate(SIDES):
         if not len(split.members(side)):
             if name in split.overlaps and len(copies := split.overlaps[name].documents):

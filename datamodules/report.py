@@ -101,10 +101,14 @@ def _draw_timeline(figure: Any, report: dict[str, Any]) -> None:
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
     timeline = report["timeline"]
-    edges = [EPOCH + timedelta(seconds=edge) for edge in timeline["edges"]]
+    sliver = (timeline["edges"][1] - timeline["edges"][0]) / 4  # keeps a side of one moment visible
     rows = {name: words for name, words in timeline["words"].items() if name in SIDES or any(words)}
     panels = figure.subplots(len(rows), sharex=True)
     for axes, (name, words) in zip(panels, rows.items(), strict=True):
+        # A bin that two sides share is drawn only as far as each of them reaches.
+        start, end = timeline["spans"][name] or (timeline["edges"][0], timeline["edges"][-1])
+        start = min(start, end - sliver)
+        edges = [EPOCH + timedelta(seconds=min(max(edge, start), end)) for edge in timeline["edges"]]
         axes.fill_between(edges, [*words, words[-1]], step="post", color=_COLOURS[name], linewidth=0)
         total = report["splits"][name]["words"] if name in SIDES else sum(g["words"] for g in report["dropped"])
         axes.set_ylabel(f"{name}\n{total:,} words", rotation=0, ha="right", va="center")

@@ -20,6 +20,7 @@ class Split:
     name: str
     sides: np.ndarray
     method: str = "the sides that the source gives"
+    as_given: np.ndarray | None = None  # the source's own sides, where they are kept
     dropped: dict[str, np.ndarray] = field(default_factory=dict)  # reason -> documents
     overlaps: dict[str, Overlap] = field(default_factory=dict)  # held-out side -> what earlier sides show of it
 
@@ -44,7 +45,9 @@ def make_split(corpus: Corpus, name: str, words: PlainWords) -> Split:
         )
     split = Split(name, spool.given_sides.copy() if keeps_sides else np.zeros(len(spool), np.int8))
     split.drop(np.flatnonzero(spool.lengths == 0), "no text")
-    if not keeps_sides:
+    if keeps_sides:
+        split.as_given = split.sides.copy()
+    else:
         _cut(corpus, spool, split)
     for side in (VALID, TEST):
         earlier = np.flatnonzero((split.sides != NO_SIDE) & (split.sides < side))

@@ -112,6 +112,13 @@ class Spool:
         if self._documents > MAX_DOCUMENTS:
             raise DataError(f"The corpus has over {MAX_DOCUMENTS:,} documents, the limit: use a part of it.")
 
+    def closed_periods(self) -> tuple[np.ndarray, np.ndarray]:
+        """What is certain of an interval with an open end is its other end. An undated one runs from +inf to -inf."""
+        return (
+            np.where(np.isfinite(self.earliest), self.earliest, self.latest),
+            np.where(np.isfinite(self.latest), self.latest, self.earliest),
+        )
+
     def select(self, documents: np.ndarray) -> Selection:
         return Selection(documents, self.lengths[documents])
 

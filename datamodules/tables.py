@@ -55,7 +55,7 @@ class Table:
     def _is_json(self) -> bool:
         start = "".join("".join(line[:200] for line in islice(self._lines(), _HEADER_WITHIN)).split())
         named = bare_name(self.path).suffix.lower() in (".jsonl", ".ndjson", ".json")
-        return start.startswith(('{"', '[{"')) or (named and start.startswith(("{", "[", '"', "/", "#")))
+        return start.startswith(('{"', '[{"')) or named
 
     def _parquet_rows(self) -> Iterator[Row]:
         import pyarrow as pa
@@ -72,7 +72,7 @@ class Table:
     def _json_rows(self) -> Iterator[Row]:
         first = True
         for number, line in enumerate(self._lines(), 1):
-            if not (line := line.strip(" \t\n\0")) or line.startswith(("//", "#")):
+            if not (line := line.strip(" \t\n\0")) or line.startswith(("//", "#", "```")):
                 continue
             where = f"{self.path}, line {number}"
             try:

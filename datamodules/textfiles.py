@@ -71,7 +71,7 @@ def _detect(path: Path, head: bytes) -> str:
         even, odd = head[::2].count(0), head[1::2].count(0)
         if min(even, odd) < max(even, odd) / 8:
             return "utf-16-be" if even > odd else "utf-16-le"
-    if 0 in head.rstrip(b"\0"):
+    if len(re.findall(rb"[\x01-\x08\x0e-\x19]", head)) > len(head) / 50:
         raise DataError(f"{path} is not text. Give JSON Lines, CSV, TSV, Parquet or text, or name the --encoding.")
     utf8_seen = False
     for block in line_blocks(path):

@@ -130,7 +130,8 @@ def main() -> None:
                 first, again = (in_new_process(request, Path(folder) / "cache") for _ in range(2))
             print(
                 f"| {layout} | {tokens:,} | {first['vocabulary']:,} | {first['wall']:.1f} | {first['cpu']:.1f} "
-                f"| {tokens / first['wall']:,.0f} | {first['peak']:.2f} | {again['wall']:.2f} | {os.getloadavg()[0]:.1f} |",
+                f"| {tokens / first['wall']:,.0f} | {first['peak']:.2f} | {again['wall']:.2f} "
+                f"| {os.getloadavg()[0]:.1f} |",
                 flush=True,
             )
 

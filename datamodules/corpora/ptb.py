@@ -43,7 +43,7 @@ class PennTreebank(Corpus):
 
     def findings(self, split: str) -> dict[str, Finding]:
         if split == "standard":
-            evidence = "The files run backwards in time: train reaches 2 November 1989, and test ends by 16 October."
+            evidence = "The files run backwards in time: train reaches 2 November 1989, and test ends by 17 October."
             return {"time": Finding("violated", evidence)}
         evidence = (
             "Train ends on 31 October 1989, valid is 1 November and test 2 November, by 145 dated articles "

@@ -17,10 +17,10 @@ ROWS_AS_ARTICLES = Finding("inferred", "There is no id column, so each row is ta
 
 
 def clean_lines(text: str) -> list[str]:
-    """Blank lines, white space at line ends and the kind of line end differ between saves of one text."""
+    """Blank lines, padding and the kind of line end differ between saves of one text."""
     if not text.isascii():
         text = re.sub("[\ud800-\udfff]", "\ufffd", text)
-    return [line.rstrip() for line in text.strip().replace("\r", "\n").split("\n") if line.strip()]
+    return [line.rstrip() for line in text.replace("\0", "").strip().replace("\r", "\n").split("\n") if line.strip()]
 
 
 class RowReader:
