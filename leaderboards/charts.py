@@ -132,7 +132,7 @@ def _interval_chart(table: Table) -> Chart | None:
         for entry in table.ranked
     ]
     measure = "perplexity" if table.per == "tokens" else "bits per byte"
-    footnote = "Ranks, in brackets, come from paired differences, which are far sharper than these intervals."
+    footnote = "Ranks, in brackets, come from paired tests, not from the overlap of intervals."
     footnote += " An arrow marks a score off the scale." * (len(shown) < len(points))
     content = {"points": points, "axis": f"Test {measure}"}
     return Chart("intervals", f"Test {measure}, with 95% intervals", table.title, content, footnote)

@@ -44,6 +44,8 @@ def render(kind: str, title: str, subtitle: str, footnote: str, content: dict[st
         height = body + top + bottom
         figure.set_size_inches(WIDTH, height)
         figure.set_layout_engine("constrained", rect=(0.005, bottom / height, 0.985, body / height))
+        for legend in figure.legends:  # it would otherwise ignore the room kept for the footnote
+            legend.set_bbox_to_anchor((0, bottom / height, 1, body / height))
         figure.text(0.012, 1 - 0.08 / height, text.shorten(title, 80), va="top", size=10.5, weight="bold")
         figure.text(0.012, 1 - 0.28 / height, text.shorten(subtitle, 110), va="top", size=8.5, color=GREY)
         figure.text(0.012, 0.05 / height, "\n".join(notes), va="bottom", size=7.5, color=GREY)
@@ -128,17 +130,17 @@ def _breakdown(
     grid = figure.subplots(len(heights), columns, squeeze=False, height_ratios=heights).ravel()
     values = [0.0, *(value for _, bars in panels for _, value in bars)]
     room = 0.3 * (max(values) - min(values)) or 0.01  # for the labels at the ends of the bars
-    for axes, (title, bars) in zip(grid, panels, strict=False):
+    for index, (axes, (title, bars)) in enumerate(zip(grid, panels, strict=False)):
         widths = [value for _, value in bars]
         drawn = axes.barh(range(len(bars)), widths, height=0.65, color=[colours[value > 0] for value in widths])
-        axes.bar_label(drawn, [f"{value:+.2f}" for value in widths], padding=2, size=7.5)
+        axes.bar_label(drawn, [f"{value:+.2f}".replace("-", "−") for value in widths], padding=2, size=7.5)
         axes.set_yticks(range(len(bars)), [label for label, _ in bars], size=8)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
         axes.axvline(0, color=GREY, linewidth=0.8)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.set_xlim(min(values) - room * (1 if min(values) < 0 else 0.1), max(values) + room)
-        axes.set(title=title, ylim=(len(bars) - 0.4, -0.6))
+        axes.set(title=title, ylim=(heights[index // columns] - 1.4, -0.6))
     for axes in grid[: len(panels)][-columns:]:
         axes.set_xlabel("Difference in bits per token")
     for axes in grid[len(panels) :]:
@@ -176,7 +178,7 @@ def _leakage(figure: Figure, points: list[Series]) -> float:
                 value, *bounds = point[name]
                 axes.plot(bounds, [place] * len(bounds), "|-", color=point["colour"], linewidth=1.6)
                 axes.plot(value, place, "o", color=point["colour"])
-                label = f"{value:+.1f}%" if name == "change" else f"{value:,.1f}"
+                label = f"{value:+.1f}%".replace("-", "−") if name == "change" else f"{value:,.1f}"
                 axes.annotate(label, (value, place), (0, 6), textcoords="offset points", ha="center", size=8)
     changes.axvline(0, color=GREY, linewidth=0.8)
     scores.set_yticks(range(len(points)), [textwrap.fill(point["label"], 26) for point in points])

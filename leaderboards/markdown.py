@@ -1,7 +1,6 @@
 """The board as a page of markdown, and as plain text for a terminal."""
 
 import re
-import statistics
 from collections.abc import Mapping, Sequence
 
 from . import wording
@@ -38,7 +37,8 @@ def terminal_text(tables: Sequence[Table]) -> str:
         if table.data and table.data.audit:
             lines.append("; ".join(f"{check}: {finding['status']}" for check, finding in table.data.audit.items()))
         remarks = [f"  {one_line(remark)}" for remark in wording.remarks_by_row(table, with_notes=False)]
-        blocks.append("\n".join([*map(one_line, lines), wording.quality_grid(table).as_text(), *remarks]))
+        grid = [wording.quality_grid(table).as_text()] * any(row.runs for row in table.rows)
+        blocks.append("\n".join([*map(one_line, lines), *grid, *remarks]))
     return "\n\n".join(blocks) or EMPTY
 
 
@@ -57,16 +57,13 @@ def summary_grids(tables: Sequence[Table]) -> dict[str, Grid]:
 def _summary_grid(tables: list[Table]) -> Grid:
     columns = [{entry.row.name: entry for entry in table.entries} for table in tables]
 
-    def order(name: str) -> tuple[bool, float, str]:
-        places = [list(column).index(name) / len(column) for column in columns if name in column and column[name].rank]
-        return not places, statistics.fmean(places or [0]), name
-
     def heading(table: Table) -> str:
         key = table.key
         details = [key.split] + [key.tokenizer] * (key.tokenizer != "word") + [key.digest[:8]] * table.twinned
         return f"{key.dataset} ({', '.join(details)})"
 
-    names = sorted({name for column in columns for name in column}, key=order)
+    fullest_first = sorted(columns, key=lambda column: -sum(bool(entry.rank) for entry in column.values()))
+    names = dict.fromkeys(name for column in fullest_first for name in column)
     lines = [[name, *(_summary_cell(column.get(name)) for column in columns)] for name in names]
     return Grid(["Model", *map(heading, tables)], "l" + "r" * len(tables), lines)
 
@@ -83,11 +80,7 @@ def _summary_cell(entry: Entry | None) -> str:
 def _section(table: Table, pictures: list[tuple[str, str]]) -> list[str]:
     blocks = [f"## {markdown(table.title)}", *(f"> {markdown(remark)}" for remark in wording.table_remarks(table))]
     if table.data and table.is_home:
-        findings = [
-            f"- {markdown(check.capitalize())}: **{markdown(str(finding['status']))}**. "
-            f"{markdown(str(finding.get('evidence') or ''))}".rstrip()
-            for check, finding in table.data.audit.items()
-        ]
+        findings = [_finding(check, finding) for check, finding in table.data.audit.items()]
         blocks.append("\n".join(findings + [f"- {markdown(note)}" for note in table.data.notes]))
     blocks += [markdown(wording.data_sentence(table)), wording.quality_grid(table).as_markdown()]
     blocks.append("\n".join(f"- {markdown(remark)}" for remark in wording.remarks_by_row(table, table.is_home)))
@@ -102,6 +95,11 @@ def _section(table: Table, pictures: list[tuple[str, str]]) -> list[str]:
     blocks += [f"![{_link_text(caption)}]({path})" for caption, path in pictures]
     blocks.append(f"This table as [CSV](tables/{table.stem}.csv) and [LaTeX](tables/{table.stem}.tex).")
     return blocks
+
+
+def _finding(check: str, finding: Mapping[str, object]) -> str:
+    status = f"- {markdown(check.capitalize())}: **{markdown(str(finding['status']))}**"
+    return f"{status} – {markdown(str(finding['evidence']))}" if finding.get("evidence") else status
 
 
 def _published(table: Table) -> list[str]:

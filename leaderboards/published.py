@@ -12,12 +12,12 @@ class Published(NamedTuple):
     source: str
 
 
-_THESIS = "Mikolov's thesis (2012)"
-_ZAREMBA = "Zaremba et al. (2014)"
-_CHELBA = "Chelba et al. (2013)"
-_AWD = "Merity et al. (2017), listed by NLP-progress"
-_XL = "Dai et al. (2019), listed by NLP-progress"
-_MOGRIFIER = "Melis et al. (2019), listed by NLP-progress"
+_THESIS = "Mikolov's thesis"
+_ZAREMBA = "Zaremba et al."
+_CHELBA = "Chelba et al."
+_AWD = "Merity et al., listed by NLP-progress"
+_XL = "Dai et al., listed by NLP-progress"
+_MOGRIFIER = "Melis et al., listed by NLP-progress"
 
 # By dataset and its number of test tokens, so that a slice, or a user's corpus of the same name, gets none.
 FIGURES = {

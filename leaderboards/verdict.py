@@ -78,6 +78,8 @@ class Comparison:
         single = self.single_seed_rows
         if _same_model(self.a, self.b):
             return ["These are seeds of one model, so what lies between them is seed noise."]
+        if not single and 2 in (len(self.a.runs), len(self.b.runs)):
+            return ["The interval includes the noise between seeds. Two say little about it; three narrow it greatly."]
         if not single:
             return ["The interval includes the noise between seeds."] if self.a.seeded or self.b.seeded else []
         if max(len(self.a.runs), len(self.b.runs)) == 1:
