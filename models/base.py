@@ -28,6 +28,7 @@ class Reading(NamedTuple):
     train_overlap: int = 0  # the same, when training
     recurrent: bool = False  # state is carried from row to row, and rows do not overlap
     per_line: bool = False  # context restarts at each line
+    train_window: int = 0  # the window when training, if that is another
 
 
 class LanguageModel(LightningModule):

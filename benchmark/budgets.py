@@ -1,0 +1,45 @@
+"""What each budget gives every neural model on a dataset."""
+
+from dataclasses import dataclass
+
+LAPTOP_DATASETS = ("sotu", "ptb", "wikitext-2", "billion-word-small")
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The part of a budget that a result depends on."""
+
+    epochs: float
+    most_words: int  # a larger corpus gets fewer epochs
+    # Every model gets the parameters of embeddings this wide, and of this many LSTM layers of the same width.
+    width: int
+    depth: int
+    checks: int  # times that valid is scored, for the curve and to choose the weights
+    large_width: int = 0  # in place of those two on a large corpus
+    large_depth: int = 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    purpose: str
+    allowance: Allowance
+    checkpoint_seconds: float
+    stall_seconds: float  # a cell that shows no progress for this long is stopped
+    datasets: tuple[str, ...] = LAPTOP_DATASETS
+    limits: tuple[int, int] | None = None  # tokens of train, and of each held-out side
+
+
+BUDGETS = {
+    "smoke": Budget("seconds a cell, on a slice of each split", Allowance(2, 10**6, 32, 1, 2), 20, 300, limits=(20_000, 3_000)),
+    "quick": Budget("minutes a cell on a laptop", Allowance(3, 3 * 10**6, 160, 1, 3), 20, 900),
+    "long": Budget("up to an hour a cell on 2 cores", Allowance(10, 15 * 10**6, 256, 2, 5), 60, 1800),
+    "full": Budget(
+        "published sizes, on GPUs",
+        Allowance(40, 2 * 10**9, 650, 2, 40, large_width=1024, large_depth=4),
+        180,
+        4 * 3600,
+        (*LAPTOP_DATASETS, "wikitext-103", "billion-word"),
+    ),
+}
+RECIPE = "recipe"
+"""The budget shown for a row that sets its own epochs."""

@@ -1,0 +1,159 @@
+"""The one scorer. It owns the targets, the windows and the sums; a model only gives distributions."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+from torchmetrics import Metric
+
+from .datamodules.batches import Batch, Stream, scoring_batches
+from .datamodules.prepared import Side
+from .errors import CellError
+from .models.base import LanguageModel, Reading, State
+from .models.counts.base import CountModel
+from .models.neural import NeuralModel
+
+_LOGITS_IN_A_BATCH = 2**24  # for a model that returns whole logits
+
+
+class TokenLosses(Metric):
+    """Each token's loss in nats, and how often it was scored. Ranks add theirs up."""
+
+    full_state_update = False
+    nats: Tensor
+    times: Tensor
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__()
+        self.add_state("nats", torch.zeros(tokens, dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state("times", torch.zeros(tokens, dtype=torch.int32), dist_reduce_fx="sum")
+
+    def update(self, positions: Tensor, log_probs: Tensor) -> None:
+        positions = positions.to(self.device)
+        self.nats.index_add_(0, positions, log_probs.to(self.device).double(), alpha=-1)
+        self.times.index_add_(0, positions, torch.ones_like(positions, dtype=torch.int32))
+
+    def compute(self) -> Tensor:
+        if missed := int((self.times != 1).sum()):
+            raise CellError(f"{missed} of {len(self.times)} tokens were not scored exactly once. Please report this.")
+        if self.nats.isnan().any():
+            raise FloatingPointError(f"The model gave NaN for token {int(self.nats.isnan().nonzero()[0])}.")
+        return self.nats.clone()
+
+
+@dataclass
+class Scored:
+    nats: np.ndarray  # for each token; infinite where its probability was zero
+    reading: Reading
+    adaptive: bool = False
+
+
+def stream_of(side: Side, context: str) -> Stream:
+    return Stream(side.tokens, side.offsets if context == "document" else side.offsets[[0, -1]])
+
+
+def score(
+    model: LanguageModel,
+    stream: Stream,
+    *,
+    batch_tokens: int | None = None,
+    on_batch: Callable[[], None] = lambda: None,
+) -> Scored:
+    """Scores every token once. A model that changes as it reads is given the text in order, and is left unchanged."""
+    tokens = batch_tokens or _batch_tokens(model)
+    reader = model if is_built_in(model) else copy_of(model)
+    with evaluating(reader):
+        scored, changed = _read(reader, stream, model.reading, tokens, on_batch, watch=reader is not model)
+    if not changed:
+        return scored
+    with evaluating(copy_of(model)) as reader:
+        # With overlapping windows it would learn each token again; in any other order, it would learn the future.
+        scored, _ = _read(reader, stream, model.reading._replace(overlap=0), tokens, on_batch, in_order=True)
+    scored.adaptive = True
+    return scored
+
+
+def _read(
+    model: LanguageModel,
+    stream: Stream,
+    reading: Reading,
+    tokens: int,
+    on_batch: Callable[[], None],
+    *,
+    in_order: bool = False,
+    watch: bool = False,
+) -> tuple[Scored, bool]:
+    shared = distributed.is_initialized()
+    rank, world = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
+    losses = TokenLosses(len(stream.tokens)).to(model.device if model.device.type == "cuda" else "cpu")
+    losses.update(torch.zeros(0, dtype=torch.int64), torch.zeros(0))  # a rank may get no batch at all
+    batches = scoring_batches(stream, reading, tokens, rank=rank, world=1 if in_order else world, in_order=in_order)
+    state: State = None
+    first: tuple[Batch, Tensor] | None = None
+    for batch in [] if in_order and rank else batches:
+        batch = batch.to(model.device)
+        log_probs, state = _log_probs(model, batch, state if batch.continued else None)
+        losses.update(torch.from_numpy(batch.positions), log_probs)
+        first = first or (batch, log_probs)
+        on_batch()
+    changed = torch.zeros((), device=losses.device)
+    if watch and first:
+        changed += not torch.allclose(_log_probs(model, first[0], None)[0], first[1], rtol=0, atol=1e-4, equal_nan=True)
+    if shared:
+        distributed.all_reduce(changed)
+    return Scored(losses.compute().cpu().numpy(), reading), bool(changed)
+
+
+def _log_probs(model: LanguageModel, batch: Batch, state: State) -> tuple[Tensor, State]:
+    features, state = model.features(batch.inputs.clone(), state)
+    return model.target_log_probs(features.flatten(0, 1)[batch.scored], batch.targets), state
+
+
+def _batch_tokens(model: LanguageModel) -> int:
+    if isinstance(model, CountModel):
+        return 2**15
+    on_cpu = model.device.type == "cpu"
+    if isinstance(model, NeuralModel):
+        return 2**12 if on_cpu else 2**14
+    return min(2**12, _LOGITS_IN_A_BATCH * (1 if on_cpu else 16) // model.vocab_size)
+
+
+def is_built_in(model: LanguageModel) -> bool:
+    """Such a model is known to keep nothing from one call to the next, and may be too large to copy."""
+    return type(model).__module__.startswith(f"{__package__}.")
+
+
+def copy_of(model: LanguageModel) -> LanguageModel:
+    # Activations that a module kept from training cannot be copied with their graph.
+    memo = {}
+    for module in model.modules():
+        for value in [*vars(module).values(), *module.buffers(recurse=False)]:
+            items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+            memo |= {id(item): item.detach().clone() for item in items if isinstance(item, Tensor) and not item.is_leaf}
+    twin = copy.deepcopy(model, memo)
+    for module in twin.modules():
+        if isinstance(module, nn.RNNBase):
+            module.flatten_parameters()
+    return twin
+
+
+@contextlib.contextmanager
+def evaluating(model: LanguageModel) -> Iterator[LanguageModel]:
+    """No dropout, no gradients, and true float32 whatever training used."""
+    modes = [(module, module.training) for module in model.modules()]
+    tf32, precision = torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+    torch.backends.cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
+    model.eval()
+    try:
+        with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+            yield model
+    finally:
+        for module, mode in modes:
+            module.training = mode
+        torch.backends.cudnn.allow_tf32 = tf32
+        torch.set_float32_matmul_precision(precision)

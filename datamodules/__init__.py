@@ -1,0 +1,1 @@
+"""Text to audited token streams: sources, documents, splits, audit, tokenizers and batches."""

@@ -1,0 +1,226 @@
+"""Cuts token streams into batches. A row lies within one document, and is padded on the right only."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_SHAPE_STEP = 8  # rows are padded to a multiple of this, so that kernels meet few shapes
+
+
+class Reading(Protocol):
+    """How a model takes in a document; the models' `Reading` explains the fields."""
+
+    @property
+    def window(self) -> int: ...
+    @property
+    def overlap(self) -> int: ...
+    @property
+    def train_overlap(self) -> int: ...
+    @property
+    def recurrent(self) -> bool: ...
+    @property
+    def per_line(self) -> bool: ...
+    @property
+    def train_window(self) -> int: ...
+
+
+class Stream(NamedTuple):
+    tokens: np.ndarray
+    offsets: np.ndarray  # context is empty at each of these
+    start_id: int = 0  # the input from which a document's first token is predicted
+
+    def read_by(self, reading: Reading) -> "Stream":
+        if not reading.per_line:
+            return self
+        return self._replace(offsets=np.concatenate([[0], np.flatnonzero(self.tokens == 0) + 1]))
+
+
+@dataclass
+class Batch:
+    inputs: Tensor  # [rows, time]
+    scored: Tensor  # the places in the flattened rows that have a target
+    targets: Tensor  # one for each of those
+    positions: np.ndarray  # where each target stands in the stream
+    continued: bool = False  # the rows go on from those of the batch before
+    keep: Tensor | None = None  # when training, the rows that do; the others open a document
+    step: int = 0
+    part: int = 0  # which micro-batch of the step this is
+    weight: float = 1.0  # turns this part's summed loss into its share of the step's mean
+    epoch: int = 0
+    seen: int = 0  # tokens trained on once this step is done
+    progress: float | None = None  # share of the token budget spent before this step
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+        if device.type == "cpu":
+            return self
+
+        def move(tensor: Tensor) -> Tensor:
+            if device.type == "cuda":  # from pinned memory, the copy does not wait for the device
+                return tensor.pin_memory().to(device, non_blocking=True)
+            return tensor.to(device)
+
+        keep = None if self.keep is None else move(self.keep)
+        return replace(self, inputs=move(self.inputs), scored=move(self.scored), targets=move(self.targets), keep=keep)
+
+
+class _Rows(NamedTuple):
+    start: np.ndarray  # position of the row's first target
+    length: np.ndarray
+    skip: np.ndarray  # leading positions that are context only
+    opens: np.ndarray  # the row opens a document
+
+    def take(self, index: np.ndarray | slice) -> "_Rows":
+        return _Rows(*(column[index] for column in self))
+
+
+def _cut(starts: np.ndarray, ends: np.ndarray, window: int, overlap: int, first: np.ndarray | None = None) -> _Rows:
+    """Rows that give each position of each document one target. `first` shortens the documents' first rows."""
+    stride = window - overlap
+    first = np.minimum(ends - starts, window if first is None else first)
+    counts = 1 + -(-(ends - starts - first) // stride)
+    document = np.repeat(np.arange(len(starts)), counts)
+    nth = np.arange(len(document)) - np.repeat(np.cumsum(counts) - counts, counts)
+    begin = starts[document]
+    row_end = begin + first[document] + nth * stride
+    fresh = np.where(nth == 0, begin, row_end - stride)
+    start = np.maximum(begin, fresh - overlap)
+    return _Rows(start, np.minimum(row_end, ends[document]) - start, fresh - start, start == begin)
+
+
+def _gather(stream: Stream, rows: _Rows, window: int) -> Batch:
+    width = min(window, max(1, -(-int(rows.length.max()) // _SHAPE_STEP)) * _SHAPE_STEP)
+    time = np.arange(width)
+    places = rows.start[:, None] + time
+    inside = time < rows.length[:, None]
+    inputs = np.where(inside, stream.tokens[np.where(inside, places - 1, 0)], stream.start_id).astype(np.int64)
+    inputs[rows.opens, 0] = stream.start_id
+    scored = np.flatnonzero(inside & (time >= rows.skip[:, None]))
+    positions = places.ravel()[scored]
+    targets = np.asarray(stream.tokens[positions], dtype=np.int64)
+    return Batch(torch.from_numpy(inputs), torch.from_numpy(scored), torch.from_numpy(targets), positions)
+
+
+def _group_by_length(lengths: np.ndarray, tokens: int) -> list[slice]:
+    """Slices of rows that are sorted longest first, each of about `tokens` positions."""
+    groups, at = [], 0
+    while at < len(lengths):
+        count = max(1, tokens // max(1, int(lengths[at])))
+        groups.append(slice(at, at + count))
+        at += count
+    return groups
+
+
+def scoring_batches(
+    stream: Stream, reading: Reading, tokens: int, *, rank: int = 0, world: int = 1, in_order: bool = False
+) -> Iterator[Batch]:
+    """Batches of about `tokens` positions that, over all ranks, hold each target once.
+
+    `in_order` gives single rows in the order of the text, for a model that learns as it reads.
+    """
+    stream = stream.read_by(reading)
+    starts, ends, window = stream.offsets[:-1], stream.offsets[1:], reading.window
+    if not reading.recurrent:
+        rows = _cut(starts, ends, window, reading.overlap)
+        if not in_order:
+            rows = rows.take(np.argsort(-rows.length, kind="stable"))
+        for group in _group_by_length(rows.length, 1 if in_order else tokens)[rank::world]:
+            yield _gather(stream, rows.take(group), window)
+        return
+    order = np.arange(len(starts)) if in_order else np.argsort(starts - ends, kind="stable")
+    starts, lengths = starts[order], (ends - starts)[order]
+    for group in _group_by_length(np.minimum(lengths, window), 1 if in_order else tokens)[rank::world]:
+        for done in range(0, int(lengths[group].max()), window):
+            left = np.clip(lengths[group] - done, 0, window)
+            rows = _Rows(starts[group] + done, left, np.zeros_like(left), np.full(len(left), done == 0))
+            yield replace(_gather(stream, rows, window), continued=done > 0)
+
+
+@dataclass
+class TrainingBatches:
+    """The steps of a training run: the same for a seed, however they are shared among ranks and micro-batches.
+
+    With `budget`, it runs over as many epochs as give exactly that many targets. Without, one pass is one epoch.
+    """
+
+    stream: Stream
+    reading: Reading
+    batch_tokens: int
+    budget: int | None = None
+    seed: int = 0
+    first_step: int = 0
+    parts: int = 1
+    rank: int = 0
+    world: int = 1
+    current_epoch: Callable[[], int] = int
+
+    def __post_init__(self) -> None:
+        self.stream = self.stream.read_by(self.reading)
+        self.window = self.reading.train_window or self.reading.window
+        mean_length = len(self.stream.tokens) / (len(self.stream.offsets) - 1)
+        # Lanes of sentence-long documents would be half padding; those are read whole instead.
+        self.in_lanes = self.reading.recurrent and not self.reading.per_line and mean_length >= 2 * self.window
+        if self.reading.recurrent and not self.in_lanes and not self.reading.per_line:
+            self.window *= 4
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self._steps()) * self.parts
+
+    def __iter__(self) -> Iterator[Batch]:
+        shares = self.parts * self.world
+        for step, epoch, rows, before, count in self._steps():
+            if spare := -len(rows.start) % shares:
+                rows = _Rows(*(np.concatenate([column, np.zeros(spare, column.dtype)]) for column in rows))
+            for part in range(self.parts):
+                share = rows.take(slice(part * self.world + self.rank, None, shares))
+                batch = _gather(self.stream, share, self.window)
+                if self.in_lanes:
+                    batch.continued, batch.keep = True, torch.from_numpy(~share.opens)
+                batch.step, batch.part, batch.epoch, batch.seen = step, part, epoch, before + count
+                batch.weight = shares / count  # Lightning averages over parts and ranks
+                batch.progress = before / self.budget if self.budget else None
+                yield batch
+
+    def _steps(self) -> Iterator[tuple[int, int, _Rows, int, int]]:
+        step = seen = 0
+        for epoch in itertools.count() if self.budget else [self.current_epoch()]:
+            random = np.random.default_rng([self.seed, epoch])
+            for rows in self._lanes(random) if self.in_lanes else self._windows(random):
+                targets = rows.length - rows.skip
+                if self.budget and seen + targets.sum() > self.budget:
+                    targets = np.diff(np.minimum(np.cumsum(targets), self.budget - seen), prepend=0)
+                    rows = rows._replace(length=rows.skip + targets)
+                count = int(targets.sum())
+                if step >= self.first_step:
+                    yield step, epoch, rows, seen, count
+                step, seen = step + 1, seen + count
+                if seen == self.budget:
+                    return
+
+    def _windows(self, random: np.random.Generator) -> Iterator[_Rows]:
+        starts, ends = self.stream.offsets[:-1], self.stream.offsets[1:]
+        overlap = self.reading.train_overlap
+        # A long document is cut at other places in each epoch.
+        first = np.where(ends - starts > self.window, random.integers(1, self.window + 1, len(starts)), self.window)
+        rows = _cut(starts, ends, self.window, overlap, first)
+        targets = rows.length - rows.skip
+        padded = -(-targets // _SHAPE_STEP) * _SHAPE_STEP
+        shuffled = random.permutation(len(padded))
+        order = shuffled[np.argsort(-padded[shuffled], kind="stable")]
+        groups = _group_by_length(np.minimum(padded[order], self.window - overlap), self.batch_tokens)
+        for index in random.permutation(len(groups)):
+            yield rows.take(order[groups[index]])
+
+    def _lanes(self, random: np.random.Generator) -> Iterator[_Rows]:
+        """The shuffled documents end to end, dealt into lanes that each row of the batch follows."""
+        order = random.permutation(len(self.stream.offsets) - 1)
+        rows = _cut(self.stream.offsets[:-1][order], self.stream.offsets[1:][order], self.window, 0)
+        lanes = max(1, self.batch_tokens // self.window)
+        steps = -(-len(rows.start) // lanes)
+        grid = _Rows(*(np.pad(column, (0, lanes * steps - len(column))).reshape(lanes, steps).T for column in rows))
+        for step in range(steps):
+            yield _Rows(*(column[step] for column in grid))

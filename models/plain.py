@@ -1,0 +1,63 @@
+"""Adapts a plain `torch.nn.Module`, which maps tokens to logits, to the harness."""
+
+import inspect
+from dataclasses import dataclass, field, make_dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .base import Reading, State
+from .errors import ModelError
+from .trainable import TrainableModel
+
+
+class PlainModel(TrainableModel):
+    module_class: type[nn.Module]
+    module_keywords: tuple[str, ...]
+
+    @dataclass(frozen=True)
+    class Settings(TrainableModel.Settings):
+        window: int = 64
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            self.require_positive("window")
+
+    settings: Settings
+
+    def __init__(self, vocab_size: int, **settings: Any) -> None:
+        super().__init__(vocab_size, **settings)
+        self.module = self.module_class(vocab_size, **{key: getattr(self.settings, key) for key in self.module_keywords})
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.settings.window, overlap=self.settings.window // 2)
+
+    def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
+        logits = self.module(tokens)
+        wanted = [*tokens.shape, self.vocab_size]
+        if not isinstance(logits, Tensor) or list(logits.shape) != wanted or not logits.is_floating_point():
+            got = f"{logits.dtype} {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+            raise ModelError(f"forward returned {got}; it must return float logits [batch, time, vocab], here {wanted}.")
+        return logits, None
+
+    def log_probs(self, features: Tensor) -> Tensor:
+        return features.to(torch.promote_types(features.dtype, torch.float32)).log_softmax(-1)
+
+
+def adapt(module_class: type[nn.Module]) -> type[PlainModel]:
+    """The module as a model. Its constructor's keywords with a number, flag or text as default become settings."""
+    keywords = {
+        name: parameter.default
+        for name, parameter in list(inspect.signature(module_class).parameters.items())[1:]
+        if type(parameter.default) in (int, float, bool, str)
+    }
+    fields = [(name, type(default), field(default=default)) for name, default in keywords.items()]
+    members = {
+        "name": module_class.__name__,
+        "module_class": module_class,
+        "module_keywords": tuple(keywords),
+        "Settings": make_dataclass("Settings", fields, bases=(PlainModel.Settings,), frozen=True),
+    }
+    return type(module_class.__name__, (PlainModel,), members)
