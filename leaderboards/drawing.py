@@ -17,6 +17,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 from . import text
 
 WIDTH = 7.0  # inches: the text width of a two-column paper
+HEADING = 0.5
 GREY = "#555555"
 MARKERS = "osD^vPX<>h"
 DASHES = ("-", "--", "-.", ":")
@@ -40,12 +41,13 @@ def render(kind: str, title: str, subtitle: str, footnote: str, content: dict[st
         figure = Figure(layout="constrained")
         body = _KINDS[kind](figure, **content)
         notes = textwrap.wrap(text.one_line(footnote), 125)
-        top, bottom = 0.5, 0.05 + 0.14 * len(notes)
-        height = body + top + bottom
+        foot = 0.05 + 0.14 * len(notes)
+        bottom = foot + sum(legend.get_window_extent().height / figure.dpi + 0.08 for legend in figure.legends)
+        height = bottom + body + HEADING
         figure.set_size_inches(WIDTH, height)
         figure.set_layout_engine("constrained", rect=(0.005, bottom / height, 0.985, body / height))
-        for legend in figure.legends:  # it would otherwise ignore the room kept for the footnote
-            legend.set_bbox_to_anchor((0, bottom / height, 1, body / height))
+        for legend in figure.legends:
+            legend.set_bbox_to_anchor((0.5, foot / height))
         figure.text(0.012, 1 - 0.08 / height, text.shorten(title, 80), va="top", size=10.5, weight="bold")
         figure.text(0.012, 1 - 0.28 / height, text.shorten(subtitle, 110), va="top", size=8.5, color=GREY)
         figure.text(0.012, 0.05 / height, "\n".join(notes), va="bottom", size=7.5, color=GREY)
@@ -101,7 +103,8 @@ def _curves(figure: Figure, lines: list[Series], levels: list[Series]) -> float:
     panels[0].set_ylim(_log_axis(panels[0].yaxis, settled + [level["value"] for level in levels]))
     panels[0].set_xlim(left=0)
     panels[0].set_ylabel("Perplexity (log scale)")
-    return 2.7 + _legend(figure, list(handles.values()), list(handles))
+    _legend(figure, list(handles.values()), list(handles))
+    return 2.7
 
 
 def _cost(figure: Figure, points: list[Series]) -> float:
@@ -117,7 +120,8 @@ def _cost(figure: Figure, points: list[Series]) -> float:
     steps = axes.step(*zip(*frontier, (right, frontier[-1][1]), strict=True), where="post", color=GREY, linewidth=0.9)
     marks = [axes.plot(p["x"], p["y"], linestyle="", markersize=7.5, mec="white", **_look(p))[0] for p in points]
     axes.grid()
-    return 2.9 + _legend(figure, [*marks, *steps], [*(point["label"] for point in points), "frontier"])
+    _legend(figure, [*marks, *steps], [*(point["label"] for point in points), "frontier"])
+    return 2.9
 
 
 def _breakdown(
@@ -145,8 +149,8 @@ def _breakdown(
         axes.set_xlabel("Difference in bits per token")
     for axes in grid[len(panels) :]:
         axes.remove()
-    legend = _legend(figure, [Patch(color=colour) for colour in colours], [f"{name} is ahead" for name in names])
-    return 0.2 + 0.45 * len(heights) + 0.19 * sum(heights) + legend
+    _legend(figure, [Patch(color=colour) for colour in colours], [f"{name} is ahead" for name in names])
+    return 0.2 + 0.45 * len(heights) + 0.19 * sum(heights)
 
 
 def _sweep(
@@ -167,7 +171,8 @@ def _sweep(
     axes.set(yscale="log", xlabel=text.shorten(setting, 60), ylabel="Perplexity (log scale)")
     axes.set_ylim(_log_axis(axes.yaxis, [score for points in sides.values() for _, score in points]))
     axes.grid()
-    return 2.7 + _legend(figure, list(drawn.values()), list(drawn))
+    _legend(figure, list(drawn.values()), list(drawn))
+    return 2.7
 
 
 def _leakage(figure: Figure, points: list[Series]) -> float:
@@ -196,12 +201,11 @@ def _look(series: Series) -> dict[str, Any]:
     return {"color": series["colour"], "marker": MARKERS[series["style"] % len(MARKERS)]}
 
 
-def _legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> float:
-    """Beneath the axes, where it can hide nothing. Returns its height."""
+def _legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    """Beneath the axes, where it can hide nothing."""
     columns = max(1, min(len(labels), 104 // (max(map(len, labels)) + 8)))
     rows = math.ceil(len(labels) / columns)
-    figure.legend(handles, labels, loc="outside lower center", ncols=math.ceil(len(labels) / rows))
-    return 0.15 + 0.19 * rows
+    figure.legend(handles, labels, loc="lower center", borderaxespad=0.2, ncols=math.ceil(len(labels) / rows))
 
 
 def _log_axis(axis: Axis, values: Sequence[float]) -> tuple[float, float]:

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+_NESTED = (dict, list, tuple)
+
 
 def write_atomic(path: Path, content: bytes) -> None:
     """Afterwards `path` holds either what it held before or all of `content`."""
@@ -89,10 +91,10 @@ def source_digest(pattern: str = "*.py") -> str:
 
 def _condensed(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _condensed(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        if len(value) > 32:  # packing thousands of losses is far faster than printing them
-            with contextlib.suppress(struct.error, OverflowError):
-                return hashlib.sha256(struct.pack(f"<{len(value)}d", *value)).hexdigest()
-        return [_condensed(item) for item in value]
-    return value
+        return {key: _condensed(item) if isinstance(item, _NESTED) else item for key, item in value.items()}
+    if not isinstance(value, _NESTED):
+        return value
+    if len(value) > 32:  # packing thousands of losses is far faster than printing them
+        with contextlib.suppress(struct.error, OverflowError):
+            return hashlib.sha256(struct.pack(f"<{len(value)}d", *value)).hexdigest()
+    return [_condensed(item) if isinstance(item, _NESTED) else item for item in value]

@@ -255,13 +255,13 @@ def _checked_fields(cls: Any, value: Any) -> dict[str, Any]:
 
 
 def _fits(value: Any, annotation: Any) -> bool:
-    if annotation is Any:
+    if annotation is Any or (type(value) is annotation and annotation is not float):
         return True
     if annotation is float:
         return type(value) in (int, float) and math.isfinite(value)
     origin = get_origin(annotation)
     if origin is None:
-        return type(value) is annotation
+        return False
     inner = get_args(annotation)
     if origin is types.UnionType:
         return any(_fits(value, option) for option in inner)
