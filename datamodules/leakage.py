@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def leakage_sets(request: DataRequest, corpus: Corpus | None = None) -> dict[str
     return {kind: cached(f"leakage-{kind}-{strict.name}", key, partial(make, kind)) for kind in trains}
 
 
-def _audit(strict: Prepared, kind: str, note: str, leakage: dict) -> dict:
+def _audit(strict: Prepared, kind: str, note: str, leakage: dict[str, Any]) -> dict[str, Any]:
     """The strict split's audit, less the guarantees that this training set breaks on purpose."""
     audit = strict.audit | {"leakage": leakage}
     if kind != "past":

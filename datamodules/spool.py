@@ -86,7 +86,8 @@ class Spool:
         new = [distinct[index] for index in np.flatnonzero(numbers >= known)]
         self._chunk_hashes = np.append(self._chunk_hashes, np.array([hash_text(chunk) for chunk in new], np.uint64))
         self.chunk_words = np.append(self.chunk_words, np.array([len(chunk.split()) for chunk in new], np.int32))
-        return numbers[np.from_dlpack(encoded.indices)], np.searchsorted(edges, np.append(0, batch.ends))
+        indices = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(encoded))
+        return numbers[indices], np.searchsorted(edges, np.append(0, batch.ends))
 
     def _columns(self, batch: Batch, chunks: np.ndarray, offsets: np.ndarray) -> dict[str, np.ndarray]:
         text_hashes = hash_segments(self._chunk_hashes[chunks], offsets)

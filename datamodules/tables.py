@@ -192,7 +192,7 @@ class Table:
 
 def flattened(cells: dict[str, Any]) -> dict[str, Any]:
     """Fields of a nested object get dotted names, such as meta.date."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in cells.items():
         if isinstance(value, dict):
             flat |= {f"{name}.{inner}": cell for inner, cell in flattened(value).items()}

@@ -29,7 +29,7 @@ class _Lattice:
             for stop in range(start + 1, min(len(text), start + LONGEST_PIECE) + 1)
             if text[start:stop] in numbers and (whole or stop - start < len(text))
         )
-        self._edges = np.fromiter(found, np.dtype((np.int32, 4)))
+        self._edges: np.ndarray = np.fromiter(found, np.dtype((np.int32, 4)))
         self.keep(np.ones(len(pieces), bool))
 
     def keep(self, alive: np.ndarray) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +27,9 @@ class Part(NamedTuple):
     text: bytes
 
 
-def write_prepared(folder: Path, tokenizer: Tokenizer, sides: dict[str, Iterable[Part]], facts: dict[str, Any]) -> None:
+def write_prepared(
+    folder: Path, tokenizer: Tokenizer, sides: Mapping[str, Iterable[Part]], facts: dict[str, Any]
+) -> None:
     """`facts` gives the name, split, fallback_reason, notes and audit."""
     totals = {name: _write_side(folder, name, sides[name], tokenizer) for name in SIDES}
     tokenizer.save(folder)

@@ -1,0 +1,82 @@
+import hashlib
+import random
+import socket
+
+import pytest
+
+from benchmark.datamodules.download import Remote
+from benchmark.datamodules.errors import DatasetUnavailable
+from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.sources import Sources
+
+BLOCK = 1 << 16
+CONTENT = random.Random(0).randbytes(5 * BLOCK)
+
+
+def fetch(url):
+    remote = Remote(f"{url}/file", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
+    return Sources("demo", None).fetch("file", remote, "the file")
+
+
+def cached_files(cache):
+    return [path.name for path in cache.rglob("*") if path.is_file() and path.suffix != ".lock"]
+
+
+def test_a_file_is_announced_with_its_size_and_fetched_once(server, capsys):
+    server.files["file"] = CONTENT
+    assert fetch(server.url).read_bytes() == fetch(server.url).read_bytes() == CONTENT
+    assert server.ranges == [None]
+    assert "(0.3 MB)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_broken_download_goes_on(server, resumes):
+    server.files["file"], server.cut_after, server.resumes = CONTENT, [2 * BLOCK], resumes
+    assert fetch(server.url).read_bytes() == CONTENT
+    assert server.ranges == [None, f"bytes={2 * BLOCK}-"]
+
+
+def test_the_next_run_resumes(server):
+    server.files["file"], server.cut_after = CONTENT, [BLOCK, 0, 0, 0]
+    with pytest.raises(DatasetUnavailable, match="next run resumes"):
+        fetch(server.url)
+    assert fetch(server.url).read_bytes() == CONTENT
+    assert server.ranges[-1] == f"bytes={BLOCK}-"
+
+
+def test_a_spoilt_partial_file_is_started_afresh(server, fresh_cache):
+    server.files["file"] = CONTENT
+    (fresh_cache / "downloads" / "demo").mkdir(parents=True)
+    (fresh_cache / "downloads" / "demo" / "file.part").write_bytes(b"rubbish")
+    assert fetch(server.url).read_bytes() == CONTENT
+
+
+def test_an_error_page_fails_the_checksum_and_nothing_is_cached(server, fresh_cache):
+    server.files["train-00000-of-00001.parquet"] = b"<html>Please log in</html>"
+    with pytest.raises(DatasetUnavailable, match=r"fails its checksum.*--data-dir"):
+        prepare(DataRequest("wikitext-2"))
+    assert cached_files(fresh_cache) == []
+
+
+def test_a_missing_file_and_a_dead_server_are_named(server):
+    with pytest.raises(DatasetUnavailable, match="HTTP 404"):
+        fetch(server.url)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(DatasetUnavailable, match="out of reach"):
+            fetch(f"http://127.0.0.1:{deaf.getsockname()[1]}")
+
+
+def test_offline_sends_no_request(server, monkeypatch):
+    monkeypatch.setenv("PPLBOARD_OFFLINE", "1")
+    with pytest.raises(DatasetUnavailable, match="PPLBOARD_OFFLINE"):
+        fetch(server.url)
+    assert server.ranges == []
+
+
+def test_a_damaged_download_is_fetched_again(server, capsys):
+    server.files["file"] = CONTENT
+    fetch(server.url).write_bytes(CONTENT[::-1])
+    assert fetch(server.url).read_bytes() == CONTENT
+    assert "is damaged" in capsys.readouterr().err
