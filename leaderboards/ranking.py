@@ -29,6 +29,11 @@ class TableKey(NamedTuple):
     scorer_version: int
     group: str = "main"
 
+    @property
+    def name(self) -> tuple[str, ...]:
+        """The part that the user chose, which even a failed cell knows."""
+        return self.dataset, self.split, self.tokenizer, self.budget, self.context
+
 
 @dataclass
 class Entry:
@@ -132,11 +137,11 @@ def gather_rows(records: Iterable[Record], stale: Collection[str] = ()) -> list[
     records = sorted(records, key=lambda record: (record.status == "ok", record.created, record.slot))
     # A cell that failed may not know its data. It joins the newest table of its name.
     known = [_key(record) for record in records if record.status == "ok"]
-    newest = {key[:5]: key for key in known}
+    newest = {key.name: key for key in known}
     gathered: dict[tuple[TableKey, str], list[Record]] = defaultdict(list)
     for record in records:
         key = _key(record)
-        match = newest.get(key[:5]) if record.status != "ok" else None
+        match = newest.get(key.name) if record.status != "ok" else None
         if match and key.digest in ("", match.digest):
             key = match
         gathered[key, record.name].append(record)
@@ -146,12 +151,16 @@ def gather_rows(records: Iterable[Record], stale: Collection[str] = ()) -> list[
 
 def build_tables(records: Iterable[Record], stale: Collection[str] = ()) -> list[Table]:
     members: dict[TableKey, list[Row]] = defaultdict(list)
-    for key, row in gather_rows(records, stale):
+    for key, row in sorted(gather_rows(records, stale), key=lambda pair: not pair[1].runs):
         if key.group != "pretrained":
             members[key].append(row)
         if key.group == "pretrained" or (row.runs and row.data.lossless):
-            text = row.first.data.text_digest if row.first.data else ""
-            members[key._replace(tokenizer=ANY_TOKENIZER, digest=text)].append(row)
+            across = key._replace(tokenizer=ANY_TOKENIZER, digest=row.first.data.text_digest if row.first.data else "")
+            if not row.runs:
+                across = next(
+                    (known for known in members if (known.name, known.group) == (across.name, key.group)), across
+                )
+            members[across].append(row)
     tables = [Table(key, members[key]) for key in sorted(members, key=_table_order)]
     titles = Counter(table.title for table in tables)
     return [replace(table, twinned=titles[table.title] > 1) for table in tables]

@@ -92,6 +92,14 @@ def test_rows_that_cannot_be_compared_get_tables_of_their_own(board, make, diffe
     assert rows["a"]["table"] != rows["b"]["table"]
 
 
+def test_pretrained_references_share_one_table_by_bits_per_byte(board, make):
+    references = [make(name, score, kind="pretrained", tokenizer=name) for name, score in (("a", 30), ("b", 20))]
+    missing = make("c", kind="pretrained", tokenizer="c", status="failed", cause="no such model")
+    rows, _ = board([*references, missing, make(tokenizer="bpe")])
+    assert [rows[name]["rank"] for name in ("a", "b", "c", "lstm")] == [2, 1, None, 1]
+    assert {rows[name]["table"] for name in "abc"} == {"ptb_strict_bytes_quick_document_pretrained"}
+
+
 def test_a_slice_is_called_one(board, make):
     records = [make(budget="smoke")]
     assert "## ptb (a slice)" in board(records)[1]
