@@ -9,10 +9,11 @@ from .corpus import NO_SIDE, Corpus
 from .duplicates import PlainWords
 from .periods import iso
 from .request import SIDES
-from .splits import Split
+from .splits import TRAIN, Split
 from .spool import Spool
 
 TIMELINE_BINS = 120
+TIMELINE_REACH = 15  # times the span of the held-out sides
 
 
 def describe(corpus: Corpus, split: Split, words: PlainWords, train_order: np.ndarray) -> dict[str, Any]:
@@ -79,11 +80,16 @@ def _timeline(spool: Spool, split: Split) -> dict[str, Any] | None:
     dated = np.isfinite(starts)
     if not dated.any():
         return None
-    first = starts[dated].min()
-    width = max(ends[dated].max() - first, 1) / TIMELINE_BINS
+    first, last = starts[dated].min(), ends[dated].max()
+    heldout = last - starts[dated & (split.sides > TRAIN)].min(initial=last)
+    if heldout > 0:  # a few ancient documents must not squeeze valid and test out of sight
+        first = max(first, last - TIMELINE_REACH * heldout)
+    shown = dated & (ends >= first)
+    starts = np.maximum(starts, first)
+    width = max(last - first, 1) / TIMELINE_BINS
     series, spans = {}, {}
     for side, name in [*enumerate(SIDES), (NO_SIDE, "dropped")]:
-        documents = np.flatnonzero(dated & (split.sides == side))
+        documents = np.flatnonzero(shown & (split.sides == side))
         low, high = (starts[documents] - first) / width, (ends[documents] - first) / width
         series[name] = _spread(spool.words[documents], low, high)
         spans[name] = [float(starts[documents].min()), float(ends[documents].max())] if len(documents) else None
@@ -91,7 +97,7 @@ def _timeline(spool: Spool, split: Split) -> dict[str, Any] | None:
         "edges": (first + width * np.arange(TIMELINE_BINS + 1)).tolist(),
         "words": series,
         "spans": spans,
-        "undated_words": int(spool.words[~dated & (split.sides != NO_SIDE)].sum()),
+        "words_not_shown": int(spool.words[~shown & (split.sides != NO_SIDE)].sum()),
     }
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from .errors import DataError
 
-LARGE_FILE = 128 << 20
+LARGE_FILE = 16 << 20
 
 
 def cache_root() -> Path:

@@ -1,4 +1,4 @@
-"""The three verdicts on a split. They look at the result alone, and do not trust the code that made it."""
+"""The three verdicts on a split. Time and articles are judged afresh from the sides, however those were made."""
 
 from itertools import combinations
 from typing import Any

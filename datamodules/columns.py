@@ -1,6 +1,7 @@
 """Finds the text, date and id columns of a user's table by their names."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ NONE = "none"
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 class Role(NamedTuple):
@@ -65,7 +66,7 @@ DATE = Role(
         "date",
         "(pub|publish|published|publication)(date|time|at|on)|published|datepublish(ed)?",
         "(datetime|timestamp|date)(utc)?|created(at|on|utc|date)?|posted(at|on)?|datum|fecha",
-        ".*(?<!candi)(?<!man)(?<!vali)date|date.*",
+        ".*(?<!candi)(?<!man)(?<!vali)date|date(?!line).*",
         "time|year",
     ),
 )

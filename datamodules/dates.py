@@ -45,7 +45,7 @@ class DateReader:
             raise DataError(f"{where}: {error}") from None
         except (ValueError, OverflowError, re.error):
             raise DataError(
-                f"{where}: cannot read {str(value)[:60]!r} as a date. Mend it, or describe it with --date-format."
+                f"{where}: cannot read {str(value)[:60]!r} as a date. Mend it, or see --date-format and --date-column."
             ) from None
 
     def _parse_text(self, text: str) -> Period:
@@ -167,8 +167,8 @@ def _from_words(text: str) -> Period:
     """Parsed over two different defaults: what differs between the results was not in the text."""
     from dateutil import parser
 
-    if not re.search(r"[A-Za-z]{3}|\d{4}-\d\d-\d\d", text):
-        raise ValueError
+    if not re.search(r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|\d{4}-\d\d-\d\d", text):
+        raise ValueError  # dateutil would guess which number is the month
     # dateutil reads GMT+2 as POSIX does, two hours west, and people mean east.
     text = re.sub(r"(?:GMT|UTC) ?(?=[+-]\d)| \([A-Za-z ]+\)$", "", text)
     defaults = datetime(2000, 1, 1, 0), datetime(2004, 3, 2, 1)

@@ -1,13 +1,16 @@
 """Downloads that resume, show progress and are checked before anything uses them."""
 
 import os
+import queue
+import threading
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .cache import checksum, say
 from .errors import DatasetUnavailable
 
 TIMEOUT = (4, 30)  # seconds to connect, and between two reads
+ANSWER_WITHIN = 10.0  # seconds
 ATTEMPTS = 3  # in a row that bring no new byte
 
 
@@ -23,6 +26,28 @@ class Remote(NamedTuple):
 
 def offline() -> bool:
     return os.environ.get("PPLBOARD_OFFLINE", "").lower() not in ("", "0", "false", "no")
+
+
+def ask(method: str, url: str, headers: dict[str, str] | None = None) -> Any:
+    """A streamed response. Name look-up, and each address of a host in turn, can outlast the timeouts of `requests`."""
+    import requests
+
+    answers: queue.Queue[Any] = queue.Queue()
+
+    def send() -> None:
+        try:
+            answers.put(requests.request(method, url, headers=headers, stream=True, timeout=TIMEOUT))
+        except Exception as error:  # raised again in the caller's thread
+            answers.put(error)
+
+    threading.Thread(target=send, daemon=True).start()
+    try:
+        answer = answers.get(timeout=ANSWER_WITHIN)
+    except queue.Empty:
+        raise requests.Timeout(url) from None
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
 
 
 def download(remote: Remote, target: Path) -> None:
@@ -58,12 +83,11 @@ def _size(path: Path) -> int:
 
 
 def _receive(remote: Remote, partial: Path) -> None:
-    import requests
     from tqdm import tqdm
 
     have = _size(partial)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
-    with requests.get(remote.url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+    with ask("GET", remote.url, headers) as response:
         if response.status_code == 416:  # the server's file is shorter than what is here: the checksum will say so
             return
         if not response.ok:

@@ -12,6 +12,7 @@ from .cache import checksum, file_digest, json_digest
 from .errors import DamagedCache, DataError
 from .tokenizer import Tokenizer
 
+ALWAYS_CHECKED = 128 << 20  # bytes: a smaller file is read in full at every opening
 MANIFEST = "manifest.json"
 UNIGRAM_COUNTS = "unigram_counts"
 COLUMNS = {
@@ -55,7 +56,7 @@ class Prepared:
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
         self.folder = folder
         self._files: dict[str, dict[str, Any]] = manifest["files"]
-        self._check(file_digest)
+        self._check(lambda path: checksum(path) if path.stat().st_size < ALWAYS_CHECKED else file_digest(path))
         self.name: str = manifest["name"]
         self.split: str = manifest["split"]
         self.tokenizer_name: str = manifest["tokenizer"]

@@ -116,8 +116,9 @@ def _draw_timeline(figure: Any, report: dict[str, Any]) -> None:
         axes.spines[["left", "top", "right"]].set_visible(False)
     locator = AutoDateLocator()
     panels[-1].xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
-    undated = f"; {timeline['undated_words']:,} undated words are not shown" if timeline["undated_words"] else ""
-    panels[-1].set_xlabel(f"Words by date (UTC), each row on its own scale{undated}")
+    hidden = timeline["words_not_shown"]
+    remark = f"; {hidden:,} earlier or undated words are not shown" if hidden else ""
+    panels[-1].set_xlabel(f"Words by date (UTC), each row on its own scale{remark}")
 
 
 def _draw_sizes(figure: Any, report: dict[str, Any]) -> None:

@@ -18,6 +18,7 @@ TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".psv", 
 SEPARATORS = ",\t;|"
 MAX_JSON_BYTES = 500 << 20
 _HEADER_WITHIN = 50  # rows
+_REMARKS = ("//", "#", "```")  # lines around JSON that are not data
 
 Row = tuple[str, dict[str, Any]]  # where it stands, and its cells
 
@@ -72,7 +73,7 @@ class Table:
     def _json_rows(self) -> Iterator[Row]:
         first = True
         for number, line in enumerate(self._lines(), 1):
-            if not (line := line.strip(" \t\n\0")) or line.startswith(("//", "#", "```")):
+            if not (line := line.strip(" \t\n\0")) or line.startswith(_REMARKS):
                 continue
             where = f"{self.path}, line {number}"
             try:
@@ -89,7 +90,7 @@ class Table:
         """An array, or objects that are spread over several lines."""
         lines, size = [], 0
         for line in self._lines():
-            lines.append(line)
+            lines.append("\n" if line.startswith(_REMARKS) else line)
             if (size := size + len(line)) > MAX_JSON_BYTES:
                 raise DataError(f"{self.path} is over {MAX_JSON_BYTES >> 20} MB of JSON: write one object a line.")
         text, decoder = "".join(lines), json.JSONDecoder(strict=False)

@@ -24,7 +24,7 @@ ARCHIVE = Remote(
     "01ba60381110baf7f189dfd2b8374de371e8c9a340835793f190bdae9e90a34e",
 )
 YEAR_ARCHIVE = Remote(
-    "https://statmt.org/wmt11/training-monolingual.tgz", 10_582_262_657, "cad1cb504001e7bab87d39f3cddaab43"
+    "http://statmt.org/wmt11/training-monolingual.tgz", 10_582_262_657, "cad1cb504001e7bab87d39f3cddaab43"
 )
 HELDOUT = [f"heldout-monolingual.tokenized.shuffled/news.en.heldout-{shard:05}-of-00050" for shard in range(50)]
 TRAINING = [f"training-monolingual.tokenized.shuffled/news.en-{shard:05}-of-00100" for shard in range(1, 100)]

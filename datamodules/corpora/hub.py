@@ -9,7 +9,7 @@ from typing import Any
 from ..cache import file_digest
 from ..corpus import Corpus, Document, Finding
 from ..cuts import parse_cuts
-from ..download import TIMEOUT, offline
+from ..download import ask, offline
 from ..errors import DataError, DatasetUnavailable
 from ..request import DataRequest
 from ..tables import Row, flattened
@@ -65,7 +65,7 @@ def _obstacle() -> str | None:
 
     endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
     try:
-        requests.head(endpoint, timeout=TIMEOUT[0])
+        ask("HEAD", endpoint).close()
     except requests.RequestException:
         return f"{endpoint} is out of reach"
     return None

@@ -66,6 +66,7 @@ def test_another_row_or_the_flag_settles_day_against_month():
         (["2020-02-30"], "cannot read '2020-02-30'"),
         (["March 24"], "cannot read"),
         (["yesterday"], "cannot read"),
+        (["10:30 EST 03/04/2020"], "cannot read"),
         (["10:30"], "cannot read"),
         ([7], "cannot read"),
         (["2020-03-24 10:30 IST"], "time zone IST"),

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from benchmark.datamodules import download
 from benchmark.datamodules.download import Remote
 from benchmark.datamodules.errors import DatasetUnavailable
 from benchmark.datamodules.prepare import prepare
@@ -66,6 +67,12 @@ def test_a_missing_file_and_a_dead_server_are_named(server):
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(DatasetUnavailable, match="out of reach"):
             fetch(f"http://127.0.0.1:{deaf.getsockname()[1]}")
+
+
+def test_a_server_that_never_answers_is_given_up(server, monkeypatch):
+    monkeypatch.setattr(download, "ANSWER_WITHIN", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(DatasetUnavailable, match="Timeout"):
+        fetch(f"http://127.0.0.1:{mute.getsockname()[1]}")
 
 
 def test_offline_sends_no_request(server, monkeypatch):
