@@ -39,18 +39,20 @@ def parameter_target(budget: str, data: Prepared) -> int:
 def resolve_settings(
     model_class: type[LanguageModel], overrides: Mapping[str, Any], budget: str, data: Prepared
 ) -> dict[str, Any]:
+    if overrides.get("epochs") and budget != "smoke":
+        return dict(overrides)  # a recipe stands by itself, whatever the budget
     settings = dict(model_class.presets.get(budget, {}))
     if data.train.words >= LARGE_CORPUS:
         settings |= model_class.presets.get(f"{budget}-large", {})
-    if overrides.get("epochs") and budget != "smoke":
-        settings = {}  # a recipe stands by itself, whatever the budget
     settings |= overrides
     if issubclass(model_class, NeuralModel) and "width" not in settings:
         settings["width"] = _fit_width(model_class, settings, data.vocab_size, parameter_target(budget, data))
     return settings
 
 
-def build_model(model_class: type[LanguageModel], settings: Mapping[str, Any], data: Prepared, seed: int) -> LanguageModel:
+def build_model(
+    model_class: type[LanguageModel], settings: Mapping[str, Any], data: Prepared, seed: int
+) -> LanguageModel:
     pl.seed_everything(seed, verbose=False)
     model = model_class(data.vocab_size, **settings)
     if isinstance(model, TrainableModel):

@@ -1,5 +1,7 @@
 """The harness's own errors. Each message names the cause and the remedy."""
 
+from typing import Any
+
 
 class UsageError(ValueError):
     """Bad input."""
@@ -11,3 +13,11 @@ class CellError(RuntimeError):
 
 class Refused(CellError):
     """The model failed a probe, so its score would mean nothing."""
+
+
+class NotFinite(FloatingPointError):
+    """The model gave NaN or an infinite loss on these inputs."""
+
+    def __init__(self, message: str, inputs: Any) -> None:
+        super().__init__(message)
+        self.inputs = inputs

@@ -61,10 +61,11 @@ def score(
     stream: Stream,
     *,
     batch_tokens: int | None = None,
+    parts: int = 1,
     on_batch: Callable[[], None] = lambda: None,
 ) -> Scored:
     """Scores every token once. A model that changes as it reads is given the text in order, and is left unchanged."""
-    tokens = batch_tokens or _batch_tokens(model)
+    tokens = (batch_tokens or _batch_tokens(model)) // parts
     reader = model if is_built_in(model) else copy_of(model)
     with evaluating(reader):
         scored, changed = _read(reader, stream, model.reading, tokens, on_batch, watch=reader is not model)

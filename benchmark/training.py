@@ -15,18 +15,13 @@ from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, distributed
 
 from .datamodules.batches import Batch, Stream, TrainingBatches
+from .errors import NotFinite
 from .models.precision import has_fast_bf16
 from .models.trainable import TrainableModel
 from .scoring import score
 from .snapshots import Snapshots
 
 _STEPS_BETWEEN_GPU_SYNCS = 50
-
-
-class LossNotFinite(FloatingPointError):
-    def __init__(self, batch: Batch) -> None:
-        super().__init__(f"The training loss is not finite at step {batch.step + 1}.")
-        self.batch = batch
 
 
 @dataclass
@@ -142,7 +137,7 @@ class _Coach(pl.Callback):
         self.loss_sum += self.model.step_loss
         self.loss_steps += 1
         if self.batch.step % self.sync_every == 0 and not self.loss_sum.isfinite():
-            raise LossNotFinite(self.batch)
+            raise self._not_finite()
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, model: pl.LightningModule, outputs: Any, batch: Batch, index: int
@@ -162,26 +157,29 @@ class _Coach(pl.Callback):
         if course.snapshots and (finished or (history.step % self.sync_every == 0 and self._snapshot_due(trainer))):
             self._snapshot(trainer, course.snapshots)
 
+    def _not_finite(self) -> NotFinite:
+        return NotFinite(f"The training loss is not finite at step {self.batch.step + 1}.", self.batch.inputs)
+
     def _stop_clock(self) -> None:
         if self.model.device.type == "cuda":
             torch.cuda.synchronize(self.model.device)
         self.history.seconds += time.perf_counter() - self.started
 
     def _add_point(self, check: bool) -> None:
-        history = self.history
+        course, history = self.course, self.history
         self._stop_clock()
         if self.world > 1:
             distributed.all_reduce(self.loss_sum)
         loss = float(self.loss_sum) / self.loss_steps / self.world
         if not math.isfinite(loss):
-            raise LossNotFinite(self.batch)
+            raise self._not_finite()
         self.loss_sum, self.loss_steps = torch.zeros_like(self.loss_sum), 0
         point = {"tokens": history.tokens, "seconds": history.seconds, "train_loss": loss, "valid_loss": None}
         if check:
-            share = history.tokens / self.course.tokens
+            share = history.tokens / course.tokens
             with self.model.averaged():
-                nats = score(self.model, self.course.valid, on_batch=lambda: self.course.report(share)).nats
-                point["valid_loss"] = valid = float(np.mean(nats))
+                scored = score(self.model, course.valid, parts=course.parts, on_batch=lambda: course.report(share))
+                point["valid_loss"] = valid = float(np.mean(scored.nats))
                 if valid < history.best_loss or not history.best_weights:
                     history.best_loss = valid
                     history.best_weights = {key: x.detach().cpu().clone() for key, x in self.model.state_dict().items()}

@@ -62,7 +62,8 @@ class _LinearCrossEntropy(torch.autograd.Function):
         inputs[:count, width : width + 2] = 1
         inputs[:count, width + 2] = -(hidden * weight[targets]).sum(1) - bias[targets]
         exponents = (inputs * _BITS_PER_NAT).to(dtype)
-        wanted = functional.pad(targets, (0, slices * rows - count))[:, None]
+        wanted = functional.pad(targets, (0, slices * rows - count))
+        each_row = torch.arange(rows, device=hidden.device)
 
         odds = table.new_empty(rows, classes)
         input_grad, table_grad = torch.empty_like(exponents), torch.empty_like(table)
@@ -70,10 +71,12 @@ class _LinearCrossEntropy(torch.autograd.Function):
         for at in range(0, slices * rows, rows):
             part = slice(at, at + rows)
             torch.mm(exponents[part], table.T, out=odds).clamp_max_(_LARGEST_EXPONENT).exp2_()
-            hits[part] = odds.gather(1, wanted[part])
-            others = odds.scatter_(1, wanted[part], 0).sum(1, keepdim=True)
-            totals[part] = others + hits[part]
-            odds.scatter_(1, wanted[part], -others)
+            target = (each_row, wanted[part])  # indexed, since `scatter_` would copy the whole slice to float32
+            hits[part, 0] = odds[target]
+            odds[target] = 0
+            others = odds.sum(1)
+            totals[part, 0] = others + hits[part, 0]
+            odds[target] = -others
             torch.mm(odds, table, out=input_grad[part])
             table_grad.addmm_(odds.T, (inputs[part] * (scale / totals[part])).to(dtype), beta=1 if at else 0)
         ctx.save_for_backward((input_grad * (scale / totals))[:count, :width], table_grad)

@@ -28,7 +28,9 @@ class PlainModel(TrainableModel):
 
     def __init__(self, vocab_size: int, **settings: Any) -> None:
         super().__init__(vocab_size, **settings)
-        self.module = self.module_class(vocab_size, **{key: getattr(self.settings, key) for key in self.module_keywords})
+        self.module = self.module_class(
+            vocab_size, **{key: getattr(self.settings, key) for key in self.module_keywords}
+        )
 
     @property
     def reading(self) -> Reading:
@@ -39,7 +41,9 @@ class PlainModel(TrainableModel):
         wanted = [*tokens.shape, self.vocab_size]
         if not isinstance(logits, Tensor) or list(logits.shape) != wanted or not logits.is_floating_point():
             got = f"{logits.dtype} {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-            raise ModelError(f"forward returned {got}; it must return float logits [batch, time, vocab], here {wanted}.")
+            raise ModelError(
+                f"forward returned {got}; it must return float logits [batch, time, vocab], here {wanted}."
+            )
         return logits, None
 
     def log_probs(self, features: Tensor) -> Tensor:

@@ -1,0 +1,96 @@
+"""Hashes of source code that ignore comments, docstrings and layout, and are alike on every Python version."""
+
+import ast
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+
+def parse(path: Path) -> ast.Module:
+    return _parse(path.read_bytes())
+
+
+@functools.cache
+def _parse(source: bytes) -> ast.Module:
+    return ast.parse(source)
+
+
+def file_fingerprint(path: Path, budget: str | None = None) -> str:
+    """With `budget`, a model's presets for the other budgets are left out."""
+    return _fingerprint(path.read_bytes(), budget)
+
+
+@functools.cache
+def _fingerprint(source: bytes, budget: str | None) -> str:
+    if budget and b"presets" not in source:
+        return _fingerprint(source, None)
+    try:
+        text = _spell(_parse(source), budget).encode(errors="backslashreplace")
+    except (SyntaxError, ValueError):  # importing it will say what is wrong
+        text = source
+    return hashlib.sha256(text).hexdigest()
+
+
+def _spell(node: Any, budget: str | None) -> str:
+    if isinstance(node, list):
+        return ",".join(filter(None, (_spell(item, budget) for item in node)))
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if not isinstance(node, ast.AST):
+        return "" if node is None else ascii(node)
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return ""
+    if isinstance(node, ast.JoinedStr):  # some versions pad these with empty strings
+        return f"f({_spell([part for part in node.values if getattr(part, 'value', None) != ''], budget)})"
+    if isinstance(node, ast.Dict):
+        entries = zip(node.keys, node.values, strict=True)
+        return "{" + ",".join(f"{_spell(key, budget)}:{_spell(value, budget)}" for key, value in entries) + "}"
+    if budget and isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") == "presets":
+        presets = ast.literal_eval(node.value)
+        return ascii({name: values for name, values in presets.items() if name.split("-")[0] == budget})
+    # Empty fields are left out, since newer versions add some.
+    fields = ((name, _spell(getattr(node, name, None), budget)) for name in node._fields)
+    return f"{type(node).__name__}({','.join(f'{name}={text}' for name, text in fields if text)})"
+
+
+def imported_files(start: Path, roots: Sequence[Path], only: str | None = None) -> list[Path]:
+    """`start` and what it imports, at any remove: by relative imports, or from `roots` (with `only`, that package)."""
+    found = {start: None}
+    queue = [start]
+    while queue:
+        for path in _direct_imports(queue.pop(), roots, only):
+            if path not in found:
+                found[path] = None
+                queue.append(path)
+    return list(found)
+
+
+def _direct_imports(path: Path, roots: Sequence[Path], only: str | None) -> Iterator[Path]:
+    for level, parts in _import_statements(path.read_bytes()):
+        if level:
+            folders = path.parents[level - 1 : level]
+        else:
+            folders = tuple(roots) if parts[0] != __package__ and only in (None, parts[0]) else ()
+        for folder in folders:
+            for depth in range(0 if level else 1, len(parts) + 1):
+                base = folder.joinpath(*parts[:depth])
+                candidates = [base / "__init__.py", *([base.with_name(base.name + ".py")] if depth else [])]
+                yield from (candidate for candidate in candidates if candidate.is_file())
+
+
+@functools.cache
+def _import_statements(source: bytes) -> list[tuple[int, list[str]]]:
+    try:
+        tree = _parse(source)
+    except (SyntaxError, ValueError):
+        return []
+    statements = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            statements += [(0, alias.name.split(".")) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = node.module.split(".") if node.module else []
+            statements += [(node.level, [*module, alias.name]) for alias in node.names]
+    return statements

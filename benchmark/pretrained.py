@@ -1,0 +1,143 @@
+"""Scores a Hugging Face model as a reference: no training, its own tokenizer, and the harness's scorer."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .cell import data_info
+from .datamodules.batches import Stream
+from .datamodules.prepared import Side
+from .errors import CellError, UsageError
+from .hardware import describe, library_versions
+from .leaderboards.record import Record
+from .models.base import LanguageModel, Reading, State
+from .models.settings import require
+from .probes import probe
+from .totals import total, total_in_parts
+
+if TYPE_CHECKING:
+    from .execute import Execution
+
+_PROBED_CUTS = 4  # each costs seconds at this size
+
+
+class PretrainedModel(LanguageModel):
+    name = "hf"
+
+    @dataclass(frozen=True)
+    class Settings(LanguageModel.Settings):
+        window: int = 0  # 0 for the model's own, up to 1,024
+        stride: int = 0  # 0 for half a window
+
+        def __post_init__(self) -> None:
+            require(min(self.window, self.stride) >= 0, "window and stride must be positive, or 0 for the default.")
+
+    settings: Settings
+
+    def __init__(self, name: str, **settings: Any) -> None:
+        try:
+            import transformers
+        except ImportError:
+            raise UsageError("A Hub model needs the `hf` extra. In a clone, run: pip install '.[hf]'") from None
+        transformers.logging.set_verbosity_error()
+        try:
+            # Safetensors only: other weight files are pickles.
+            network = transformers.AutoModelForCausalLM.from_pretrained(
+                name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+            )
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            reason = str(error).strip().splitlines()[0]
+            raise CellError(
+                f"{name} cannot be loaded ({reason}). Give a causal model with safetensors weights, on the Hub or on disk."
+            ) from None
+        super().__init__(network.config.vocab_size, **settings)
+        self.network, self.tokenizer = network, tokenizer
+        longest = getattr(network.config, "max_position_embeddings", None) or 1024
+        self.window = self.settings.window or min(longest, 1024)
+        require(self.window <= longest, f"window is {self.window}, but {name} reads at most {longest} tokens.")
+        require(self.settings.stride <= self.window, f"stride must be at most the window, {self.window}.")
+        self.start_id = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        require(self.start_id is not None, f"{name} has no start or end token to open a document with.")
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.window, overlap=self.window - (self.settings.stride or max(1, self.window // 2)))
+
+    def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
+        return self.network(tokens, use_cache=False).logits, None
+
+    def log_probs(self, features: Tensor) -> Tensor:
+        return features.float().log_softmax(-1)
+
+    def parameter_counts(self) -> tuple[int, int]:
+        return self.network.num_parameters(), self.network.num_parameters(exclude_embeddings=True)
+
+    def encode(self, documents: Sequence[Sequence[str]]) -> tuple[Stream, np.ndarray]:
+        """The documents' tokens, and how many of them begin before the end of each line."""
+        tokens: list[int] = []
+        offsets, line_ends = [0], []
+        for lines in documents:
+            text = "".join(f"{line}\n" for line in lines)
+            encoded = self.tokenizer(
+                text, add_special_tokens=False, return_offsets_mapping=True, split_special_tokens=True
+            )
+            if self.tokenizer.decode(encoded["input_ids"], clean_up_tokenization_spaces=False) != text:
+                raise CellError(
+                    "This model's tokenizer does not give the text back exactly, so it has no bits per byte."
+                )
+            starts = [start for start, _ in encoded["offset_mapping"]]
+            ends = np.searchsorted(starts, np.cumsum([len(line) + 1 for line in lines]))
+            ends[-1] = len(starts)
+            line_ends.append(len(tokens) + ends)
+            tokens += encoded["input_ids"]
+            offsets.append(len(tokens))
+        return Stream(np.array(tokens), np.array(offsets), self.start_id), np.concatenate(line_ends)
+
+
+def _documents(side: Side) -> list[list[str]]:
+    lines = list(side.lines())
+    marks = np.searchsorted(np.flatnonzero(side.tokens == 0), side.offsets)
+    return [lines[start:end] for start, end in itertools.pairwise(marks)]
+
+
+def score_pretrained(execution: "Execution") -> Record:
+    cell, data = execution.cell, execution.data
+    name = cell.entrant.source.removeprefix("hf:")
+    model = PretrainedModel(name, **cell.entrant.overrides).to(execution.device)
+    (valid, _), (test, line_ends) = (model.encode(_documents(side)) for side in (data.valid, data.test))
+    if cell.context == "stream":
+        valid, test = (stream._replace(offsets=stream.offsets[[0, -1]]) for stream in (valid, test))
+    probe(model, valid.tokens, lambda: execution.job.report("probing", 0), most_cuts=_PROBED_CUTS)
+    (on_valid, valid_seconds), (on_test, test_seconds) = (execution.timed_score(model, side) for side in (valid, test))
+    parameters, non_embedding = model.parameter_counts()
+    own_tokens = {"valid": len(valid.tokens), "test": len(test.tokens)}
+    info = dataclasses.replace(
+        data_info(data),
+        digest=data.text_digest,
+        vocab_size=model.vocab_size,
+        lossless=True,
+        unknown_rate=0.0,
+        tokens=own_tokens,
+    )
+    record = cell.record(
+        "ok",
+        data,
+        settings=dataclasses.asdict(model.settings) | {"revision": getattr(model.network.config, "_commit_hash", None)},
+        valid=total(on_valid.nats, data.valid, valid_seconds),
+        test=total_in_parts(on_test.nats, data.test, test_seconds, {}, line_ends),
+        parameters=parameters,
+        non_embedding_parameters=non_embedding,
+        size_bytes=4 * parameters,
+        hardware=describe(model.device),
+        protocol=execution.protocol(model, on_test),
+        outside_data="pretrained on text that may hold this test set",
+        versions=library_versions(),
+    )
+    return dataclasses.replace(record, data=info)

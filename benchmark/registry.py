@@ -1,0 +1,192 @@
+"""Finds models, and hashes their code, without importing them: importing Lightning takes seconds."""
+
+import ast
+import dataclasses
+import difflib
+import functools
+import importlib.util
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from . import datamodules, models
+from .budgets import BUDGETS, RECIPE
+from .errors import UsageError
+from .fingerprint import file_fingerprint, imported_files, parse
+from .leaderboards.files import digest
+
+SCORER_VERSION = 1
+"""Raised when a change to scoring makes new figures incomparable with old ones."""
+
+ENTRY_POINTS = "pplboard.models"
+_HERE, _MODELS = Path(__file__).parent, Path(models.__file__).parent
+_SCORING_CODE = (_HERE / "scoring.py", Path(datamodules.__file__).parent / "batches.py")
+_TRAINING_CODE = (_HERE / "building.py", _HERE / "training.py")
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    name: str
+    kind: str
+    file: Path
+    class_name: str
+    summary: str
+    settings: dict[str, Any]
+
+    @property
+    def module(self) -> str:
+        return ".".join([models.__name__, *self.file.relative_to(_MODELS).with_suffix("").parts])
+
+
+@dataclass(frozen=True)
+class PlugIn:
+    """A class in a user's file, written `ROOT/./FILE.py:Class`, or an entry point, written `entry:NAME`."""
+
+    file: Path
+    class_name: str
+    root: Path
+    module: str | None = None  # set for an entry point, which is imported by name
+
+    @property
+    def import_root(self) -> Path:
+        """The folder that the file's dotted name starts from."""
+        folder = self.file.parent
+        while (folder / "__init__.py").is_file() and folder != folder.parent:
+            folder = folder.parent
+        names = self.file.relative_to(self.root).parent.parts
+        below_root = folder.is_relative_to(self.root) and all(name.isidentifier() for name in names)
+        return self.root if below_root and folder == self.file.parent else folder
+
+    @property
+    def search_path(self) -> list[Path]:
+        return list(dict.fromkeys([self.import_root, self.root, self.file.parent]))
+
+
+@functools.cache
+def built_ins() -> dict[str, BuiltIn]:
+    """Every class in `models/` with a literal `name`. Count models come first."""
+    classes = {
+        node.name: (node, file)
+        for file in sorted(_MODELS.rglob("*.py"))
+        if b"Model" in file.read_bytes()
+        for node in parse(file).body
+        if isinstance(node, ast.ClassDef)
+    }
+    found = []
+    for node, file in classes.values():
+        names = [
+            item.value for item in node.body if isinstance(item, ast.Assign) and ast.unparse(item.targets[0]) == "name"
+        ]
+        if not names or not isinstance(names[0], ast.Constant):
+            continue
+        lineage = [node]
+        while lineage[-1].bases and (base := ast.unparse(lineage[-1].bases[0])) in classes:
+            lineage.append(classes[base][0])
+        kind = "count" if any(ancestor.name == "CountModel" for ancestor in lineage) else "neural"
+        summary = (ast.get_docstring(node) or "").partition("\n")[0]
+        found.append(BuiltIn(str(names[0].value), kind, file, node.name, summary, _defaults(reversed(lineage))))
+    return {model.name: model for model in sorted(found, key=lambda model: (model.kind, model.name))}
+
+
+def _defaults(lineage: Iterable[ast.ClassDef]) -> dict[str, Any]:
+    return {
+        ast.unparse(field.target): ast.literal_eval(field.value)
+        for ancestor in lineage
+        for inner in ancestor.body
+        if isinstance(inner, ast.ClassDef) and inner.name == "Settings"
+        for field in inner.body
+        if isinstance(field, ast.AnnAssign) and field.value
+    }
+
+
+@functools.cache
+def entry_points() -> dict[str, metadata.EntryPoint]:
+    return {point.name: point for point in metadata.entry_points(group=ENTRY_POINTS) if point.name not in built_ins()}
+
+
+def identify(text: str, others: Iterable[str] = (), base: Path | None = None) -> tuple[str, str]:
+    """The row name and the source of what a user typed. A relative path is taken from `base`."""
+    if text in built_ins():
+        return text, text
+    if text in entry_points():
+        return text, f"entry:{text}"
+    if text.startswith("hf:") and text[3:]:
+        return text, text
+    path, colon, class_name = text.rpartition(":")
+    if text.endswith(".py") or (colon and path.endswith(".py") and not class_name.isidentifier()):
+        raise UsageError(f"Name the class in the file too, as in {path if path.endswith('.py') else text}:MyModel.")
+    if not path.endswith(".py"):
+        known = [*built_ins(), *entry_points(), *others]
+        raise UsageError(f"There is no model '{text}'. {suggestion(text, known)} Your own is given as FILE.py:Class.")
+    file = ((base or Path.cwd()) / Path(path).expanduser()).resolve()
+    if not file.is_file():
+        raise UsageError(f"There is no file {file}. Give the path of the file that defines {class_name}.")
+    projects = (folder for folder in file.parents if (folder / ".git").exists() or (folder / "pyproject.toml").exists())
+    here = Path.cwd().resolve()
+    root = here if file.is_relative_to(here) else next(projects, file.parent)
+    return class_name, f"{root}/./{file.relative_to(root)}:{class_name}"
+
+
+def suggestion(text: str, known: Iterable[str]) -> str:
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(text.lower(), by_lower, n=1)
+    return f"Did you mean '{by_lower[close[0]]}'?" if close else f"Choose from: {', '.join(by_lower.values())}."
+
+
+def kind_of(source: str) -> str:
+    if source in built_ins():
+        return built_ins()[source].kind
+    return "pretrained" if source.startswith("hf:") else "mixture" if source.startswith("mix:") else "neural"
+
+
+def plug_in(source: str) -> PlugIn | None:
+    if source.startswith("entry:"):
+        point = entry_points().get(source[6:])
+        top = point and importlib.util.find_spec(point.module.partition(".")[0])
+        if not point or not top:
+            raise UsageError(f"No installed package provides the model '{source[6:]}'. Install it again.")
+        root = Path(next(iter(top.submodule_search_locations or []), top.origin or "")).parent
+        base = root.joinpath(*point.module.split("."))
+        return PlugIn(
+            base / "__init__.py" if base.is_dir() else base.with_suffix(".py"), point.attr, root, point.module
+        )
+    root_text, marker, rest = source.partition("/./")
+    if not marker or kind_of(source) != "neural":
+        return None
+    path, _, class_name = rest.rpartition(":")
+    return PlugIn(Path(root_text or "/") / path, class_name, Path(root_text or "/"))
+
+
+def code_digest(source: str, budget: str, tuned: bool = False) -> str:
+    """A hash of all the code that a result of this model depends on. Raises OSError if its file is gone."""
+    kind, user_code, files = kind_of(source), [], list(_SCORING_CODE)
+    if source in built_ins():
+        files += imported_files(built_ins()[source].file, [])
+    elif plugin := plug_in(source):
+        only = plugin.module and plugin.module.partition(".")[0]
+        packages = [
+            folder / "__init__.py" for folder in plugin.file.parents if folder.is_relative_to(plugin.import_root)
+        ]
+        starts = [plugin.file, *(path for path in packages[:-1] if path.is_file())]
+        own = {path for start in starts for path in imported_files(start, plugin.search_path, only)}
+        user_code = [plugin.class_name, *sorted(file_fingerprint(path) for path in own)]
+        shared = ["plain", "neural", *(path.stem for path in _MODELS.glob("*.py") if _mentioned(path.stem, own))]
+        files += [
+            _HERE / "probes.py",
+            *(path for name in shared for path in imported_files(_MODELS / f"{name}.py", [])),
+        ]
+    elif kind in ("pretrained", "mixture"):
+        files.append(_HERE / ("pretrained.py" if kind == "pretrained" else "mixtures.py"))
+    else:
+        raise UsageError(f"This version of pplboard has no model '{source}'.")
+    allowance = None
+    if kind == "neural":
+        files += [*_TRAINING_CODE, *([_HERE / "tuning.py"] if tuned else [])]
+        allowance = None if budget == RECIPE else dataclasses.asdict(BUDGETS[budget].allowance)
+    return digest([sorted(file_fingerprint(path, budget) for path in set(files)), user_code, allowance])
+
+
+def _mentioned(module: str, files: Iterable[Path]) -> bool:
+    return any(f"{models.__name__}.{module}".encode() in file.read_bytes() for file in files)

@@ -1,0 +1,88 @@
+"""Carries out a plan: what is missing or stale is computed, and the board is rewritten."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .cell import Cell
+from .entrants import check_settings
+from .errors import UsageError
+from .jobs import Executor
+from .leaderboards.board import Board
+from .leaderboards.record import Record
+from .leaderboards.store import Store, shipped_records
+from .plan import Plan, pending_cells
+from .progress import Progress, describe_plan
+from .refresh import refresh_board
+from .registry import built_ins
+from .scheduler import Limits, Scheduler
+
+
+@dataclass
+class Outcome:
+    board: Board
+    records: list[Record]  # of the plan's cells that are finished, well or badly
+    computed: list[Cell]
+    unfinished: list[Cell]
+
+    @property
+    def failures(self) -> list[Record]:
+        return [record for record in self.records if record.status in ("failed", "refused")]
+
+
+def carry_out(
+    plan: Plan, out: Path, make_executor: Callable[[], Executor], limits: Limits, published_baselines: bool = False
+) -> Outcome:
+    store = Store(out)
+    if published_baselines:
+        _take_published(plan, store)
+    pending = pending_cells(plan, store)
+    trained = [cell for cell in pending if cell.entrant.kind != "mixture"]
+    for row in {cell.entrant.name: cell.entrant for cell in trained}.values():
+        if row.overrides or row.source not in built_ins():
+            check_settings(row)
+    executor = make_executor() if trained else None
+    print(describe_plan(plan, pending) + (f"\nRunning on {executor.description}." if executor else ""), flush=True)
+    _note_blocked(plan, store)
+
+    progress = Progress(pending)
+    unfinished = Scheduler(plan, out, executor, limits, progress).run(trained) if executor else []
+    for cell in pending:
+        if parts := plan.parts.get(cell.slot):
+            if any(part in unfinished for part in parts):
+                unfinished.append(cell)
+                continue
+            from .mixtures import score_mixture
+
+            store.save(record := score_mixture(cell, parts, plan.data_of(cell), store))
+            progress.finish(cell, record)
+    records = [record for cell in plan.cells if cell not in unfinished and (record := store.get(cell.slot))]
+    computed = [cell for cell in pending if cell not in unfinished]
+    return Outcome(refresh_board(out, plan.cells), records + plan.blocked, computed, unfinished)
+
+
+def _take_published(plan: Plan, store: Store) -> None:
+    shipped = {(record.slot, record.key): record for record in shipped_records() if record.status == "ok"}
+    if not shipped:
+        raise UsageError("This installation holds no published baselines. Run without --published-baselines.")
+    pending = pending_cells(plan, store)
+    for cell in pending:
+        if record := shipped.get((cell.slot, cell.key)):
+            store.save(dataclasses.replace(record, published=True))
+
+
+def _note_blocked(plan: Plan, store: Store) -> None:
+    """A dataset that is away today takes no result off the board; one that is back loses its `unavailable` rows."""
+    records = store.load()
+    present = {data.name for data in plan.data.values()}
+    for record in records:
+        if record.data is None and record.dataset in present:
+            store.remove(record.slot)
+    held = {(record.name, record.dataset, record.tokenizer, record.budget) for record in records if record.data}
+    for record in plan.blocked:
+        old = store.get(record.slot)
+        if (record.name, record.dataset, record.tokenizer, record.budget) not in held and (
+            not old or old.cause != record.cause
+        ):
+            store.save(record)
