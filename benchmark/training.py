@@ -107,9 +107,11 @@ class _Coach(pl.Callback):
         self.model, self.course, self.rank, self.world = model, course, rank, world
         self.saved = course.snapshots.load() if course.snapshots else None
         self.history = History(**self.saved["history"]) if self.saved else History()
-        self.loss_sum, self.loss_steps = self.saved["running_loss"] if self.saved else (torch.zeros(()), 0)
-        self.sync_every = 1 if course.device.type == "cpu" and world == 1 else _STEPS_BETWEEN_GPU_SYNCS
+        self.loss_sum, self.loss_steps = torch.zeros(()), 0
+        self.sync_every = 1 if course.device.type == "cpu" else _STEPS_BETWEEN_GPU_SYNCS
         if self.saved:
+            sums, self.loss_steps = self.saved["running_loss"]
+            self.loss_sum += sums[rank] if len(sums) == world else sum(sums) / len(sums)
             model.load_state_dict(self.saved["weights"])
             model.on_load_checkpoint(self.saved)
 
@@ -118,19 +120,31 @@ class _Coach(pl.Callback):
         if self.saved:
             for owner, state in zip(_stateful(trainer), self.saved["optimizers"], strict=True):
                 owner.load_state_dict(state)
-            if self.saved["layout"] == [self.course.parts, self.world]:  # else the lanes are dealt anew
-                lanes = self.saved["lanes"][self.rank].items()
-                self.model.lane_states = {part: tuple(x.to(model.device) for x in state) for part, state in lanes}
+            if self.saved["lanes"]:
+                self._deal_lanes(self.saved["lanes"])
             self.saved = None
         self.started = self.last_snapshot = time.perf_counter()
+
+    def _deal_lanes(self, states: list[Tensor]) -> None:
+        """Gives each micro-batch the state of its own lanes, however they were shared when it was saved."""
+        model, shares = self.model, self.course.parts * self.world
+        lanes = max(1, model.settings.batch_tokens // (model.reading.train_window or model.reading.window))
+        padded = [torch.cat([x[:lanes], x.new_zeros(-lanes % shares, *x.shape[1:])]) for x in states]
+        model.lane_states = {
+            part: tuple(x[part * self.world + self.rank :: shares].contiguous().to(model.device) for x in padded)
+            for part in range(self.course.parts)
+        }
 
     def on_train_batch_start(self, trainer: pl.Trainer, model: pl.LightningModule, batch: Batch, index: int) -> None:
         # Dropout then depends on the step alone, and a resumed run draws the same masks.
         seed = hash((self.course.seed, batch.step, batch.part, self.rank)) % 2**32
         random.seed(seed)
+        np.random.seed(seed)
         torch.default_generator.manual_seed(seed)
         if model.device.type == "cuda":
             torch.cuda.default_generators[model.device.index].manual_seed(seed)
+        elif model.device.type == "mps":
+            torch.mps.manual_seed(seed)
         self.batch = batch
 
     def on_before_backward(self, trainer: pl.Trainer, model: pl.LightningModule, loss: Tensor) -> None:
@@ -163,6 +177,8 @@ class _Coach(pl.Callback):
     def _stop_clock(self) -> None:
         if self.model.device.type == "cuda":
             torch.cuda.synchronize(self.model.device)
+        elif self.model.device.type == "mps":
+            torch.mps.synchronize()
         self.history.seconds += time.perf_counter() - self.started
 
     def _add_point(self, check: bool) -> None:
@@ -177,6 +193,11 @@ class _Coach(pl.Callback):
         point = {"tokens": history.tokens, "seconds": history.seconds, "train_loss": loss, "valid_loss": None}
         if check:
             share = history.tokens / course.tokens
+            if self.world > 1:  # running statistics differ among the ranks, which must all score one model
+                for buffer in self.model.buffers():
+                    distributed.broadcast(first := buffer.contiguous(), 0)
+                    if first is not buffer:
+                        buffer.copy_(first)
             with self.model.averaged():
                 scored = score(self.model, course.valid, parts=course.parts, on_batch=lambda: course.report(share))
                 point["valid_loss"] = valid = float(np.mean(scored.nats))
@@ -194,17 +215,17 @@ class _Coach(pl.Callback):
     def _snapshot(self, trainer: pl.Trainer, snapshots: Snapshots) -> None:
         self._stop_clock()
         own = {part: [x.cpu() for x in state or ()] for part, state in self.model.lane_states.items()}
-        lanes = [own] * self.world
+        ranks = [(self.loss_sum.cpu(), own)] * self.world
         if self.world > 1:
-            distributed.all_gather_object(lanes, own)
+            distributed.all_gather_object(ranks, ranks[0])
         if self.rank == 0:
+            shares = [lanes[part] for part in sorted(own) for _, lanes in ranks]
             state = {
                 "history": vars(self.history),
-                "running_loss": (self.loss_sum, self.loss_steps),
+                "running_loss": ([loss_sum for loss_sum, _ in ranks], self.loss_steps),
                 "weights": self.model.state_dict(),
                 "optimizers": [owner.state_dict() for owner in _stateful(trainer)],
-                "layout": [self.course.parts, self.world],
-                "lanes": lanes,
+                "lanes": [torch.stack(dealt, 1).flatten(0, 1) for dealt in zip(*shares, strict=True)],
             }
             self.model.on_save_checkpoint(state)
             snapshots.save(state)

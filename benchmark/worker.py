@@ -32,16 +32,20 @@ def quieten_lightning() -> None:
     warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric|torchmetrics")
 
 
+def join_ranks(device: str, rank: int, world: int, rendezvous: str) -> None:
+    """The ranks of a cell share one machine: they meet through a file, and talk over loopback."""
+    os.environ.update(LOCAL_RANK="0", NODE_RANK=str(rank))  # tells Lightning that the ranks are started
+    os.environ.update(GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0", NCCL_SOCKET_IFNAME="lo")
+    backend = "nccl" if device.startswith("cuda") else "gloo"
+    distributed.init_process_group(backend, store=distributed.FileStore(rendezvous, world), rank=rank, world_size=world)
+
+
 def serve(folders: Iterable[str], device: str, rank: int = 0, world: int = 1, rendezvous: str = "") -> None:
     gc.freeze()  # spares each collection the libraries' million objects
     if device.startswith("cuda"):
         torch.cuda.set_device(torch.device(device))
     if world > 1:
-        os.environ.update(LOCAL_RANK="0", NODE_RANK=str(rank))  # tells Lightning that the ranks are started
-        backend = "nccl" if device.startswith("cuda") else "gloo"
-        distributed.init_process_group(
-            backend, store=distributed.FileStore(rendezvous, world), rank=rank, world_size=world
-        )
+        join_ranks(device, rank, world, rendezvous)
     for folder in folders:
         try:
             job = Job.open(Path(folder))
