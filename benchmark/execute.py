@@ -40,6 +40,7 @@ class Execution:
     def __init__(self, job: Job, data: Prepared, device: torch.device) -> None:
         self.job, self.cell, self.data, self.device = job, job.cell, data, device
         self.model: LanguageModel | None = None  # the one in hand, for explaining a failure
+        self.adaptive = False  # as the last probe found
         self.leader = not distributed.is_initialized() or distributed.get_rank() == 0
 
     def run(self) -> Record:
@@ -69,7 +70,7 @@ class Execution:
         return self.model
 
     def _probe(self, model: LanguageModel, share: float) -> None:
-        probe(model, self.data.valid.tokens, lambda: self.job.report("probing", share))
+        self.adaptive = probe(model, self.data.valid.tokens, lambda: self.job.report("probing", share))
 
     def _count(self, model: CountModel) -> dict[str, Any]:
         self.job.report("counting", 0)
@@ -134,7 +135,9 @@ class Execution:
 
     def timed_score(self, model: LanguageModel, stream: Stream) -> tuple[Scored, float]:
         started = time.perf_counter()
-        scored = score(model, stream, parts=self.job.parts, on_batch=lambda: self.job.report("scoring", 1))
+        scored = score(
+            model, stream, parts=self.job.parts, adaptive=self.adaptive, on_batch=lambda: self.job.report("scoring", 1)
+        )
         return scored, time.perf_counter() - started
 
     def protocol(self, model: LanguageModel, scored: Scored) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def _fingerprint(source: bytes, budget: str | None) -> str:
 
 def _spell(node: Any, budget: str | None) -> str:
     if isinstance(node, list):
-        return ",".join(filter(None, (_spell(item, budget) for item in node)))
+        return ",".join(filter(None, ("-" if item is None else _spell(item, budget) for item in node)))
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if not isinstance(node, ast.AST):
@@ -68,7 +68,7 @@ def imported_files(start: Path, roots: Sequence[Path], only: str | None = None) 
 
 
 def _direct_imports(path: Path, roots: Sequence[Path], only: str | None) -> Iterator[Path]:
-    for level, parts in _import_statements(path.read_bytes()):
+    for level, parts in import_statements(path):
         if level:
             folders = path.parents[level - 1 : level]
         else:
@@ -78,6 +78,11 @@ def _direct_imports(path: Path, roots: Sequence[Path], only: str | None) -> Iter
                 base = folder.joinpath(*parts[:depth])
                 candidates = [base / "__init__.py", *([base.with_name(base.name + ".py")] if depth else [])]
                 yield from (candidate for candidate in candidates if candidate.is_file())
+
+
+def import_statements(path: Path) -> list[tuple[int, list[str]]]:
+    """For each name that the file imports: its leading dots, and the parts of its dotted name."""
+    return _import_statements(path.read_bytes())
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from typing import Any
 from . import datamodules, models
 from .budgets import BUDGETS, RECIPE
 from .errors import UsageError
-from .fingerprint import file_fingerprint, imported_files, parse
+from .fingerprint import file_fingerprint, import_statements, imported_files, parse
 from .leaderboards.files import digest
 
 SCORER_VERSION = 1
@@ -52,16 +52,32 @@ class PlugIn:
     @property
     def import_root(self) -> Path:
         """The folder that the file's dotted name starts from."""
+        if self.module:
+            return self.root
+        statements = import_statements(self.file)
         folder = self.file.parent
         while (folder / "__init__.py").is_file() and folder != folder.parent:
             folder = folder.parent
-        names = self.file.relative_to(self.root).parent.parts
-        below_root = folder.is_relative_to(self.root) and all(name.isidentifier() for name in names)
-        return self.root if below_root and folder == self.file.parent else folder
+        # Where `__init__.py` files are missing, the file's own imports show which folders are packages.
+        for parent in self.file.parents:
+            children = [parent / parts[1] for dots, parts in statements if not dots and parts[:-1][:1] == [parent.name]]
+            if any(child.is_dir() or child.with_name(f"{child.name}.py").is_file() for child in children):
+                return min(folder, parent.parent)
+        climbed = max((dots for dots, _ in statements), default=0)
+        if folder == self.file.parent and all(map(str.isidentifier, folder.relative_to(self.root).parts)):
+            folder = self.root
+        return min([folder, *self.file.parents[climbed : climbed + 1]])
 
     @property
     def search_path(self) -> list[Path]:
-        return list(dict.fromkeys([self.import_root, self.root, self.file.parent]))
+        return [self.root] if self.module else list(dict.fromkeys([self.import_root, self.root, self.file.parent]))
+
+    def own_files(self) -> set[Path]:
+        """The file, its packages, and what they import from the same repository or installed package."""
+        only, roots = self.module and self.module.partition(".")[0], self.search_path
+        packages = [folder / "__init__.py" for folder in self.file.parents if roots[0] in folder.parents]
+        starts = [self.file, *(path for path in packages if path.is_file())]
+        return {path for start in starts for path in imported_files(start, roots, only)}
 
 
 @functools.cache
@@ -165,18 +181,11 @@ def code_digest(source: str, budget: str, tuned: bool = False) -> str:
     if source in built_ins():
         files += imported_files(built_ins()[source].file, [])
     elif plugin := plug_in(source):
-        only = plugin.module and plugin.module.partition(".")[0]
-        packages = [
-            folder / "__init__.py" for folder in plugin.file.parents if folder.is_relative_to(plugin.import_root)
-        ]
-        starts = [plugin.file, *(path for path in packages[:-1] if path.is_file())]
-        own = {path for start in starts for path in imported_files(start, plugin.search_path, only)}
-        user_code = [plugin.class_name, *sorted(file_fingerprint(path) for path in own)]
-        shared = ["plain", "neural", *(path.stem for path in _MODELS.glob("*.py") if _mentioned(path.stem, own))]
-        files += [
-            _HERE / "probes.py",
-            *(path for name in shared for path in imported_files(_MODELS / f"{name}.py", [])),
-        ]
+        own = plugin.own_files()
+        user_code = [plugin.class_name, *sorted(f"{path.name} {file_fingerprint(path)}" for path in own)]
+        builds_on_ours = any(parts[0] == __package__ for path in own for _, parts in import_statements(path))
+        files += _MODELS.rglob("*.py") if builds_on_ours else imported_files(_MODELS / "plain.py", [])
+        files += [_HERE / "probes.py", _HERE / "widening.py"]
     elif kind in ("pretrained", "mixture"):
         files.append(_HERE / ("pretrained.py" if kind == "pretrained" else "mixtures.py"))
     else:
@@ -186,7 +195,3 @@ def code_digest(source: str, budget: str, tuned: bool = False) -> str:
         files += [*_TRAINING_CODE, *([_HERE / "tuning.py"] if tuned else [])]
         allowance = None if budget == RECIPE else dataclasses.asdict(BUDGETS[budget].allowance)
     return digest([sorted(file_fingerprint(path, budget) for path in set(files)), user_code, allowance])
-
-
-def _mentioned(module: str, files: Iterable[Path]) -> bool:
-    return any(f"{models.__name__}.{module}".encode() in file.read_bytes() for file in files)

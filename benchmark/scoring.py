@@ -4,6 +4,8 @@ import contextlib
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,20 +64,25 @@ def score(
     *,
     batch_tokens: int | None = None,
     parts: int = 1,
+    adaptive: bool = False,
     on_batch: Callable[[], None] = lambda: None,
 ) -> Scored:
-    """Scores every token once. A model that changes as it reads is given the text in order, and is left unchanged."""
+    """Scores every token once. A model that changes as it reads is given the text in order, and is left unchanged.
+
+    Such a model is noticed here; `adaptive` says that it is known to be one.
+    """
     tokens = (batch_tokens or _batch_tokens(model)) // parts
-    reader = model if is_built_in(model) else copy_of(model)
-    with evaluating(reader):
-        scored, changed = _read(reader, stream, model.reading, tokens, on_batch, watch=reader is not model)
-    if not changed:
-        return scored
-    with evaluating(copy_of(model)) as reader:
+    with evaluating(model):  # the original too, since a copy's lambdas and hooks still call its layers
+        if not adaptive:
+            original = None if is_built_in(model) else model
+            reader = model if original is None else copy_of(model)
+            if (nats := _read(reader, stream, model.reading, tokens, on_batch, original=original)) is not None:
+                return Scored(nats, model.reading)
         # With overlapping windows it would learn each token again; in any other order, it would learn the future.
-        scored, _ = _read(reader, stream, model.reading._replace(overlap=0), tokens, on_batch, in_order=True)
-    scored.adaptive = True
-    return scored
+        reading = model.reading._replace(overlap=0)
+        nats = _read(copy_of(model), stream, reading, tokens, on_batch, in_order=True)
+    assert nats is not None
+    return Scored(nats, reading, adaptive=True)
 
 
 def _read(
@@ -86,8 +93,9 @@ def _read(
     on_batch: Callable[[], None],
     *,
     in_order: bool = False,
-    watch: bool = False,
-) -> tuple[Scored, bool]:
+    original: LanguageModel | None = None,
+) -> np.ndarray | None:
+    """Each token's loss; or None once the model is seen to have drifted from the `original` that it is a copy of."""
     shared = distributed.is_initialized()
     rank, world = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
     losses = TokenLosses(len(stream.tokens)).to(model.device if model.device.type == "cuda" else "cpu")
@@ -95,18 +103,28 @@ def _read(
     batches = scoring_batches(stream, reading, tokens, rank=rank, world=1 if in_order else world, in_order=in_order)
     state: State = None
     first: tuple[Batch, Tensor] | None = None
-    for batch in [] if in_order and rank else batches:
-        batch = batch.to(model.device)
-        log_probs, state = _log_probs(model, batch, state if batch.continued else None)
+    changed = False
+    for index, batch in enumerate([] if in_order and rank else batches):
+        batch, state = batch.to(model.device), state if batch.continued else None
+        fresh = None
+        if original is not None and index.bit_count() == 1:  # now and then, for a memory that lasts a few calls
+            fresh, _ = _log_probs(copy_of(original), batch, copy.deepcopy(state))
+        log_probs, state = _log_probs(model, batch, state)
+        if changed := fresh is not None and _differ(fresh, log_probs):
+            break
         losses.update(torch.from_numpy(batch.positions), log_probs)
         first = first or (batch, log_probs)
         on_batch()
-    changed = torch.zeros((), device=losses.device)
-    if watch and first:
-        changed += not torch.allclose(_log_probs(model, first[0], None)[0], first[1], rtol=0, atol=1e-4, equal_nan=True)
+    if original is not None and first and not changed:
+        changed = _differ(_log_probs(model, first[0], None)[0], first[1])
+    anywhere = torch.tensor(float(changed), device=losses.device)
     if shared:
-        distributed.all_reduce(changed)
-    return Scored(losses.compute().cpu().numpy(), reading), bool(changed)
+        distributed.all_reduce(anywhere)
+    return None if anywhere else losses.compute().reshape(-1).cpu().numpy()
+
+
+def _differ(one: Tensor, other: Tensor) -> bool:
+    return not torch.allclose(one, other, rtol=0, atol=1e-4, equal_nan=True)
 
 
 def _log_probs(model: LanguageModel, batch: Batch, state: State) -> tuple[Tensor, State]:
@@ -130,12 +148,14 @@ def is_built_in(model: LanguageModel) -> bool:
 
 def copy_of(model: LanguageModel) -> LanguageModel:
     # Activations that a module kept from training cannot be copied with their graph.
-    memo = {}
+    memo: dict[int, Any] = {}
     for module in model.modules():
         for value in [*vars(module).values(), *module.buffers(recurse=False)]:
             items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
             memo |= {id(item): item.detach().clone() for item in items if isinstance(item, Tensor) and not item.is_leaf}
+            memo |= {id(item): item for item in items if isinstance(item, ModuleType)}
     twin = copy.deepcopy(model, memo)
+    vars(twin).pop("features", None)  # compiled for training, and bound to the original
     for module in twin.modules():
         if isinstance(module, nn.RNNBase):
             module.flatten_parameters()
