@@ -8,7 +8,7 @@ run: .venv/installed
 	$(BIN)/python -m benchmark run --all $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev types
 	$(BIN)/ruff check .

@@ -71,7 +71,7 @@ class Cell:
         return f"{self.entrant.name} on {self.dataset}" + (f", seed {self.seed}" if self.seed else "")
 
     def record(self, status: str, data: Prepared | None, **fields: Any) -> Record:
-        known = {
+        known: dict[str, Any] = {
             "key": self.key,
             "kind": self.entrant.kind,
             "status": status,
@@ -91,7 +91,7 @@ class Cell:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Cell":
-        return cls(**(value | {"entrant": Entrant(**value["entrant"])}))
+        return dataclasses.replace(cls(**value), entrant=Entrant(**value["entrant"]))
 
 
 def data_info(data: Prepared) -> DataInfo:

@@ -132,12 +132,9 @@ def _with_vectors(row: Entrant) -> Entrant:
 
 def check_settings(row: Entrant) -> None:
     """Raises if a setting is unknown or out of range. It imports the model, which takes seconds."""
-    if row.kind == "pretrained":
-        from .pretrained import PretrainedModel as model_class
-    else:
-        from .loading import load_class
-
-        model_class = load_class(row.source)  # type: ignore[assignment]
+    from .loading import load_class
     from .models.settings import build_settings
+    from .pretrained import PretrainedModel
 
+    model_class = PretrainedModel if row.kind == "pretrained" else load_class(row.source)
     build_settings(model_class.Settings, row.overrides, row.model)

@@ -47,7 +47,7 @@ class Batch:
     targets: Tensor  # one for each of those
     positions: np.ndarray  # where each target stands in the stream
     continued: bool = False  # the rows go on from those of the batch before
-    keep: Tensor | None = None  # when training, the rows that do; the others open a document
+    keep: Tensor | None = None  # when training, the rows that do; the others start from an empty state
     step: int = 0
     part: int = 0  # which micro-batch of the step this is
     weight: float = 1.0  # turns this part's summed loss into its share of the step's mean
@@ -172,31 +172,31 @@ class TrainingBatches:
 
     def __iter__(self) -> Iterator[Batch]:
         shares = self.parts * self.world
-        for step, epoch, rows, before, count in self._steps():
+        for step, epoch, opens_epoch, rows, before, count in self._steps():
             if spare := -len(rows.start) % shares:
                 rows = _Rows(*(np.concatenate([column, np.zeros(spare, column.dtype)]) for column in rows))
             for part in range(self.parts):
                 share = rows.take(slice(part * self.world + self.rank, None, shares))
                 batch = _gather(self.stream, share, self.window)
                 if self.in_lanes:
-                    batch.continued, batch.keep = True, torch.from_numpy(~share.opens)
+                    batch.continued, batch.keep = True, torch.from_numpy(~(share.opens | opens_epoch))
                 batch.step, batch.part, batch.epoch, batch.seen = step, part, epoch, before + count
                 batch.weight = shares / count  # Lightning averages over parts and ranks
                 batch.progress = before / self.budget if self.budget else None
                 yield batch
 
-    def _steps(self) -> Iterator[tuple[int, int, _Rows, int, int]]:
+    def _steps(self) -> Iterator[tuple[int, int, bool, _Rows, int, int]]:
         step = seen = 0
         for epoch in itertools.count() if self.budget else [self.current_epoch()]:
             random = np.random.default_rng([self.seed, epoch])
-            for rows in self._lanes(random) if self.in_lanes else self._windows(random):
+            for nth, rows in enumerate(self._lanes(random) if self.in_lanes else self._windows(random)):
                 targets = rows.length - rows.skip
                 if self.budget and seen + targets.sum() > self.budget:
                     targets = np.diff(np.minimum(np.cumsum(targets), self.budget - seen), prepend=0)
                     rows = rows._replace(length=rows.skip + targets)
                 count = int(targets.sum())
                 if step >= self.first_step:
-                    yield step, epoch, rows, seen, count
+                    yield step, epoch, nth == 0, rows, seen, count
                 step, seen = step + 1, seen + count
                 if seen == self.budget:
                     return

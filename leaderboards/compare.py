@@ -26,6 +26,7 @@ DRIFT_TOLERANCE = 0.0005  # the least that counts, and all that a model without 
 def find_row(records: Sequence[Record], name: str, **filters: str | None) -> list[Record]:
     """The seeds of the one row called `name`: `model`, `model[variant]`, or either with `@seed`."""
     rows = _rows_called(records, name, (), filters)
+    rows = [row for row in rows if row.first.status != "unavailable"] or rows
     if len(rows) > 1:
         raise _ambiguity(name, rows)
     return rows[0].records

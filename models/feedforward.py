@@ -1,4 +1,4 @@
-"""The feed-forward n-gram network (Bengio et al., 2003), with optional hashed direct features (Mikolov et al., 2011)."""
+"""The feed-forward n-gram network (Bengio et al., 2003), optionally with direct features (Mikolov et al., 2011)."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -21,7 +21,14 @@ class FeedForward(NeuralModel):
     """Feed-forward network over a fixed window of words."""
 
     name = "feedforward"
-    presets = {}
+    presets = {
+        "smoke": {"lr": 0.02, "batch_tokens": 256},
+        "quick": {"lr": 0.01, "weight_decay": 0.2},
+        "quick-large": {"weight_decay": 0.05, "dropout": 0.0},
+        "long": {"lr": 0.005, "weight_decay": 0.2, "dropout": 0.25, "window": 6, "expansion": 1.5},
+        "full": {"lr": 0.002, "weight_decay": 0.3, "dropout": 0.4, "window": 8},
+        "full-large": {"weight_decay": 0.05, "dropout": 0.1, "batch_tokens": 8192},
+    }
 
     @dataclass(frozen=True)
     class Settings(NeuralModel.Settings):

@@ -7,4 +7,15 @@ class LSTM(RecurrentModel):
     """Stacked LSTM; with cell=gru, a GRU."""
 
     name = "lstm"
-    presets = {}
+    presets = {
+        "smoke": {"lr": 0.02, "batch_tokens": 256},
+        "quick": {"lr": 0.012, "weight_decay": 0.15},
+        "quick-large": {"weight_decay": 0.05, "dropout": 0.0},
+        "long": {"lr": 0.008, "weight_decay": 0.15, "dropout": 0.25, "layers": 2},
+        # The tied 2 x 650 recipe of pytorch/examples.
+        "full": {
+            "layers": 2, "window": 35, "batch_tokens": 700, "dropout": 0.5, "init_range": 0.1, "optimizer": "sgd",
+            "lr": 20.0, "clip": 0.25, "weight_decay": 0.0, "warmup": 0.0, "schedule": "plateau", "lr_factor": 0.25,
+        },
+        "full-large": {"layers": 4, "window": 70, "batch_tokens": 8960, "dropout": 0.1},
+    }  # fmt: skip

@@ -10,7 +10,14 @@ class ElmanRNN(RecurrentModel):
     """Elman's simple recurrent network."""
 
     name = "rnn"
-    presets = {}
+    presets = {
+        "smoke": {"lr": 0.02, "batch_tokens": 256},
+        "quick": {"lr": 0.008, "weight_decay": 0.2},
+        "quick-large": {"weight_decay": 0.05, "dropout": 0.0},
+        "long": {"lr": 0.005, "weight_decay": 0.2, "dropout": 0.25},
+        "full": {"lr": 0.002, "weight_decay": 0.3, "dropout": 0.5, "clip": 1.0},
+        "full-large": {"weight_decay": 0.05, "dropout": 0.1, "batch_tokens": 8192},
+    }
 
     @dataclass(frozen=True)
     class Settings(RecurrentModel.Settings):

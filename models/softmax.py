@@ -107,7 +107,7 @@ class AdaptiveSoftmax(nn.Module):
 
     def _route(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor, Tensor]]]:
         """The head's targets; and for each rarer band its rows, their narrowed features and their targets."""
-        band_of = torch.bucketize(targets, self.starts, right=True)
+        band_of = torch.bucketize(targets.contiguous(), self.starts, right=True)
         tails = []
         for band, projection in enumerate(self.projections, start=1):
             rows = (band_of == band).nonzero()[:, 0]

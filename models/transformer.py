@@ -17,7 +17,18 @@ class Transformer(NeuralModel):
     """Causal Transformer, with rotary or learned positions."""
 
     name = "transformer"
-    presets = {}
+    presets = {
+        "smoke": {"lr": 0.02, "batch_tokens": 256},
+        "quick": {"lr": 0.012, "weight_decay": 0.25},
+        "quick-large": {"weight_decay": 0.05, "dropout": 0.0},
+        "long": {"lr": 0.006, "weight_decay": 0.25, "dropout": 0.15, "layers": 3},
+        "full": {"lr": 0.003, "weight_decay": 0.3, "dropout": 0.3, "layers": 6, "window": 128, "batch_tokens": 4096},
+        # The shape and optimizer of Transformer-XL base, without its memory.
+        "full-large": {
+            "layers": 16, "heads": 10, "expansion": 5.12, "window": 150, "batch_tokens": 9000, "dropout": 0.1,
+            "optimizer": "adamw", "lr": 0.00025, "weight_decay": 0.0, "clip": 0.25, "schedule": "cosine",
+        },
+    }  # fmt: skip
 
     @dataclass(frozen=True)
     class Settings(NeuralModel.Settings):

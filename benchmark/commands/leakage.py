@@ -42,7 +42,6 @@ def main(args: argparse.Namespace) -> int:
     outcome = carry_out(plan, store.out, lambda: options.make_executor(args), Limits(stall_seconds=args.timeout))
     if outcome.failures:
         raise CellError(f"{rows[0].name} gave no result: {outcome.failures[0].cause}")
-    print(
-        f"\n{leakage_report(dict(zip(sets, outcome.records, strict=True)), folder)}\nThe report: {folder / 'leakage.md'}"
-    )
+    report = leakage_report(dict(zip(sets, outcome.records, strict=True)), folder)
+    print(f"\n{report}\nThe report: {folder / 'leakage.md'}")
     return 0

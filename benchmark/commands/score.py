@@ -58,8 +58,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _read_lines(name: str, encoding: str | None) -> list[str]:
-    from ..datamodules.textfiles import read_lines
+    from ..datamodules.textfiles import TextFile
 
-    if name == "-":
-        return [line.rstrip("\r\n") for line in sys.stdin if line.strip()]
-    return [line for line in read_lines(Path(name), encoding) if line.strip()]
+    lines = sys.stdin if name == "-" else TextFile(Path(name), encoding).lines()
+    return [line.rstrip("\r\n") for line in lines if line.strip()]

@@ -1,0 +1,259 @@
+"""Measures pplboard beside its peers, in one run. Use a quiet machine.
+
+python -m tools.bench_peers --data-dir DIR [--kenlm KENLM/build/bin] [--examples EXAMPLES/word_language_model]
+"""
+
+import argparse
+import contextlib
+import math
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmark import LSTM, KneserNey
+from benchmark.building import build_model, resolve_settings
+from benchmark.datamodules.batches import Stream, TrainingBatches
+from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.prepared import Prepared, Side
+from benchmark.datamodules.request import DataRequest
+from benchmark.hardware import describe
+from benchmark.loading import load_class
+from benchmark.local import ALLOCATOR
+from benchmark.models.trainable import TrainableModel
+from benchmark.scoring import score, stream_of
+from benchmark.snapshots import Snapshots
+from benchmark.training import Course, train, training_precision
+from benchmark.worker import quieten_lightning
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+TARGET_PERPLEXITY = 117.6
+PEER_SHAPE = {
+    "layers": 2, "width": 200, "window": 35, "batch_tokens": 700, "dropout": 0.2, "softmax": "full",
+    "optimizer": "sgd", "lr": 20.0, "clip": 0.25, "weight_decay": 0.0, "init_range": 0.1,
+}  # fmt: skip
+FAST_RECIPE = {"layers": 1, "width": 160, "lr": 0.012, "weight_decay": 0.1, "dropout": 0.0}
+FAST_EPOCHS = 2.0
+ONE_LINE = Stream(np.array([1, 0]), np.array([0, 2]))
+
+
+def row(work: str, ours: str, theirs: str, ratio: str) -> None:
+    print(f"| {work} | {ours} | {theirs} | {ratio} |", flush=True)
+
+
+def write_text(side: Side, data: Prepared, path: Path) -> Path:
+    """The side as the peers read it. KenLM reserves <unk>, so that word is renamed."""
+    words = np.array(["\n", *(f"{piece} ".replace("<unk>", "UNKNOWN_") for piece in data.tokenizer.pieces[1:])], object)
+    path.write_text("".join(words[side.tokens]))
+    return path
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def kneser_ney(data: Prepared, kenlm: Path, folder: Path) -> None:
+    train_path, test_path = (write_text(side, data, folder / side.name) for side in (data.train, data.test))
+
+    def ours() -> float:
+        ids: dict[str, int] = defaultdict(lambda: len(ids), {"</s>": 0})
+        texts = (path.read_text().replace("\n", " </s> ").split() for path in (train_path, test_path))
+        train_ids, test_ids = (np.fromiter(map(ids.__getitem__, words), np.int32) for words in texts)
+        model = KneserNey(len(ids), order=5)
+        model.estimate(train_ids)
+        return math.exp(score(model, Stream(test_ids, np.array([0, len(test_ids)]))).nats.mean())
+
+    def theirs() -> float:
+        arpa = folder / "model.arpa"
+        build = [kenlm / "lmplz", "-o", "5", "-S", "1G", "-T", folder, "--text", train_path, "--arpa", arpa]
+        subprocess.run(build, check=True, capture_output=True)
+        query = [kenlm / "query", "-v", "summary", arpa]
+        summary = subprocess.run(query, input=test_path.read_text(), check=True, capture_output=True, text=True).stdout
+        return float(summary.splitlines()[0].split()[-1])
+
+    (own_time, own), (peer_time, peer) = (min(timed(work) for _ in range(2)) for work in (ours, theirs))
+    ratio = f"{peer_time / own_time:.1f} times faster"
+    row(
+        f"5-gram, text to perplexity, `{data.name}`",
+        f"{own_time:.2f} s, {own:.2f}",
+        f"{peer_time:.2f} s, {peer:.2f}",
+        ratio,
+    )
+
+
+@contextlib.contextmanager
+def peer_log(examples: Path, data: Prepared, folder: Path, interval: int) -> Iterator[Iterator[str]]:
+    for side in (data.train, data.valid, data.test):
+        write_text(side, data, folder / f"{side.name}.txt")
+    command = [sys.executable, "-u", examples / "main.py", "--data", folder, "--tied", "--save", folder / "model.pt"]
+    command += ["--log-interval", str(interval), *(["--accel"] if DEVICE.type == "cuda" else [])]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
+        try:
+            yield process.stdout
+        finally:
+            process.kill()
+
+
+def pace(model: TrainableModel, data: Prepared, steps: int, context: str = "document") -> float:
+    """Tokens a second, without the first steps, which also compile kernels."""
+    tokens = steps * model.settings.batch_tokens
+    _, first, *_, last = train(model, Course(stream_of(data.train, context), ONE_LINE, tokens, 1, device=DEVICE)).curve
+    return (last["tokens"] - first["tokens"]) / (last["seconds"] - first["seconds"])
+
+
+def lstm_speed(data: Prepared, examples: Path, folder: Path, steps: int) -> None:
+    with peer_log(examples, data, folder, steps // 4) as log:
+        batch_times = (float(match[1]) for line in log if (match := re.search(r"ms/batch +([\d.]+)", line)))
+        peer = 700_000 / statistics.mean([next(batch_times) for _ in range(4)][1:])
+    for precision in dict.fromkeys([training_precision(LSTM(2, width=2), DEVICE), "fp32"]):
+        own = pace(build_model(LSTM, PEER_SHAPE | {"precision": precision}, data, 0), data, steps, "stream")
+        row(
+            f"LSTM training, `{data.name}`, ours in {precision}",
+            f"{own:,.0f} tokens/s",
+            f"{peer:,.0f} tokens/s",
+            f"{own / peer:.1f} times",
+        )
+
+
+def time_to_target(data: Prepared, examples: Path, folder: Path) -> None:
+    model = build_model(LSTM, FAST_RECIPE, data, 0)
+    streams = (stream_of(side, "stream") for side in (data.train, data.valid))
+    course = Course(*streams, round(FAST_EPOCHS * len(data.train.tokens)), 1, device=DEVICE)
+    own_time, history = timed(lambda: train(model, course))
+    own, peer_time, peer = math.exp(history.best_loss), 0.0, math.inf
+    with peer_log(examples, data, folder, 10**6) as log:
+        for match in filter(None, (re.search(r"time: +([\d.]+)s.*valid ppl +([\d.]+)", line) for line in log)):
+            peer_time, peer = peer_time + float(match[1]), float(match[2])
+            if round(peer, 1) <= TARGET_PERPLEXITY * 1.005:  # in the peer's favour: a near miss would cost it an epoch
+                break
+    ratio = f"{peer_time / own_time:.1f} times sooner" if own <= TARGET_PERPLEXITY else "target missed"
+    row(
+        f"Time to valid perplexity {TARGET_PERPLEXITY}, `ptb`",
+        f"{own_time:.0f} s, {own:.1f}",
+        f"{peer_time:.0f} s, {peer:.1f}",
+        ratio,
+    )
+
+
+def product_rate(dtype: torch.dtype) -> float:
+    size = 2048 if DEVICE.type == "cpu" else 8192
+    matrix = torch.randn(size, size, dtype=dtype, device=DEVICE)
+    return 2 * size**3 / min(timed(lambda: (matrix @ matrix)[0, 0].item())[0] for _ in range(8))
+
+
+def quick_model(name: str, data: Prepared) -> Any:
+    model_class = load_class(name)
+    return build_model(model_class, resolve_settings(model_class, {}, "quick", data), data, 0)
+
+
+def share_of_rate(name: str, data: Prepared, steps: int) -> None:
+    """Counts the model's products alone, forward and backward: not the optimizer's, nor those of padding."""
+    model, precision = quick_model(name, data), training_precision(quick_model(name, data), DEVICE)
+    with FlopCounterMode(display=False) as counter, torch.backends.mkldnn.flags(enabled=False):
+        model(torch.zeros(1, model.settings.window, dtype=torch.int64))
+    own = 3 * counter.get_total_flops() / model.settings.window * pace(model, data, steps)
+    for label, dtype in {precision: torch.bfloat16, "fp32": torch.float32}.items():
+        rate = product_rate(dtype)
+        row(
+            f"`{name}` at `quick` in {precision}, against the {label} product rate",
+            f"{own / 1e9:.0f} GFLOP/s",
+            f"{rate / 1e9:.0f} GFLOP/s",
+            f"{own / rate:.0%}",
+        )
+
+
+def harness_cost(data: Prepared, folder: Path, steps: int) -> None:
+    text, tokens = stream_of(data.train, "document"), steps * quick_model("lstm", data).settings.batch_tokens
+
+    def bare(model: Any) -> None:
+        optimizer = model.to(DEVICE).configure_optimizers()
+        for batch in TrainingBatches(text, model.reading, model.settings.batch_tokens, tokens):
+            with torch.autocast(DEVICE.type, torch.bfloat16, training_precision(model, DEVICE) == "bf16"):
+                loss = model.training_step(batch.to(DEVICE), 0)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        loss.item()
+
+    def harness(model: Any) -> None:
+        snapshots = Snapshots(Path(tempfile.mkdtemp(dir=folder)))
+        train(model, Course(text, ONE_LINE, tokens, 1, device=DEVICE, snapshots=snapshots, snapshot_seconds=20))
+
+    times = defaultdict(list)
+    for loop in (bare, harness) * 3:
+        model = quick_model("lstm", data)
+        times[loop].append(timed(lambda: loop(model))[0])  # noqa: B023
+    own, plain = min(times[harness]), min(times[bare])
+    row(
+        f"{steps} steps in the harness, against a bare loop",
+        f"{own:.2f} s",
+        f"{plain:.2f} s",
+        f"{own / plain - 1:+.1%}",
+    )
+
+
+def start_up(data_dir: str, folder: Path) -> None:
+    run = ["run", "--all", "--budget", "smoke", "--data-dir", data_dir, "--out", str(folder / "runs")]
+    for label, arguments in {"`--help`": ["--help"], "`list`": ["list"], "`run --all` with nothing to do": run}.items():
+        command = [sys.executable, "-m", "benchmark", *arguments]
+        times = [timed(lambda: subprocess.run(command, check=True, capture_output=True))[0] for _ in range(6)]  # noqa: B023
+        if arguments is run:
+            row("`run --all --budget smoke`, from nothing", f"{times[0]:.0f} s", "", "")
+        row(label, f"{statistics.median(times[1:]):.2f} s", "", "")
+
+
+def main() -> None:
+    parts = ("counts", "lstm", "target", "rate", "harness", "start-up")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir", required=True)
+    parser.add_argument("--kenlm", type=Path, help="the folder that holds lmplz and query")
+    parser.add_argument("--examples", type=Path, help="word_language_model, in a clone of pytorch/examples")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--steps", type=int, default=2000 if DEVICE.type == "cuda" else 160)
+    args = parser.parse_args()
+    if not ALLOCATOR.items() <= os.environ.items():  # as a worker has it; the peers get it too
+        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
+    quieten_lightning()
+    torch.set_flush_denormal(True)
+    wanted = set(args.only)
+    for path, file, needing in ((args.kenlm, "lmplz", {"counts"}), (args.examples, "main.py", {"lstm", "target"})):
+        if wanted & needing and not (path and (path / file).is_file()):
+            print(f"Skipping {' and '.join(sorted(needing))}: the peer's {file} was not found.", file=sys.stderr)
+            wanted -= needing
+
+    def standard(name: str) -> Prepared:
+        return prepare(DataRequest(name, "standard", data_dir=args.data_dir))
+
+    print(f"{describe(DEVICE)}; torch {torch.__version__}\n\n| Work | pplboard | Peer | Ratio |\n|---|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for dataset in ("ptb", "billion-word-small") if "counts" in wanted else ():
+            kneser_ney(standard(dataset), args.kenlm, folder)
+        for dataset in ("ptb", "wikitext-2") if "lstm" in wanted else ():
+            lstm_speed(standard(dataset), args.examples, folder, args.steps)
+        if "target" in wanted:
+            time_to_target(standard("ptb"), args.examples, folder)
+        for model in ("lstm", "transformer") if "rate" in wanted else ():
+            share_of_rate(model, standard("ptb"), args.steps)
+        if "harness" in wanted:
+            harness_cost(standard("ptb"), folder, 2 * args.steps)
+        if "start-up" in wanted:
+            start_up(args.data_dir, folder)
+
+
+if __name__ == "__main__":
+    main()
