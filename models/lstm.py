@@ -9,9 +9,9 @@ class LSTM(RecurrentModel):
     name = "lstm"
     presets = {
         "smoke": {"lr": 0.02, "batch_tokens": 256},
-        "quick": {"lr": 0.012, "weight_decay": 0.15},
-        "quick-large": {"weight_decay": 0.05, "dropout": 0.0},
-        "long": {"lr": 0.008, "weight_decay": 0.15, "dropout": 0.25, "layers": 2},
+        "quick": {"lr": 0.02, "weight_decay": 0.05},
+        "quick-large": {"weight_decay": 0.02, "dropout": 0.0},
+        "long": {"lr": 0.012, "weight_decay": 0.05, "dropout": 0.35, "layers": 2},
         # The tied 2 x 650 recipe of pytorch/examples.
         "full": {
             "layers": 2, "window": 35, "batch_tokens": 700, "dropout": 0.5, "init_range": 0.1, "optimizer": "sgd",

@@ -33,12 +33,13 @@ class NeuralModel(TrainableModel):
         locked_dropout: bool = False  # one mask for all time steps
         softmax: Literal["auto", "full", "adaptive"] = "auto"
         tied: bool = True
+        input_scale: float = 1.0  # on the embeddings as inputs; a tied table's size is set by the softmax
         init_range: float = 0.0  # above 0, every weight starts uniform within it, as in the older recipes
         vectors: str = ""  # a word2vec or GloVe file to start the embeddings from
 
         def __post_init__(self) -> None:
             super().__post_init__()
-            self.require_positive("width", "window")
+            self.require_positive("width", "window", "input_scale")
             self.require_rates("dropout", "embedding_dropout")
             require(self.input_dropout < 1, f"input_dropout is {self.input_dropout}; give a rate below 1.")
             require(self.embedding >= 0, f"embedding is {self.embedding}; give a size, or 0 for the model's width.")
@@ -65,8 +66,8 @@ class NeuralModel(TrainableModel):
 
     def embed(self, tokens: Tensor) -> Tensor:
         x = self.tokens.embed(tokens)
-        if not self.settings.init_range:
-            x = x * self.embedding_size**0.5  # the table is sized for the softmax, where its rows are short
+        if self.settings.input_scale != 1:
+            x = x * self.settings.input_scale
         if self.training and self.settings.embedding_dropout:
             x = x * keep_mask((self.vocab_size, 1), self.settings.embedding_dropout, x)[tokens]
         return self.drop(x, self.settings.input_dropout)

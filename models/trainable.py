@@ -20,6 +20,7 @@ class TrainableModel(LanguageModel):
     class Settings(LanguageModel.Settings):
         optimizer: Literal["muon", "adamw", "sgd"] = "muon"
         lr: float = 0.006
+        matrix_lr_share: float = 1.0  # of lr, for the hidden matrices
         weight_decay: float = 0.1
         clip: float = 0.0  # largest gradient norm; 0 for no limit
         batch_tokens: int = 1024
@@ -34,7 +35,7 @@ class TrainableModel(LanguageModel):
         compile: bool = False
 
         def __post_init__(self) -> None:
-            self.require_positive("lr", "batch_tokens", "lr_factor")
+            self.require_positive("lr", "matrix_lr_share", "batch_tokens", "lr_factor")
             for name in ("weight_decay", "clip", "steady_epochs", "average_patience", "epochs", "average_from"):
                 require(getattr(self, name) >= 0, f"{name} is {getattr(self, name)}; give 0 or more.")
             self.require_rates("warmup")
@@ -109,6 +110,7 @@ class TrainableModel(LanguageModel):
             {"params": [], "weight_decay": settings.weight_decay},
             {"params": [], "weight_decay": settings.weight_decay, "muon": settings.optimizer == "muon"},
         ]
+        groups[2]["lr"] = settings.lr * settings.matrix_lr_share
         for param in params:
             is_matrix = param.dim() > 1 and min(param.flatten(1).shape) >= 16 and not param.is_complex()
             groups[0 if param.dim() < 2 else 2 if is_matrix and id(param) not in tables else 1]["params"].append(param)

@@ -32,6 +32,7 @@ class Transformer(NeuralModel):
 
     @dataclass(frozen=True)
     class Settings(NeuralModel.Settings):
+        input_scale: float = 12.0
         layers: int = 2
         heads: int = 4
         expansion: float = 2.0  # width of each block's network, in model widths
