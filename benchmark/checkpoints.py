@@ -20,8 +20,7 @@ def untracked_folder(out: Path, name: str) -> Path:
     """A folder under `out` that git leaves alone, since `out` may be committed."""
     folder = out / name
     if not (folder / ".gitignore").is_file():
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
+        write_atomic(folder / ".gitignore", b"*\n")
     return folder
 
 

@@ -18,10 +18,10 @@ def choose_devices(asked: str) -> list[str]:
     if names in (["cuda"], ["gpu"]) and gpus:
         return gpus
     indices = [name.removeprefix("cuda:") for name in names]
-    if not all(index.isdecimal() and int(index) < len(gpus) for index in indices):
+    if not all(index.isdecimal() and int(index) < len(gpus) for index in indices) or len(set(indices)) < len(indices):
         choices = ["auto", "cpu", "cpu,cpu for two workers", *(["mps"] if has_mps else [])]
         here = (
-            f"GPUs 0 to {len(gpus) - 1} are visible, so give a list such as 0,1" if gpus else "No CUDA GPU is visible"
+            f"GPUs 0 to {len(gpus) - 1} are visible, so name each once, as in 0,1" if gpus else "No CUDA GPU is visible"
         )
         raise UsageError(f"--devices {asked} cannot be used. {here}. Other choices: {'; '.join(choices)}.")
     return [gpus[int(index)] for index in indices]

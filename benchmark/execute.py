@@ -128,7 +128,7 @@ class Execution:
             self.device,
             self.job.parts,
             Snapshots(folder),
-            budget.checkpoint_seconds,
+            self.job.checkpoint_seconds or budget.checkpoint_seconds,
             lambda share: self.job.report(stage, (run + share) / runs),
         )
         return model, train(model, course)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from filelock import BaseFileLock, FileLock
+
 from .cell import Cell
 from .checkpoints import untracked_folder
 from .leaderboards.files import read_state, write_atomic
@@ -17,6 +19,7 @@ from .leaderboards.files import read_state, write_atomic
 class Job:
     out: Path
     cell: Cell
+    checkpoint_seconds: float | None = None  # in place of the budget's
     deaths: int = 0
     _last_report: tuple[str, float] = ("", 0.0)
 
@@ -33,13 +36,40 @@ class Job:
         untracked_folder(self.out, "work")
         if read_state(self.folder / "cell.json").get("key") != self.cell.key:
             self.remove()
-        write_atomic(self.folder / "cell.json", json.dumps(self.cell.to_json()).encode())
+        order = self.cell.to_json() | {"checkpoint_seconds": self.checkpoint_seconds}
+        write_atomic(self.folder / "cell.json", json.dumps(order).encode())
         for name in ("outcome.json", "progress.json"):
             (self.folder / name).unlink(missing_ok=True)
 
     @classmethod
     def open(cls, folder: Path) -> "Job":
-        return cls(folder.parent.parent, Cell.from_json(json.loads((folder / "cell.json").read_bytes())))
+        order = json.loads((folder / "cell.json").read_bytes())
+        checkpoint_seconds = order.pop("checkpoint_seconds")
+        return cls(folder.parent.parent, Cell.from_json(order), checkpoint_seconds)
+
+    def lock(self) -> BaseFileLock:
+        """One run at a time works on a cell. The lock dies with its process."""
+        return FileLock(untracked_folder(self.out, "work") / f"{self.cell.slot}.lock")
+
+    @property
+    def cluster_mark(self) -> Path:
+        """Exists once the job has been sent to a cluster, where it may outlive its run."""
+        return self.folder / "submitted"
+
+    def snapshot_time(self) -> float:
+        """When its training last reached the disk; 0 if it never has."""
+        trials = self.folder.parent.glob("tuning-*/*/*.snapshot") if self.cell.trials else ()
+        times = [0.0]
+        for path in (*self.folder.glob("*.snapshot"), *trials):
+            with contextlib.suppress(OSError):
+                times.append(path.stat().st_mtime)
+        return max(times)
+
+    def last_words(self) -> str:
+        """The end of the log, in brackets, to go after the cause of a death."""
+        with contextlib.suppress(OSError, IndexError):
+            return f" ({self.log.read_text(errors='replace').strip().splitlines()[-1][:300]})"
+        return ""
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -58,7 +88,7 @@ class Job:
         return read_state(self.folder / "progress.json")
 
     def finish(self, status: str, cause: str | None = None) -> None:
-        """`status` is the stored record's, or `retry`."""
+        """`status` is the stored record's, or `retry`, or `died` from a cluster's node."""
         write_atomic(self.folder / "outcome.json", json.dumps({"status": status, "cause": cause}).encode())
 
     def outcome(self) -> dict[str, Any]:

@@ -36,7 +36,8 @@ class _Slot:
         if self.guest not in (None, source) or len(alive) != len(devices):
             self.kill()
             rendezvous = str(job.folder / f"rendezvous-{uuid.uuid4().hex}")
-            self.processes = [self._spawn(job, devices, rank, rendezvous) for rank in range(len(devices))]
+            for rank in range(len(devices)):  # one by one, so that an interruption finds each to kill
+                self.processes.append(self._spawn(job, devices, rank, rendezvous))
         self.job, self.guest = job, None if source in built_ins() else source
         for process in self.processes:
             assert process.stdin
@@ -46,7 +47,6 @@ class _Slot:
     def _spawn(self, job: Job, devices: list[str], rank: int, rendezvous: str) -> subprocess.Popen[bytes]:
         gpus = [device.removeprefix("cuda:") for device in devices if device.startswith("cuda:")]
         arguments = {"device": f"cuda:{rank}" if gpus else devices[rank], "rank": rank, "world": len(devices)}
-        loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "NCCL_SOCKET_IFNAME": "lo"}
         own = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "OMP_NUM_THREADS": str(self.threads)}
         with job.log.open("a") as log:
             return subprocess.Popen(
@@ -60,7 +60,7 @@ class _Slot:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env=ALLOCATOR | loopback | dict(os.environ) | own,
+                env=ALLOCATOR | dict(os.environ) | own,
                 bufsize=0,
                 start_new_session=True,  # Ctrl-C reaches the runner alone, which then ends its workers
             )
@@ -77,7 +77,8 @@ class _Slot:
 
 
 class LocalExecutor:
-    def __init__(self, devices: list[str], per_cell: int = 1) -> None:
+    def __init__(self, devices: list[str], per_cell: int = 1, on_cluster: bool = False) -> None:
+        self.on_cluster = on_cluster
         if per_cell > 1 and set(devices) == {"cpu"} and len(devices) == 1:
             devices = devices * per_cell
         if per_cell > len(devices):
@@ -94,6 +95,10 @@ class LocalExecutor:
     def start(self, job: Job) -> bool:
         for slot in self.slots:
             if slot.job is None and job.cell.entrant.kind in slot.kinds:
+                if not self.on_cluster and job.cluster_mark.exists():
+                    from .slurm import refuse_if_alive
+
+                    refuse_if_alive(job)
                 job.create()
                 job.report("starting", 0)
                 slot.start(job)
@@ -133,7 +138,5 @@ def _death(code: int, job: Job) -> str:
     if code == -signal.SIGKILL:
         return "its process was killed, as the system does when memory runs out"
     if code < 0:
-        return f"its process ended on {signal.Signals(-code).name}"
-    with contextlib.suppress(OSError, IndexError):
-        return f"its process exited with status {code} ({job.log.read_text(errors='replace').splitlines()[-1][:300]})"
-    return f"its process exited with status {code}"
+        return f"its process ended on signal {-code} ({signal.strsignal(-code)})"
+    return f"its process exited with status {code}{job.last_words()}"

@@ -1,14 +1,17 @@
 """Carries out a plan: what is missing or stale is computed, and the board is rewritten."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import Timeout
+
 from .cell import Cell
 from .entrants import check_settings
 from .errors import UsageError
-from .jobs import Executor
+from .jobs import Executor, Job
 from .leaderboards.board import Board
 from .leaderboards.record import Record
 from .leaderboards.store import Store, shipped_records
@@ -45,6 +48,7 @@ def carry_out(
     executor = make_executor() if trained else None
     print(describe_plan(plan, pending) + (f"\nRunning on {executor.description}." if executor else ""), flush=True)
     _note_blocked(plan, store)
+    _clear_finished_work(plan, pending, out)
 
     progress = Progress(pending)
     unfinished = Scheduler(plan, out, executor, limits, progress).run(trained) if executor else []
@@ -70,6 +74,14 @@ def _take_published(plan: Plan, store: Store) -> None:
     for cell in pending:
         if record := shipped.get((cell.slot, cell.key)):
             store.save(dataclasses.replace(record, published=True))
+
+
+def _clear_finished_work(plan: Plan, pending: list[Cell], out: Path) -> None:
+    """A cell that ended while no run was watching has left its snapshots behind."""
+    for cell in plan.cells:
+        if (job := Job(out, cell)).folder.is_dir() and cell not in pending:
+            with contextlib.suppress(Timeout), job.lock().acquire(timeout=0):
+                job.remove()
 
 
 def _note_blocked(plan: Plan, store: Store) -> None:

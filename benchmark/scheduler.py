@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
 from .budgets import BUDGETS
 from .cell import Cell
@@ -27,6 +27,7 @@ _POLL_SECONDS = 0.1
 class Limits:
     deadline: float = math.inf  # on the monotonic clock
     stall_seconds: float | None = None
+    checkpoint_seconds: float | None = None
 
 
 class Scheduler:
@@ -37,11 +38,11 @@ class Scheduler:
         self.running: dict[Job, tuple[float, float]] = {}  # the last sign of life, and when it was seen
         self.locks: dict[Job, BaseFileLock] = {}
         self.held_elsewhere: set[Job] = set()
-        self.snapshot_times: dict[Job, float] = {}
+        self.snapshot_times: dict[Job, float] = {}  # as each attempt found them
 
     def run(self, cells: Sequence[Cell]) -> list[Cell]:
         """Returns the cells that the deadline left unfinished."""
-        self.waiting = [Job(self.out, cell) for cell in cells]
+        self.waiting = [Job(self.out, cell, self.limits.checkpoint_seconds) for cell in cells]
         try:
             self._start_what_fits()
             while (self.waiting or self.running) and time.monotonic() < self.limits.deadline:
@@ -68,6 +69,7 @@ class Scheduler:
                 self.waiting.remove(job)
                 self._finish(job)
             elif self.executor.start(job):
+                self.snapshot_times[job] = job.snapshot_time()
                 self.waiting.remove(job)
                 self.running[job] = (0.0, time.monotonic())
             else:
@@ -75,8 +77,7 @@ class Scheduler:
                 self.locks.pop(job).release()
 
     def _claim(self, job: Job) -> bool:
-        """One run at a time works on a cell. The lock dies with its process."""
-        lock = self.locks.get(job) or FileLock(untracked_folder(self.out, "work") / f"{job.cell.slot}.lock")
+        lock = self.locks.get(job) or job.lock()
         try:
             if not lock.is_locked:
                 lock.acquire(timeout=0)
@@ -97,12 +98,10 @@ class Scheduler:
     def _collect(self, job: Job, death: str | None) -> bool:
         del self.running[job]
         self._relay_damage(job)
-        if death is None and job.outcome().get("status") != "retry":
+        if self._done_meanwhile(job.cell) if death else job.outcome().get("status") != "retry":
             return self._finish(job)
         if death:
-            snapshot_time = max((path.stat().st_mtime for path in job.folder.glob("*.snapshot")), default=0.0)
-            job.deaths = 1 if snapshot_time > self.snapshot_times.get(job, 0.0) else job.deaths + 1
-            self.snapshot_times[job] = snapshot_time
+            job.deaths = 1 if job.snapshot_time() > self.snapshot_times[job] else job.deaths + 1
             if job.deaths >= _MOST_DEATHS or death == NO_ROOM:
                 return self._fail(
                     job, f"It stopped because {death}. The same command goes on from its last checkpoint."
@@ -150,7 +149,7 @@ class Scheduler:
     def _finish(self, job: Job) -> bool:
         record = self.store.get(job.cell.slot)
         self.progress.finish(job.cell, record)
-        if record and record.status != "failed":
+        if record and record.status != "failed" and record.key == job.cell.key:
             job.remove()
         elif job.log.is_file():
             self.progress.say(f"    Its log: {job.log}")

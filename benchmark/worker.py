@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import gc
 import logging
 import os
@@ -16,14 +17,16 @@ from torch import distributed
 
 from .blame import explain, explain_nan
 from .datamodules.prepared import Prepared
-from .errors import NotFinite, Refused
+from .errors import CellError, NotFinite, Refused
 from .execute import Execution
 from .jobs import Job
 from .leaderboards.record import Record
 from .leaderboards.store import Store
 from .lifeline import DISK_FULL
 from .models.trainable import TrainableModel
-from .registry import plug_in
+from .registry import code_digest, plug_in
+
+_SHORT_LINE = 8  # tokens
 
 
 def quieten_lightning() -> None:
@@ -76,10 +79,18 @@ def run_job(job: Job, device: torch.device) -> None:
     return None
 
 
+@functools.cache
+def _check_code(source: str, budget: str, tuned: bool, planned: str) -> None:
+    """A worker may start days after the plan was made. Once it has imported the code, an edit no longer matters."""
+    if code_digest(source, budget, tuned) != planned:
+        raise CellError("The code was edited after this run began. Run the command again.")
+
+
 def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
     """None when memory ran out, and a smaller micro-batch is worth trying."""
     execution, parts = Execution(job, data, device), job.parts
     try:
+        _check_code(job.cell.entrant.source, job.cell.shown_budget, bool(job.cell.trials), job.cell.code_digest)
         return execution.run()
     except Refused as refusal:
         return job.cell.record("refused", data, cause=str(refusal))
@@ -88,7 +99,9 @@ def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
             traceback.print_exc()
         model = execution.model
         if _is_out_of_memory(error) and isinstance(model, TrainableModel):
-            rows = model.settings.batch_tokens // (model.reading.train_window or model.reading.window)
+            reading = model.reading
+            row = _SHORT_LINE if reading.per_line else reading.train_window or reading.window
+            rows = model.settings.batch_tokens // row
             if parts * (distributed.get_world_size() if distributed.is_initialized() else 1) < rows:
                 job.parts = 2 * parts
                 return None

@@ -87,6 +87,9 @@ def add_execution(parser: argparse.ArgumentParser) -> None:
         "--devices-per-cell", type=positive, default=1, metavar="N", help="train each model on N, with DDP"
     )
     group.add_argument("--timeout", type=seconds, metavar="TIME", help="fail a cell that shows no progress for so long")
+    group.add_argument(
+        "--checkpoint-every", type=seconds, metavar="TIME", help="of training (default: 20s at quick, 3m at full)"
+    )
     group.add_argument("--executor", choices=("local", "slurm"), default="local", help="default: local")
     group.add_argument(
         "--slurm",

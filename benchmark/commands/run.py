@@ -71,7 +71,7 @@ def grid_of(args: argparse.Namespace) -> "Grid":
 def limits_of(args: argparse.Namespace) -> "Limits":
     from ..scheduler import Limits
 
-    return Limits(time.monotonic() + (args.max_time or math.inf), args.timeout)
+    return Limits(time.monotonic() + (args.max_time or math.inf), args.timeout, args.checkpoint_every)
 
 
 def main(args: argparse.Namespace) -> int:

@@ -1,0 +1,89 @@
+"""Plans the stored cells that lie beyond a run's grid, so that they too are kept current."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from .budgets import BUDGETS, RECIPE
+from .cell import Entrant
+from .datamodules.corpora import DATASETS
+from .datamodules.errors import DataError, SplitViolation
+from .datamodules.prepare import prepare
+from .datamodules.request import DataRequest
+from .entrants import shipped_configs
+from .errors import UsageError
+from .leaderboards.record import Record
+from .leaderboards.store import Store
+from .plan import Grid, Plan, add_cells
+from .registry import built_ins
+
+
+def plan_upkeep(records: Sequence[Record], store: Store, data_dir: str | None, has_gpu: bool) -> Plan:
+    """A record that cannot be made again here is left out, and so stays on the board as it is."""
+    groups: dict[DataRequest, list[Record]] = defaultdict(list)
+    for record in records:
+        if record.data and _can_remake(record, has_gpu):
+            limits = BUDGETS[_budget(record)].limits
+            split = None if record.data.fallback_reason else record.split
+            groups[DataRequest(record.dataset, split, record.tokenizer, data_dir, limits=limits)].append(record)
+    plan = Plan()
+    for request, group in groups.items():
+        try:
+            data = prepare(request)
+        except (DataError, SplitViolation) as error:
+            print(f"The stored results on {request.dataset} ({request.tokenizer}) are left as they are: {error}")
+            continue
+        for record in group:
+            if _has_own_vocabulary_size(record, data.vocab_size, data.text_digest):
+                continue
+            grid = Grid([], [], _budget(record), record.context, record.seed + 1)
+            if record.kind == "mixture":
+                grid = replace(grid, mixtures=[record.model])
+            else:
+                grid = replace(grid, entrants=[_entrant(record)])
+            laid_out = Plan()
+            try:
+                add_cells(laid_out, grid, data, store)
+            except (UsageError, OSError):  # a part of the mixture is gone
+                continue
+            _take(plan, laid_out, record.slot)
+    return plan
+
+
+def _take(plan: Plan, laid_out: Plan, slot: str) -> None:
+    parts = laid_out.parts.get(slot, [])
+    if all(part.entrant.source in built_ins() for part in parts):
+        cells = [cell for cell in laid_out.cells if cell.slot == slot or cell in parts]
+        plan.cells = list({cell.slot: cell for cell in [*plan.cells, *cells]}.values())
+        plan.data |= laid_out.data
+        plan.parts |= {slot: parts} if parts else {}
+
+
+def _can_remake(record: Record, has_gpu: bool) -> bool:
+    """Only built-in models on built-in data: a record does not say how a user's files were read."""
+    vectors = record.overrides.get("vectors")
+    needs_gpu = record.budget == "full" or (record.budget == RECIPE and "thread" not in record.hardware)
+    return (
+        record.dataset in DATASETS
+        and record.budget in (*BUDGETS, RECIPE)
+        and (record.source in built_ins() or record.kind == "mixture")
+        and (not vectors or Path(vectors).is_file())
+        and (has_gpu or not needs_gpu)
+    )
+
+
+def _has_own_vocabulary_size(record: Record, vocab_size: int, text_digest: str) -> bool:
+    """It was made with --vocab-size; made again without, it would be another experiment under the same name."""
+    return bool(record.data and record.data.text_digest == text_digest and record.data.vocab_size != vocab_size)
+
+
+def _budget(record: Record) -> str:
+    return "full" if record.budget == RECIPE else record.budget
+
+
+def _entrant(record: Record) -> Entrant:
+    shipped = shipped_configs().get(record.model)
+    if shipped and not record.variant:
+        return shipped
+    return Entrant(record.model, record.source, record.overrides, record.variant)
