@@ -1,6 +1,7 @@
 """How a local worker starts, and how it ends with its runner however that ends. Imports nothing slow."""
 
 import ctypes
+import gc
 import json
 import os
 import queue
@@ -37,6 +38,9 @@ def main() -> None:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=listen, daemon=True).start()
+    gc.disable()  # the libraries make a million objects and no garbage
     from .worker import serve
 
+    gc.freeze()
+    gc.enable()
     serve(iter(folders.get, None), **json.loads(sys.argv[1]))

@@ -44,7 +44,6 @@ def join_ranks(device: str, rank: int, world: int, rendezvous: str) -> None:
 
 
 def serve(folders: Iterable[str], device: str, rank: int = 0, world: int = 1, rendezvous: str = "") -> None:
-    gc.freeze()  # spares each collection the libraries' million objects
     if device.startswith("cuda"):
         torch.cuda.set_device(torch.device(device))
     if world > 1:
