@@ -24,7 +24,7 @@ class FeedForward(NeuralModel):
     presets = {
         "smoke": {"lr": 0.02, "batch_tokens": 256},
         "quick": {"lr": 0.01, "weight_decay": 0.2},
-        "quick-large": {"weight_decay": 0.05, "dropout": 0.0},
+        "quick-large": {"lr": 0.007, "weight_decay": 0.05, "dropout": 0.0},
         "long": {"lr": 0.005, "weight_decay": 0.2, "dropout": 0.25, "window": 6, "expansion": 1.5},
         "full": {"lr": 0.002, "weight_decay": 0.3, "dropout": 0.4, "window": 8},
         "full-large": {"weight_decay": 0.05, "dropout": 0.1, "batch_tokens": 8192},
@@ -32,6 +32,7 @@ class FeedForward(NeuralModel):
 
     @dataclass(frozen=True)
     class Settings(NeuralModel.Settings):
+        input_scale: float = 12.0
         window: int = 4  # words of context
         input: Literal["dense", "one-hot"] = "dense"
         layers: int = 1

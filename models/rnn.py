@@ -12,13 +12,14 @@ class ElmanRNN(RecurrentModel):
     name = "rnn"
     presets = {
         "smoke": {"lr": 0.02, "batch_tokens": 256},
-        "quick": {"lr": 0.008, "weight_decay": 0.2},
-        "quick-large": {"weight_decay": 0.05, "dropout": 0.0},
-        "long": {"lr": 0.005, "weight_decay": 0.2, "dropout": 0.25},
-        "full": {"lr": 0.002, "weight_decay": 0.3, "dropout": 0.5, "clip": 1.0},
+        "quick": {"lr": 0.016, "weight_decay": 0.1},
+        "quick-large": {"weight_decay": 0.03, "dropout": 0.0},
+        "long": {"lr": 0.01, "weight_decay": 0.1, "dropout": 0.25},
+        "full": {"lr": 0.004, "weight_decay": 0.15, "dropout": 0.5, "clip": 1.0},
         "full-large": {"weight_decay": 0.05, "dropout": 0.1, "batch_tokens": 8192},
     }
 
     @dataclass(frozen=True)
     class Settings(RecurrentModel.Settings):
         cell: Literal["elman", "lstm", "gru"] = "elman"
+        matrix_lr_share: float = 0.4

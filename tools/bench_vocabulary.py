@@ -1,0 +1,58 @@
+"""Trains and scores a model on Billion Word's 793,471-word vocabulary, and reports the peak memory.
+
+python -m tools.bench_vocabulary [--model lstm] [--width 160]
+"""
+
+import argparse
+import resource
+import sys
+
+import numpy as np
+import torch
+
+from benchmark.datamodules.batches import Stream
+from benchmark.loading import load_class
+from benchmark.models.trainable import TrainableModel
+from benchmark.probes import probe
+from benchmark.scoring import score
+from benchmark.training import Course, train
+from benchmark.worker import quieten_lightning
+
+VOCABULARY = 793_471
+SENTENCE = 26
+
+
+def sentences(random: np.random.Generator, frequencies: np.ndarray, count: int) -> Stream:
+    """Independent draws by Zipf's law: the memory needed depends on the words' ranks, not on their order."""
+    tokens = random.choice(VOCABULARY - 1, (count, SENTENCE), p=frequencies) + 1
+    tokens[:, -1] = 0
+    return Stream(tokens.ravel(), np.arange(count + 1) * SENTENCE)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="lstm")
+    parser.add_argument("--width", type=int, default=160)
+    parser.add_argument("--tokens", type=int, default=20_000)
+    args = parser.parse_args()
+    quieten_lightning()
+    random, frequencies = np.random.default_rng(0), 1 / np.arange(1, VOCABULARY)
+    frequencies /= frequencies.sum()
+    model = load_class(args.model)(VOCABULARY, width=args.width)
+    assert isinstance(model, TrainableModel)
+    model.start_from(np.append(1 / SENTENCE, frequencies) * 8e8, [])
+    held_out = sentences(random, frequencies, 40)
+    train(model, Course(sentences(random, frequencies, args.tokens // SENTENCE), held_out, args.tokens, checks=1))
+    probe(model, held_out.tokens, most_cuts=4)
+
+    targets = torch.from_numpy(held_out.tokens[:SENTENCE])
+    with torch.no_grad():
+        whole = model.eval()(targets.roll(1)[None])[0]
+    error = np.abs(score(model, held_out).nats[:SENTENCE] + whole.gather(1, targets[:, None])[:, 0].numpy()).max()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"{model.parameter_counts()[0]:,} parameters; peak memory {peak / 1e9:.2f} GB")
+    print(f"Largest difference between the scorer and the whole distribution: {error:.1e} nats")
+
+
+if __name__ == "__main__":
+    main()
