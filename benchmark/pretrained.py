@@ -2,18 +2,20 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from .cell import data_info
 from .datamodules.batches import Stream
+from .datamodules.download import offline
 from .datamodules.prepared import Side
-from .errors import CellError, UsageError
+from .errors import CellError, Refused
 from .hardware import describe, library_versions
 from .leaderboards.record import Record
 from .models.base import LanguageModel, Reading, State
@@ -24,7 +26,8 @@ from .totals import total, total_in_parts
 if TYPE_CHECKING:
     from .execute import Execution
 
-_PROBED_CUTS = 4  # each costs seconds at this size
+_PROBED_WINDOW, _PROBED_CUTS = 32, 4  # a whole window would cost minutes; an encoder shows itself in a few tokens
+_WHAT_LOADS = "Give a causal model with safetensors weights, in a folder or on a Hub that can be reached."
 
 
 class PretrainedModel(LanguageModel):
@@ -41,25 +44,25 @@ class PretrainedModel(LanguageModel):
     settings: Settings
 
     def __init__(self, name: str, **settings: Any) -> None:
-        try:
-            import transformers
-        except ImportError:
-            raise UsageError("A Hub model needs the `hf` extra. In a clone, run: pip install '.[hf]'") from None
+        import transformers
+
         transformers.logging.set_verbosity_error()
+        safely = {"trust_remote_code": False, "local_files_only": offline()}
         try:
             # Safetensors only: other weight files are pickles.
-            network = transformers.AutoModelForCausalLM.from_pretrained(
-                name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+            network, report = transformers.AutoModelForCausalLM.from_pretrained(
+                name, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **safely
             )
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        except (OSError, ValueError) as error:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **safely)
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             reason = str(error).strip().splitlines()[0]
-            raise CellError(
-                f"{name} cannot be loaded ({reason}). Give a causal model with safetensors weights, on the Hub or on disk."
-            ) from None
-        super().__init__(network.config.vocab_size, **settings)
+            raise CellError(f"{name} cannot be loaded ({reason}). {_WHAT_LOADS}") from None
+        if missing := sorted(report["missing_keys"]):  # they would be left at random
+            raise CellError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}. {_WHAT_LOADS}")
+        config = network.config.get_text_config()
+        super().__init__(config.vocab_size, **settings)
         self.network, self.tokenizer = network, tokenizer
-        longest = getattr(network.config, "max_position_embeddings", None) or 1024
+        longest = getattr(config, "max_position_embeddings", None) or 1024
         self.window = self.settings.window or min(longest, 1024)
         require(self.window <= longest, f"window is {self.window}, but {name} reads at most {longest} tokens.")
         require(self.settings.stride <= self.window, f"stride must be at most the window, {self.window}.")
@@ -69,6 +72,15 @@ class PretrainedModel(LanguageModel):
     @property
     def reading(self) -> Reading:
         return Reading(self.window, overlap=self.window - (self.settings.stride or max(1, self.window // 2)))
+
+    def check(self, text: np.ndarray, on_step: Callable[[], None]) -> None:
+        window, self.window = self.window, min(self.window, _PROBED_WINDOW)
+        try:
+            probe(self, text, on_step, _PROBED_CUTS)
+        except Refused as refusal:
+            raise Refused(f"{str(refusal).partition('. ')[0]}. Give a causal model, not an encoder.") from None
+        finally:
+            self.window = window
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         return self.network(tokens, use_cache=False).logits, None
@@ -114,7 +126,7 @@ def score_pretrained(execution: "Execution") -> Record:
     (valid, _), (test, line_ends) = (model.encode(_documents(side)) for side in (data.valid, data.test))
     if cell.context == "stream":
         valid, test = (stream._replace(offsets=stream.offsets[[0, -1]]) for stream in (valid, test))
-    probe(model, valid.tokens, lambda: execution.job.report("probing", 0), most_cuts=_PROBED_CUTS)
+    model.check(valid.tokens, lambda: execution.job.report("probing", 0))
     (on_valid, valid_seconds), (on_test, test_seconds) = (execution.timed_score(model, side) for side in (valid, test))
     parameters, non_embedding = model.parameter_counts()
     own_tokens = {"valid": len(valid.tokens), "test": len(test.tokens)}

@@ -13,6 +13,7 @@ from typing import Any
 
 from . import datamodules, models
 from .budgets import BUDGETS, RECIPE
+from .datamodules.cache import file_digest
 from .errors import UsageError
 from .fingerprint import file_fingerprint, import_statements, imported_files, parse
 from .leaderboards.files import digest
@@ -129,7 +130,7 @@ def identify(text: str, others: Iterable[str] = (), base: Path | None = None) ->
     if text in entry_points():
         return text, f"entry:{text}"
     if text.startswith("hf:") and text[3:]:
-        return text, text
+        return text, _pretrained_source(text[3:], base or Path.cwd())
     path, colon, class_name = text.rpartition(":")
     if text.endswith(".py") or (colon and path.endswith(".py") and not class_name.isidentifier()):
         raise UsageError(f"Name the class in the file too, as in {path if path.endswith('.py') else text}:MyModel.")
@@ -143,6 +144,15 @@ def identify(text: str, others: Iterable[str] = (), base: Path | None = None) ->
     here = Path.cwd().resolve()
     root = here if file.is_relative_to(here) else next(projects, file.parent)
     return class_name, f"{root}/./{file.relative_to(root)}:{class_name}"
+
+
+def _pretrained_source(name: str, base: Path) -> str:
+    if importlib.util.find_spec("transformers") is None:
+        raise UsageError("A pretrained model needs the `hf` extra. In a clone of pplboard, run: pip install '.[hf]'")
+    folder = base / Path(name).expanduser()
+    if not folder.is_dir() and name.startswith((".", "/", "~")):
+        raise UsageError(f"There is no folder {folder}. Give a saved model's folder, or hf:OWNER/NAME.")
+    return f"hf:{folder.resolve() if folder.is_dir() else name}"
 
 
 def suggestion(text: str, known: Iterable[str]) -> str:
@@ -188,6 +198,8 @@ def code_digest(source: str, budget: str, tuned: bool = False) -> str:
         files += [_HERE / "probes.py", _HERE / "widening.py"]
     elif kind in ("pretrained", "mixture"):
         files.append(_HERE / ("pretrained.py" if kind == "pretrained" else "mixtures.py"))
+        if source.startswith("hf:/"):
+            user_code = [file_digest(path) for path in sorted(Path(source[3:]).iterdir()) if path.is_file()]
     else:
         raise UsageError(f"This version of pplboard has no model '{source}'.")
     allowance = None

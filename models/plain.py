@@ -17,7 +17,7 @@ from .trainable import TrainableModel
 class PlainModel(TrainableModel):
     module_class: type[nn.Module]
     module_keywords: tuple[str, ...]
-    pads = False  # the module takes whole windows only, so shorter rows are padded for it
+    pads = False  # the module fails on some shorter rows, so each is padded to the window
 
     @dataclass(frozen=True)
     class Settings(TrainableModel.Settings):
@@ -37,13 +37,14 @@ class PlainModel(TrainableModel):
         if any(map(nn.parameter.is_lazy, self.module.parameters())):
             with torch.no_grad():
                 self.module(torch.full((2, self.settings.window), END))
-        self.pads = not self.takes(max(1, self.settings.window // 2)) and self.takes(self.settings.window)
+        window = self.settings.window
+        self.pads = not (self.takes(1) and self.takes(max(1, window - 1))) and self.takes(window)
 
     def takes(self, time: int) -> bool:
         """Whether the module runs on rows of this length. A copy is asked, which may learn what it likes."""
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                tokens = torch.full((1, time), END, device=self.device)
+                tokens = torch.full((2, time), END, device=self.device)
                 return copy.deepcopy(self.module).eval()(tokens).shape[1] == time
         except Exception:  # whatever is wrong is reported when the module is run in earnest
             return False

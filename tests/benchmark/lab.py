@@ -1,0 +1,96 @@
+"""A researcher's folder, and the command line run there. Cells are computed in this process, which saves seconds."""
+
+import contextlib
+import functools
+import io
+import json
+import random
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmark import refresh, runner
+from benchmark.cli import main
+from benchmark.commands import options
+from benchmark.leaderboards.store import Store
+from benchmark.worker import run_job
+
+
+class InProcess:
+    description = "this process"
+
+    def __init__(self, args):
+        self.finished = []
+
+    def start(self, job):
+        job.create()
+        with job.log.open("a") as log, contextlib.redirect_stderr(log):
+            run_job(job, torch.device("cpu"))
+        self.finished.append((job, None))
+        return True
+
+    def ended(self):
+        finished, self.finished = self.finished, []
+        return finished
+
+    def close(self):
+        torch.set_flush_denormal(False)
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder = folder
+        draw = random.Random(0)
+        for side, documents in {"train": 60, "valid": 12, "test": 12}.items():
+            counts = [[draw.randrange(3) for _ in range(60)] for _ in range(documents)]
+            texts = [" ".join(f"w{sum(steps[:at]) % 20}" for at in range(60)) for steps in counts]
+            self.write(f"corpus/{side}.jsonl", "".join(json.dumps({"text": text}) + "\n" for text in texts))
+
+    def write(self, name, text=""):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text()
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def cli(self, *arguments, status=0):
+        with contextlib.redirect_stdout(output := io.StringIO()), contextlib.redirect_stderr(output):
+            code = main([str(argument) for argument in arguments])
+        assert code == status and "Traceback" not in output.getvalue(), output.getvalue()
+        return output.getvalue()
+
+    def on_corpus(self, *arguments, status=0):
+        data = ["--dataset", self.folder / "corpus", "--split", "standard"]
+        return self.cli(*arguments, *data, "--budget", "smoke", "--devices", "cpu", status=status)
+
+    def run(self, *arguments, status=0):
+        return self.on_corpus("run", "--wandb", "off", *arguments, status=status)
+
+    def records(self):
+        return Store(Path("runs")).load()
+
+    def rows(self):
+        return {row["name"]: row for row in json.loads(Path("runs/leaderboard.json").read_text())["rows"]}
+
+
+@contextlib.contextmanager
+def lab_in(folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(sys, "path", list(sys.path))
+        patch.setattr(options, "make_executor", InProcess)
+        patch.setattr(runner, "refresh_board", functools.partial(refresh.refresh_board, pictures=False))
+        try:
+            yield Lab(folder)
+        finally:
+            for name, module in list(sys.modules.items()):
+                known = getattr(module, "__dict__", {})
+                if str(folder) in f"{known.get('__file__')} {known.get('__path__')}":
+                    del sys.modules[name]
