@@ -68,7 +68,8 @@ class Job:
     def last_words(self) -> str:
         """The end of the log, in brackets, to go after the cause of a death."""
         with contextlib.suppress(OSError, IndexError):
-            return f" ({self.log.read_text(errors='replace').strip().splitlines()[-1][:300]})"
+            lines = self.log.read_text(errors="replace").strip().splitlines()
+            return "" if lines[-1].startswith("slurmstepd") else f" ({lines[-1][:300]})"  # of an earlier requeue
         return ""
 
     def remove(self) -> None:

@@ -34,7 +34,7 @@ def main() -> None:
 def _see_through(job: Job, executor: LocalExecutor, time_is_short: threading.Event) -> None:
     found = job.snapshot_time()
     executor.start(job)
-    while True:
+    while job.folder.is_dir():  # a run that finds the result removes the folder
         time.sleep(0.1)
         for _, death in executor.ended():
             if death:
