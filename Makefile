@@ -26,5 +26,5 @@ types:
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --editable '.[dev,hf,slurm]'
 	touch $@
