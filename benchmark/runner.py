@@ -59,8 +59,8 @@ def carry_out(
                 continue
             from .mixtures import score_mixture
 
-            store.save(record := score_mixture(cell, parts, plan.data_of(cell), store))
-            progress.finish(cell, record)
+            store.save(mixture := score_mixture(cell, parts, plan.data_of(cell), store))
+            progress.finish(cell, mixture)
     records = [record for cell in plan.cells if cell not in unfinished and (record := store.get(cell.slot))]
     computed = [cell for cell in pending if cell not in unfinished]
     return Outcome(refresh_board(out, plan.cells), records + plan.blocked, computed, unfinished)

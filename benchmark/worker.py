@@ -1,6 +1,7 @@
 """The process that runs jobs. It imports Lightning once, and then takes one job after another."""
 
 import contextlib
+import datetime
 import errno
 import functools
 import gc
@@ -40,7 +41,9 @@ def join_ranks(device: str, rank: int, world: int, rendezvous: str) -> None:
     os.environ.update(LOCAL_RANK="0", NODE_RANK=str(rank))  # tells Lightning that the ranks are started
     os.environ.update(GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0", NCCL_SOCKET_IFNAME="lo")
     backend = "nccl" if device.startswith("cuda") else "gloo"
-    distributed.init_process_group(backend, store=distributed.FileStore(rendezvous, world), rank=rank, world_size=world)
+    # A rank may wait for hours while another tunes or scores. It is the runner that notices a hang.
+    store, patience = distributed.FileStore(rendezvous, world), datetime.timedelta(days=7)
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=patience)
 
 
 def serve(folders: Iterable[str], device: str, rank: int = 0, world: int = 1, rendezvous: str = "") -> None:
