@@ -94,6 +94,11 @@ class Cell:
         return dataclasses.replace(cls(**value), entrant=Entrant(**value["entrant"]))
 
 
+def version_of(key: str) -> str:
+    """What the keys of one row's seeds have in common."""
+    return key.partition("-")[0]
+
+
 def data_info(data: Prepared) -> DataInfo:
     sides = {"train": data.train, "valid": data.valid, "test": data.test}
     return DataInfo(

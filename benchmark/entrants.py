@@ -113,6 +113,8 @@ def _variants(row: Entrant, sweep: dict[str, list[Any]], trials: int) -> list[En
         words = [f"{key}={_spelt(key, value)}" for key, value in chosen.items()]
         words += [f"tune={trials}"] if trials and row.kind == "neural" else []
         variants.append(replace(row, overrides=row.overrides | chosen, variant=",".join(words)))
+    if len({variant.name for variant in variants}) < len(variants):
+        raise UsageError(f"Two values in the sweep over {row.model} are spelt alike. Rename a file, or use --config.")
     return variants
 
 

@@ -1,12 +1,13 @@
 """Lays out a run's cells, and finds which of them the store already holds."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from . import checkpoints
 from .budgets import BUDGETS, LAPTOP_DATASETS, RECIPE
-from .cell import Cell, Entrant
+from .cell import Cell, Entrant, version_of
 from .datamodules.cache import file_digest
 from .datamodules.errors import DatasetUnavailable, SplitViolation
 from .datamodules.prepare import prepare
@@ -77,7 +78,7 @@ def add_cells(plan: Plan, grid: Grid, data: Prepared, store: Store) -> None:
             parts = [group[min(seed, len(group) - 1)] for group in by_seed]
             recipe = any(part.shown_budget != grid.budget for part in parts)
             cell = _keyed(replace(mixture, overrides={"epochs": "as its parts"} if recipe else {}), grid, data, seed)
-            cell = replace(cell, key=digest([cell.key, [part.key for part in parts]])[:32])
+            cell = replace(cell, key=_key([version_of(each.key) for each in (cell, *parts)], seed))
             cells[cell.slot], plan.parts[cell.slot] = cell, parts
     plan.cells += cells.values()
 
@@ -86,15 +87,20 @@ def _cells_of(row: Entrant, grid: Grid, data: Prepared) -> list[Cell]:
     return [_keyed(row, grid, data, seed) for seed in range(grid.seeds if row.kind == "neural" else 1)]
 
 
+def _key(ingredients: list[object], seed: int) -> str:
+    return f"{digest(ingredients)[:32]}-{seed}"
+
+
 def _keyed(row: Entrant, grid: Grid, data: Prepared, seed: int) -> Cell:
-    trials = int(row.variant.rpartition("tune=")[2]) if "tune=" in row.variant else 0
+    trials = int(tuned[1]) if (tuned := re.search(r"(?:^|,)tune=(\d+)$", row.variant)) else 0
     own_epochs = row.overrides.get("epochs") if grid.budget != "smoke" else None
     code = code_digest(row.source, RECIPE if own_epochs else grid.budget, bool(trials))
     settings = dict(row.overrides)
     if settings.get("vectors"):
         settings["vectors"] = file_digest(Path(settings["vectors"]))
     content = data.text_digest if row.kind == "pretrained" else data.digest
-    key = digest([code, settings, content, data.train.words, grid.context, seed, trials, SCORER_VERSION])[:32]
+    place = [row.name, data.name, data.split, grid.context]
+    key = _key([code, settings, content, data.train.words, place, trials, SCORER_VERSION], seed)
     allowance = BUDGETS[grid.budget].allowance
     epochs = (
         own_epochs
@@ -127,9 +133,13 @@ def _split_mixture(text: str) -> list[str]:
 
 def _mixture_part(name: str, grid: Grid, data: Prepared, store: Store) -> Entrant:
     """A row of this run; else one that is stored for this data; else a built-in model."""
+
+    def fit(record: Record) -> tuple[bool, str]:
+        return (record.budget, record.context) == (grid.budget, grid.context), record.created
+
     stored = [
         Entrant(record.model, record.source, record.overrides, record.variant)
-        for record in store.load()
+        for record in sorted(store.load(), key=fit, reverse=True)
         if record.data and record.data.digest == data.digest and record.kind in ("count", "neural")
     ]
     planned = [row for row in grid.entrants if row.kind in ("count", "neural")]

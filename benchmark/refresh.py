@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .budgets import BUDGETS, RECIPE
-from .cell import Cell
+from .cell import Cell, version_of
+from .entrants import shipped_configs
 from .errors import UsageError
 from .leaderboards.board import Board, write_board
 from .leaderboards.files import locked
@@ -23,6 +24,7 @@ def refresh_board(out: Path, planned: Iterable[Cell] = (), pictures: bool = True
 def stale_keys(records: Sequence[Record], planned: Iterable[Cell] = ()) -> set[str]:
     keys = {cell.slot: cell.key for cell in planned}
     current_code = functools.cache(_current_code)
+    recipes = shipped_configs()
     stale = set()
     for record in records:
         if record.slot in keys:
@@ -30,22 +32,31 @@ def stale_keys(records: Sequence[Record], planned: Iterable[Cell] = ()) -> set[s
         else:
             code = current_code(record.source, record.budget, bool(record.trials))
             outdated = record.scorer_version != SCORER_VERSION or code not in (None, record.code_digest)
+            if record.model in recipes and not record.variant:
+                outdated |= record.overrides != recipes[record.model].overrides
         if outdated and record.data:
             stale.add(record.key)
 
-    # A dataset's current text is that of this run's cells, or else that of its newest result.
-    scored = [record for record in records if record.data and record.kind != "pretrained"]
-    by_recency = sorted(scored, key=lambda record: (keys.get(record.slot) == record.key, record.created))
-    current_data = {_data_place(record): record.data and record.data.digest for record in by_recency}
-    stale |= {
-        record.key for record in scored if record.data and record.data.digest != current_data[_data_place(record)]
-    }
+    # A dataset's current text, and a row's current version, are those of this run's cells or else of the newest result.
+    scored = [record for record in records if record.data]
+    scored.sort(key=lambda record: (keys.get(record.slot) == record.key, record.created))
+    for place, version in ((_data_place, _data_digest), (_row_place, lambda record: version_of(record.key))):
+        latest = {place(record): version(record) for record in scored if record.key not in stale}
+        stale |= {record.key for record in scored if version(record) != latest.get(place(record))}
 
     current = {record.key for record in records} - stale
     return stale | {record.key for record in records if not current.issuperset(record.settings.get("part_keys", []))}
 
 
-def _data_place(record: Record) -> tuple[str, str, str, bool]:
+def _row_place(record: Record) -> tuple[object, ...]:
+    return record.name, record.budget, record.context, *_data_place(record)
+
+
+def _data_digest(record: Record) -> str | None:
+    return record.data and record.data.digest
+
+
+def _data_place(record: Record) -> tuple[object, ...]:
     return record.dataset, record.split, record.tokenizer, record.budget == "smoke"
 
 

@@ -23,7 +23,10 @@ SCORER_VERSION = 1
 
 ENTRY_POINTS = "pplboard.models"
 _HERE, _MODELS = Path(__file__).parent, Path(models.__file__).parent
-_SCORING_CODE = (_HERE / "scoring.py", Path(datamodules.__file__).parent / "batches.py")
+_SCORING_CODE = (
+    *(_HERE / f"{name}.py" for name in ("execute", "scoring", "totals")),
+    Path(datamodules.__file__).parent / "batches.py",
+)
 _TRAINING_CODE = (_HERE / "building.py", _HERE / "training.py")
 
 
@@ -87,7 +90,7 @@ def built_ins() -> dict[str, BuiltIn]:
     classes = {
         node.name: (node, file)
         for file in sorted(_MODELS.rglob("*.py"))
-        if b"Model" in file.read_bytes()
+        if b"class " in file.read_bytes()
         for node in parse(file).body
         if isinstance(node, ast.ClassDef)
     }
@@ -109,13 +112,20 @@ def built_ins() -> dict[str, BuiltIn]:
 
 def _defaults(lineage: Iterable[ast.ClassDef]) -> dict[str, Any]:
     return {
-        ast.unparse(field.target): ast.literal_eval(field.value)
+        ast.unparse(field.target): _shown(field.value)
         for ancestor in lineage
         for inner in ancestor.body
         if isinstance(inner, ast.ClassDef) and inner.name == "Settings"
         for field in inner.body
         if isinstance(field, ast.AnnAssign) and field.value
     }
+
+
+def _shown(default: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(default)
+    except ValueError:
+        return ast.unparse(default)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from .cell import Cell
+from .cell import Cell, data_info
 from .entrants import check_settings
 from .errors import UsageError
 from .jobs import Executor, Job
@@ -48,6 +48,7 @@ def carry_out(
     executor = make_executor() if trained else None
     print(describe_plan(plan, pending) + (f"\nRunning on {executor.description}." if executor else ""), flush=True)
     _note_blocked(plan, store)
+    _update_audits(plan, store)
     _clear_finished_work(plan, pending, out)
 
     progress = Progress(pending)
@@ -74,6 +75,18 @@ def _take_published(plan: Plan, store: Store) -> None:
     for cell in pending:
         if record := shipped.get((cell.slot, cell.key)):
             store.save(dataclasses.replace(record, published=True))
+
+
+def _update_audits(plan: Plan, store: Store) -> None:
+    """Dates and ids can change while the tokens do not. The figure then stands, but not the audit above it."""
+    for cell in plan.cells:
+        if (record := store.get(cell.slot)) and record.key == cell.key and record.data:
+            now = data_info(plan.data_of(cell))
+            info = dataclasses.replace(
+                record.data, audit=now.audit, fallback_reason=now.fallback_reason, notes=now.notes
+            )
+            if info != record.data:
+                store.save(dataclasses.replace(record, data=info))
 
 
 def _clear_finished_work(plan: Plan, pending: list[Cell], out: Path) -> None:

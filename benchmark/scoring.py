@@ -166,9 +166,12 @@ def copy_of(model: LanguageModel) -> LanguageModel:
 def evaluating(model: LanguageModel) -> Iterator[LanguageModel]:
     """No dropout, no gradients, and true float32 whatever training used."""
     modes = [(module, module.training) for module in model.modules()]
-    tf32, precision = torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
-    torch.backends.cudnn.allow_tf32 = False
-    torch.set_float32_matmul_precision("highest")
+    backends: Any = torch.backends
+    kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    kernels += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    rounding = [(kernel, kernel.fp32_precision) for kernel in kernels if kernel.fp32_precision in ("tf32", "bf16")]
+    for kernel, _ in rounding:
+        kernel.fp32_precision = "ieee"
     model.eval()
     try:
         with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
@@ -176,5 +179,5 @@ def evaluating(model: LanguageModel) -> Iterator[LanguageModel]:
     finally:
         for module, mode in modes:
             module.training = mode
-        torch.backends.cudnn.allow_tf32 = tf32
-        torch.set_float32_matmul_precision(precision)
+        for kernel, precision in rounding:
+            kernel.fp32_precision = precision

@@ -110,7 +110,7 @@ class SlurmExecutor:
         try:
             import submitit
         except ImportError:
-            raise UsageError("--executor slurm needs submitit. Install it: pip install 'pplboard[slurm]'") from None
+            raise UsageError("--executor slurm needs submitit. In a clone, run: pip install '.[slurm]'") from None
         if not all(map(shutil.which, ("sbatch", "squeue", "scancel", "srun"))):
             raise UsageError("Slurm's commands are not on the PATH. Run on a login node, or without --executor slurm.")
         self.submitit = submitit

@@ -91,6 +91,7 @@ class NeuralModel(TrainableModel):
 
     @torch.no_grad()
     def start_from(self, counts: np.ndarray, pieces: Sequence[str]) -> None:
+        super().start_from(counts, pieces)
         if limit := self.settings.init_range:
             for param in self.parameters():
                 param.uniform_(-limit, limit)

@@ -1,8 +1,12 @@
 """Which devices gain from bfloat16."""
 
 import functools
+from typing import Any
 
 import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+from torch.utils.hooks import RemovableHandle
 
 
 @functools.cache
@@ -19,3 +23,24 @@ def compute_dtype(tensor: torch.Tensor) -> torch.dtype:
     """The type that autocast would multiply this tensor in."""
     kind = tensor.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
+
+
+def keep_recurrences_in_float32(model: nn.Module, device_type: str) -> list[RemovableHandle]:
+    """Autocast may run cuDNN's recurrences in float16 even when asked for bfloat16, and gradients would underflow."""
+    suspended: list[torch.autocast] = []
+
+    def widened(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.float() if tensor.is_floating_point() else tensor
+
+    def before(module: nn.Module, args: Any, kwargs: Any) -> Any:
+        suspended.append(torch.autocast(device_type, enabled=False))
+        suspended[-1].__enter__()
+        return tree_map_only(torch.Tensor, widened, (args, kwargs))
+
+    def after(module: nn.Module, args: Any, output: Any) -> None:
+        suspended.pop().__exit__(None, None, None)
+
+    layers = [module for module in model.modules() if isinstance(module, nn.RNNBase)]
+    return [layer.register_forward_pre_hook(before, with_kwargs=True) for layer in layers] + [
+        layer.register_forward_hook(after, always_call=True) for layer in layers
+    ]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from .base import LanguageModel, State
 from .muon import MuonAdamW
+from .precision import keep_recurrences_in_float32
 from .settings import require
 
 
@@ -58,9 +59,27 @@ class TrainableModel(LanguageModel):
         self._average: list[Tensor] = []
         self._averaged_steps = 0
         self._progress, self._epoch = 0.0, 0
+        self._started = False
+        self._hooks: list[Any] = []
 
     def start_from(self, counts: np.ndarray, pieces: Sequence[str]) -> None:
         """Called once before training, with train's count and the text of each token."""
+        self._started = True
+
+    # Under a user's own Trainer, these three do what the harness otherwise does.
+    def setup(self, stage: str) -> None:
+        data = getattr(getattr(self.trainer, "datamodule", None), "prepared", None)
+        if stage == "fit" and data is not None and not self._started:
+            self.start_from(data.unigram_counts, data.tokenizer.pieces)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self._started = True
+        return super().load_state_dict(*args, **kwargs)
+
+    def on_validation_end(self) -> None:
+        loss = self.trainer.callback_metrics.get("valid_loss")
+        if loss is not None and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self.note_valid_loss(float(loss))
 
     def loss(self, features: Tensor, targets: Tensor, scale: float) -> Tensor:
         """The summed loss of features [n, any], times `scale`."""
@@ -171,8 +190,11 @@ class TrainableModel(LanguageModel):
 
     def on_train_start(self) -> None:
         self._average = [mean.to(self.device) for mean in self._average]
+        self._hooks = keep_recurrences_in_float32(self, "cuda") if self.device.type == "cuda" else []
 
     def on_train_end(self) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
         self._swap_average()
         self._average, self._averaged_steps, self.lane_states = [], 0, {}
 

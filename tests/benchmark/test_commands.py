@@ -1,5 +1,6 @@
 """The command line, as a user meets it."""
 
+import dataclasses
 import json
 import math
 import shutil
@@ -14,6 +15,7 @@ import benchmark
 from benchmark.cli import main
 from benchmark.leaderboards import store
 from benchmark.leaderboards.store import Store
+from benchmark.refresh import stale_keys
 from benchmark.registry import built_ins
 
 ROOT = Path(__file__).parents[2]
@@ -126,6 +128,24 @@ def test_one_edited_word_makes_a_corpus_results_stale(cli, tmp_path):
     path.write_text("\n".join(lines).replace("w1 ", "w2 ", 1))
     assert "1 to run" in cli("run", "--model", "unigram", "--dataset", path, *SMOKE, "--out", out)
     assert {name: row["stale"] for name, row in rows(out, "notes").items()} == {"unigram": False, "katz": True}
+
+
+def test_a_corrected_date_changes_the_audit_on_the_board(cli, tmp_path):
+    folder, out = tmp_path / "notes", tmp_path / "runs"
+    folder.mkdir()
+    for test_year, status in ((2022, "verified"), (2019, "violated")):
+        for side, year in (("train", 2020), ("valid", 2021), ("test", test_year)):
+            (folder / f"{side}.jsonl").write_text(json.dumps({"date": f"{year}-01-01", "text": f"a b a b a b {side}"}))
+        printed = cli("run", "--model", "unigram", "--dataset", folder, "--split", "standard", *SMOKE, "--out", out)
+        assert f"time: {status}" in printed
+    assert "0 to run" in printed
+
+
+def test_seeds_of_an_older_version_of_a_row_are_stale(board):
+    record = next(record for record in Store(board).load() if record.kind == "mixture")
+    left_over = dataclasses.replace(record, seed=1, key="older-1", created="2000", settings={})
+    sibling = dataclasses.replace(left_over, seed=2, key=record.key.replace("-0", "-2"))
+    assert stale_keys([*Store(board).load(), left_over, sibling]) == {"older-1"}
 
 
 def test_published_baselines_are_taken_where_their_keys_match(cli, board, tmp_path, monkeypatch):

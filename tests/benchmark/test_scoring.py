@@ -130,3 +130,10 @@ def test_mixture_weights_are_the_likeliest():
         nats = -np.log([[1, 1, 1, 0], [0, 0, 0, 1]])
     np.testing.assert_allclose(fit_weights(nats), [0.75, 0.25])
     np.testing.assert_allclose(np.exp(-mix(nats, np.array([0.75, 0.25]))), [0.75, 0.75, 0.75, 0.25])
+
+
+def test_scoring_is_in_true_float32_whatever_a_model_asked_of_torch(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    with scoring.evaluating(Fixed([1.0])):
+        assert torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.rnn.fp32_precision == "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"

@@ -53,3 +53,13 @@ def test_a_users_own_trainer_is_stopped_by_a_broken_split(tmp_path):
 
     with pytest.raises(SplitViolation):
         pl.Trainer(max_epochs=1, accelerator="cpu", default_root_dir=tmp_path, **QUIET).fit(Own(), Backwards())
+
+
+def test_a_users_own_trainer_starts_a_model_once_and_feeds_its_schedule(tmp_path):
+    data = Diary()
+    model = LSTM(data.vocab_size, width=16, init_range=0.01, schedule="plateau", lr=1e-30)
+    for start in (0.01, 5):
+        pl.Trainer(max_epochs=2, accelerator="cpu", default_root_dir=tmp_path, **QUIET).fit(model, data)
+        assert model.tokens.weight.abs().max().item() == pytest.approx(start, rel=0.1)
+        model.tokens.weight.data.fill_(5)
+    assert model.lr_factor(0.5, 0) < 1

@@ -7,6 +7,7 @@ from benchmark.datamodules.batches import Stream
 from benchmark.entrants import shipped_configs
 from benchmark.loading import load_class
 from benchmark.models.errors import ModelError
+from benchmark.models.precision import keep_recurrences_in_float32
 from benchmark.models.settings import build_settings
 from benchmark.registry import built_ins
 from benchmark.scoring import score
@@ -110,3 +111,13 @@ def test_pretrained_vectors_keep_their_geometry_and_report_coverage(model_class,
     torch.testing.assert_close(table[0], before[0])
     assert "18.8% of the vocabulary, 30.0% of train's tokens" in model.notes[0]
     assert "glove.txt" in model.outside_data
+
+
+def test_recurrences_can_be_kept_out_of_autocast():
+    model, seen = LSTM(10, width=16, weight_dropout=0.1), []
+    keep_recurrences_in_float32(model, "cpu")
+    with torch.autocast("cpu", torch.bfloat16):
+        _, state = model.features(torch.zeros(2, 3, dtype=torch.int64))
+        _, state = model.features(torch.zeros(2, 3, dtype=torch.int64), tuple(part.bfloat16() for part in state))
+        seen.append(torch.is_autocast_enabled("cpu"))
+    assert state[0].dtype == torch.float32 and seen == [True]
