@@ -132,8 +132,10 @@ def test_mixture_weights_are_the_likeliest():
     np.testing.assert_allclose(np.exp(-mix(nats, np.array([0.75, 0.25]))), [0.75, 0.75, 0.75, 0.25])
 
 
-def test_scoring_is_in_true_float32_whatever_a_model_asked_of_torch(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_scoring_is_in_true_float32_whatever_a_model_asked_of_torch(request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(lambda before=matmul.fp32_precision: setattr(matmul, "fp32_precision", before))
+    matmul.fp32_precision = "tf32"
     with scoring.evaluating(Fixed([1.0])):
         assert torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.rnn.fp32_precision == "ieee"
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"

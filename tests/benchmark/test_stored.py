@@ -1,0 +1,35 @@
+"""Results and checkpoints of each format keep opening. Never remake the samples, whose corpus was made up."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import benchmark
+from benchmark.cli import main
+from benchmark.leaderboards.store import Store
+
+BITS = {
+    "feedforward[width=8]": 11.9524,
+    "kneser-ney+lstm[width=8]": 4.8426,
+    "kneser-ney": 4.8426,
+    "lstm[width=8]": 12.9517,
+    "transformer[width=8]": 13.7864,
+}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return Path(shutil.copytree(Path(__file__).parent / "stored" / "format-1", tmp_path / "runs"))
+
+
+def test_stored_results_make_a_board(stored):
+    assert main(["leaderboard", "--out", str(stored)]) == 0
+    records = Store(stored).load()
+    assert {record.name for record in records} == set(BITS)
+    assert all(f"{record.test.perplexity:.2f}" in (stored / "leaderboard.md").read_text() for record in records)
+
+
+@pytest.mark.parametrize("name", BITS)
+def test_a_stored_checkpoint_gives_the_score_that_it_gave(name, stored):
+    assert benchmark.load(name, stored).score("he likes apples").bits == pytest.approx(BITS[name], abs=1e-3)
