@@ -46,3 +46,4 @@ def _see_through(job: Job, executor: LocalExecutor, time_is_short: threading.Eve
         if time_is_short.is_set() and job.snapshot_time() > found:
             time_is_short.clear()
             subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
+    return None
