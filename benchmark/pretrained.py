@@ -50,13 +50,14 @@ class PretrainedModel(LanguageModel):
         safely = {"trust_remote_code": False, "local_files_only": offline()}
         try:
             # Safetensors only: other weight files are pickles.
-            network, report = transformers.AutoModelForCausalLM.from_pretrained(
+            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 name, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **safely
             )
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **safely)
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             reason = str(error).strip().splitlines()[0]
             raise CellError(f"{name} cannot be loaded ({reason}). {_WHAT_LOADS}") from None
+        network, report = loaded
         if missing := sorted(report["missing_keys"]):  # they would be left at random
             raise CellError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}. {_WHAT_LOADS}")
         config = network.config.get_text_config()
