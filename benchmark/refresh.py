@@ -40,7 +40,7 @@ def stale_keys(records: Sequence[Record], planned: Iterable[Cell] = ()) -> set[s
     # A dataset's current text, and a row's current version, are those of this run's cells or else of the newest result.
     scored = [record for record in records if record.data]
     scored.sort(key=lambda record: (keys.get(record.slot) == record.key, record.created))
-    for place, version in ((_data_place, _data_digest), (_row_place, lambda record: version_of(record.key))):
+    for place, version in ((_data_place, _data_digest), (_row_place, _row_version)):
         latest = {place(record): version(record) for record in scored if record.key not in stale}
         stale |= {record.key for record in scored if version(record) != latest.get(place(record))}
 
@@ -50,6 +50,10 @@ def stale_keys(records: Sequence[Record], planned: Iterable[Cell] = ()) -> set[s
 
 def _row_place(record: Record) -> tuple[object, ...]:
     return record.name, record.budget, record.context, *_data_place(record)
+
+
+def _row_version(record: Record) -> str | None:
+    return version_of(record.key)
 
 
 def _data_digest(record: Record) -> str | None:
