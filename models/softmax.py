@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from .cross_entropy import linear_cross_entropy, linear_log_probs
 
-ADAPTIVE_FROM = 20_000  # words; below this the full softmax is about as fast
+ADAPTIVE_FROM = 12_000  # words; below this the full softmax is fast enough
 _BAND_STARTS = (4_000, 16_000, 64_000, 256_000)
 
 

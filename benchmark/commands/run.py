@@ -106,7 +106,6 @@ def _print_verdicts(outcome: "Outcome") -> None:
                 from ..leaderboards.compare import compare
 
                 best = min(baselines, key=lambda row: sum(record.valid.loss for record in row) / len(row))
-                verdict = compare(seeds, best).verdict
-                print(
-                    f"On {dataset}, {seeds[0].name} against {best[0].name}, the best baseline: {verdict}. See `compare`."
-                )
+                result, pair = compare(seeds, best), f"{seeds[0].name} against {best[0].name}, the best baseline"
+                scope = " (one seed, so these checkpoints only)" if result.single_seed_rows else ""
+                print(f"On {dataset}, {pair}: {result.verdict}{scope}. `compare` gives the interval and the caveats.")
