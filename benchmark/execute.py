@@ -30,7 +30,7 @@ from .registry import built_ins, code_digest
 from .scoring import Scored, score, stream_of
 from .snapshots import Snapshots
 from .totals import total, total_in_parts
-from .training import Course, train, training_precision
+from .training import Course, History, train, training_precision
 from .tuning import trial_settings, tune
 
 _TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
@@ -88,9 +88,8 @@ class Execution:
             candidates = trial_settings(settings, cell.trials)
 
             def valid_loss(trial: int, folder: Path) -> float:
-                return self._fit(settings | candidates[trial], 0, folder, f"trial {trial + 1}", trial, runs)[
-                    1
-                ].best_loss
+                _, history = self._fit(settings | candidates[trial], 0, folder, f"trial {trial + 1}", trial, runs)
+                return history.best_loss
 
             study = digest([cell.code_digest, settings, self.data.digest, cell.budget, cell.context, candidates])
             folder = self.job.out / "work" / f"tuning-{study[:16]}"
@@ -114,7 +113,9 @@ class Execution:
             "outside_data": model.outside_data,
         }
 
-    def _fit(self, settings: dict[str, Any], seed: int, folder: Path, stage: str, run: int, runs: int) -> Any:
+    def _fit(
+        self, settings: dict[str, Any], seed: int, folder: Path, stage: str, run: int, runs: int
+    ) -> tuple[TrainableModel, History]:
         cell, budget = self.cell, BUDGETS[self.cell.budget]
         model = self._build(settings, seed)
         assert isinstance(model, TrainableModel)

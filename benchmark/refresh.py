@@ -57,7 +57,7 @@ def _row_version(record: Record) -> str | None:
 
 
 def _data_digest(record: Record) -> str | None:
-    return record.data and record.data.digest
+    return record.data.digest if record.data else None
 
 
 def _data_place(record: Record) -> tuple[object, ...]:

@@ -64,6 +64,7 @@ class _LinearCrossEntropy(torch.autograd.Function):
         exponents = (inputs * _BITS_PER_NAT).to(dtype)
         wanted = functional.pad(targets, (0, slices * rows - count))
         each_row = torch.arange(rows, device=hidden.device)
+        zero = table.new_zeros(())  # assigning a Python number would wait for a GPU
 
         odds = table.new_empty(rows, classes)
         input_grad, table_grad = torch.empty_like(exponents), torch.empty_like(table)
@@ -73,7 +74,7 @@ class _LinearCrossEntropy(torch.autograd.Function):
             torch.mm(exponents[part], table.T, out=odds).clamp_max_(_LARGEST_EXPONENT).exp2_()
             target = (each_row, wanted[part])  # indexed, since `scatter_` would copy the whole slice to float32
             hits[part, 0] = odds[target]
-            odds[target] = 0
+            odds[target] = zero
             others = odds.sum(1)
             totals[part, 0] = others + hits[part, 0]
             odds[target] = -others

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from .base import Reading, State
 from .dropout import dropout, keep_mask
 from .settings import require
-from .softmax import build_softmax
+from .softmax import AdaptiveSoftmax, build_softmax
 from .trainable import TrainableModel
 from .vectors import read_vectors
 
@@ -75,6 +75,12 @@ class NeuralModel(TrainableModel):
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         hidden, state = self.body(self.embed(tokens), state)
         return self.drop(hidden), state
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
+        if isinstance(self.tokens, AdaptiveSoftmax):
+            self.tokens.foresee(moved.targets, batch.targets)
+        return moved
 
     def loss(self, features: Tensor, targets: Tensor, scale: float) -> Tensor:
         return self.tokens.loss(features, targets, scale)

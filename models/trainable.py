@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from .base import LanguageModel, State
 from .muon import MuonAdamW
-from .precision import keep_recurrences_in_float32
+from .precision import has_bf16_recurrences, keep_recurrences_in_float32
 from .settings import require
 
 
@@ -190,7 +190,8 @@ class TrainableModel(LanguageModel):
 
     def on_train_start(self) -> None:
         self._average = [mean.to(self.device) for mean in self._average]
-        self._hooks = keep_recurrences_in_float32(self, "cuda") if self.device.type == "cuda" else []
+        if "mixed" in self.trainer.precision and not has_bf16_recurrences(self.device.type):
+            self._hooks = keep_recurrences_in_float32(self, self.device.type)
 
     def on_train_end(self) -> None:
         while self._hooks:

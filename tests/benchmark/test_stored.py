@@ -27,7 +27,7 @@ def test_stored_results_make_a_board(stored):
     assert main(["leaderboard", "--out", str(stored)]) == 0
     records = Store(stored).load()
     assert {record.name for record in records} == set(BITS)
-    assert all(f"{record.test.perplexity:.2f}" in (stored / "leaderboard.md").read_text() for record in records)
+    assert all(f"{record.test.perplexity:#.4g}" in (stored / "leaderboard.md").read_text() for record in records)
 
 
 @pytest.mark.parametrize("name", BITS)

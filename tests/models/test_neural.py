@@ -1,9 +1,11 @@
+import contextlib
+
 import numpy as np
 import pytest
 import torch
 
 from benchmark import LSTM, FeedForward, Transformer
-from benchmark.datamodules.batches import Stream
+from benchmark.datamodules.batches import Stream, TrainingBatches
 from benchmark.entrants import shipped_configs
 from benchmark.loading import load_class
 from benchmark.models.errors import ModelError
@@ -121,3 +123,16 @@ def test_recurrences_can_be_kept_out_of_autocast():
         _, state = model.features(torch.zeros(2, 3, dtype=torch.int64), tuple(part.bfloat16() for part in state))
         seen.append(torch.is_autocast_enabled("cpu"))
     assert state[0].dtype == torch.float32 and seen == [True]
+
+
+@pytest.mark.parametrize("softmax", ["full", "adaptive"])
+@pytest.mark.parametrize("model_class", [FeedForward, LSTM, Transformer])
+def test_a_training_step_reads_no_value_back_from_the_device(model_class, softmax, monkeypatch):
+    """The meta device holds no values, so whatever would wait for a GPU fails on it."""
+    monkeypatch.setattr("benchmark.models.cross_entropy.compute_dtype", lambda tensor: tensor.dtype)
+    monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: contextlib.nullcontext())
+    text = Stream(np.arange(400) % 40, np.array([0, 400]))
+    model = model_class(40, width=16, window=4, softmax=softmax).to("meta")
+    for batch in TrainingBatches(text, model.reading, 32, 64):
+        model.training_step(model.transfer_batch_to_device(batch, model.device, 0), 0).backward()
+    assert all(param.grad.shape == param.shape for param in model.parameters())
