@@ -11,12 +11,15 @@ from .precision import compute_dtype
 
 # Logits in one slice: what stays in a CPU's cache, or what keeps a GPU busy.
 SLICE_ELEMENTS = {"cpu": 2**22, "other": 2**27}
+_ENOUGH_ROWS = 384
 _BITS_PER_NAT = 1 / math.log(2)
 _LARGEST_EXPONENT = 90  # keeps training finite when a target is over 62 nats behind; scoring has no such limit
 
 
 def slice_rows(classes: int, device: torch.device) -> int:
-    return max(32, SLICE_ELEMENTS.get(device.type, SLICE_ELEMENTS["other"]) // classes // 32 * 32)
+    rows = SLICE_ELEMENTS.get(device.type, SLICE_ELEMENTS["other"]) // classes
+    # Each slice reads the whole table, so for a large one a few hundred rows matter more than the cache.
+    return max(32, max(rows, min(_ENOUGH_ROWS, 4 * rows)) // 32 * 32)
 
 
 def linear_log_probs(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
