@@ -1,10 +1,13 @@
 """Measures pplboard beside its peers, in one run. Use a quiet machine.
 
 python -m tools.bench_peers --data-dir DIR [--kenlm KENLM/build/bin] [--examples EXAMPLES/word_language_model]
+
+A shared host changes speed from second to second, so rates are those of each side's fastest stretch.
 """
 
 import argparse
 import contextlib
+import itertools
 import math
 import os
 import re
@@ -23,6 +26,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmark import LSTM, KneserNey
+from benchmark.budgets import BUDGETS
 from benchmark.building import build_model, resolve_settings
 from benchmark.datamodules.batches import Stream, TrainingBatches
 from benchmark.datamodules.prepare import prepare
@@ -43,8 +47,9 @@ PEER_SHAPE = {
     "layers": 2, "width": 200, "window": 35, "batch_tokens": 700, "dropout": 0.2, "softmax": "full",
     "optimizer": "sgd", "lr": 20.0, "clip": 0.25, "weight_decay": 0.0, "init_range": 0.1,
 }  # fmt: skip
-FAST_RECIPE = {"layers": 1, "width": 160, "lr": 0.012, "weight_decay": 0.1, "dropout": 0.0}
+FAST_RECIPE = {"layers": 1, "width": 160, "softmax": "adaptive", "lr": 0.02, "weight_decay": 0.05, "dropout": 0.0}
 FAST_EPOCHS = 2.0
+ROUNDS = 3
 ONE_LINE = Stream(np.array([1, 0]), np.array([0, 2]))
 
 
@@ -60,8 +65,11 @@ def write_text(side: Side, data: Prepared, path: Path) -> Path:
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    wait = torch.cuda.synchronize if DEVICE.type == "cuda" else lambda: None
+    wait()
     started = time.perf_counter()
     result = work()
+    wait()
     return time.perf_counter() - started, result
 
 
@@ -109,23 +117,33 @@ def peer_log(examples: Path, data: Prepared, folder: Path, interval: int) -> Ite
 
 
 def pace(model: TrainableModel, data: Prepared, steps: int, context: str = "document") -> float:
-    """Tokens a second, without the first steps, which also compile kernels."""
+    """Tokens a second, in the fastest eighth of the steps."""
     tokens = steps * model.settings.batch_tokens
-    _, first, *_, last = train(model, Course(stream_of(data.train, context), ONE_LINE, tokens, 1, device=DEVICE)).curve
-    return (last["tokens"] - first["tokens"]) / (last["seconds"] - first["seconds"])
+    curve = train(model, Course(stream_of(data.train, context), ONE_LINE, tokens, 1, device=DEVICE)).curve
+    return max((b["tokens"] - a["tokens"]) / (b["seconds"] - a["seconds"]) for a, b in itertools.pairwise(curve))
+
+
+def peer_pace(data: Prepared, examples: Path, folder: Path, steps: int) -> float:
+    with peer_log(examples, data, folder, steps // 8) as log:
+        milliseconds = (float(match[1]) for line in log if (match := re.search(r"ms/batch +([\d.]+)", line)))
+        return 700_000 / min(itertools.islice(milliseconds, 8))
 
 
 def lstm_speed(data: Prepared, examples: Path, folder: Path, steps: int) -> None:
-    with peer_log(examples, data, folder, steps // 4) as log:
-        batch_times = (float(match[1]) for line in log if (match := re.search(r"ms/batch +([\d.]+)", line)))
-        peer = 700_000 / statistics.mean([next(batch_times) for _ in range(4)][1:])
-    for precision in dict.fromkeys([training_precision(LSTM(2, width=2), DEVICE), "fp32"]):
-        own = pace(build_model(LSTM, PEER_SHAPE | {"precision": precision}, data, 0), data, steps, "stream")
+    precisions = dict.fromkeys([training_precision(LSTM(2, width=2), DEVICE), "fp32"])
+    paces = defaultdict(list)
+    for _ in range(ROUNDS):
+        paces["peer"].append(peer_pace(data, examples, folder, steps))
+        for precision in precisions:
+            model = build_model(LSTM, PEER_SHAPE | {"precision": precision}, data, 0)
+            paces[precision].append(pace(model, data, steps, "stream"))
+    for precision in precisions:
+        own, peer = max(paces[precision]), max(paces["peer"])
         row(
             f"LSTM training, `{data.name}`, ours in {precision}",
             f"{own:,.0f} tokens/s",
             f"{peer:,.0f} tokens/s",
-            f"{own / peer:.1f} times",
+            f"{own / peer:.2f} times",
         )
 
 
@@ -152,7 +170,7 @@ def time_to_target(data: Prepared, examples: Path, folder: Path) -> None:
 def product_rate(dtype: torch.dtype) -> float:
     size = 2048 if DEVICE.type == "cpu" else 8192
     matrix = torch.randn(size, size, dtype=dtype, device=DEVICE)
-    return 2 * size**3 / min(timed(lambda: (matrix @ matrix)[0, 0].item())[0] for _ in range(8))
+    return 2 * size**3 / min(timed(lambda: (matrix @ matrix)[0, 0].item())[0] for _ in range(40))
 
 
 def quick_model(name: str, data: Prepared) -> Any:
@@ -163,9 +181,10 @@ def quick_model(name: str, data: Prepared) -> Any:
 def share_of_rate(name: str, data: Prepared, steps: int) -> None:
     """Counts the model's products alone, forward and backward: not the optimizer's, nor those of padding."""
     model, precision = quick_model(name, data), training_precision(quick_model(name, data), DEVICE)
-    with FlopCounterMode(display=False) as counter, torch.backends.mkldnn.flags(enabled=False):
+    with FlopCounterMode(display=False) as counter, torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
         model(torch.zeros(1, model.settings.window, dtype=torch.int64))
-    own = 3 * counter.get_total_flops() / model.settings.window * pace(model, data, steps)
+    fastest = max(pace(quick_model(name, data), data, steps) for _ in range(ROUNDS))
+    own = 3 * counter.get_total_flops() / model.settings.window * fastest
     for label, dtype in {precision: torch.bfloat16, "fp32": torch.float32}.items():
         rate = product_rate(dtype)
         row(
@@ -177,27 +196,26 @@ def share_of_rate(name: str, data: Prepared, steps: int) -> None:
 
 
 def harness_cost(data: Prepared, folder: Path, steps: int) -> None:
-    text, tokens = stream_of(data.train, "document"), steps * quick_model("lstm", data).settings.batch_tokens
+    """A twin of the model takes a bare step after each of the harness's, so that both meet the same machine."""
+    model, twin = quick_model("lstm", data), quick_model("lstm", data).to(DEVICE)
+    text, tokens = stream_of(data.train, "document"), steps * model.settings.batch_tokens
+    optimizer = twin.configure_optimizers()
+    batches = iter(TrainingBatches(text, twin.reading, twin.settings.batch_tokens, tokens))
+    bare_times = []
 
-    def bare(model: Any) -> None:
-        optimizer = model.to(DEVICE).configure_optimizers()
-        for batch in TrainingBatches(text, model.reading, model.settings.batch_tokens, tokens):
-            with torch.autocast(DEVICE.type, torch.bfloat16, training_precision(model, DEVICE) == "bf16"):
-                loss = model.training_step(batch.to(DEVICE), 0)
+    def bare_step() -> None:
+        if batch := next(batches, None):
+            with torch.autocast(DEVICE.type, torch.bfloat16, training_precision(twin, DEVICE) == "bf16"):
+                loss = twin.training_step(batch.to(DEVICE), 0)
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-        loss.item()
 
-    def harness(model: Any) -> None:
-        snapshots = Snapshots(Path(tempfile.mkdtemp(dir=folder)))
-        train(model, Course(text, ONE_LINE, tokens, 1, device=DEVICE, snapshots=snapshots, snapshot_seconds=20))
-
-    times = defaultdict(list)
-    for loop in (bare, harness) * 3:
-        model = quick_model("lstm", data)
-        times[loop].append(timed(lambda: loop(model))[0])  # noqa: B023
-    own, plain = min(times[harness]), min(times[bare])
+    course = Course(text, ONE_LINE, tokens, 1, device=DEVICE, snapshots=Snapshots(Path(tempfile.mkdtemp(dir=folder))))
+    course.snapshot_seconds = 2 * BUDGETS["quick"].checkpoint_seconds  # half of the time is the twin's
+    course.report = lambda share: bare_times.append(timed(bare_step)[0])
+    both, plain = timed(lambda: train(model, course))[0], sum(bare_times)
+    own = both - plain
     row(
         f"{steps} steps in the harness, against a bare loop",
         f"{own:.2f} s",
@@ -223,7 +241,7 @@ def main() -> None:
     parser.add_argument("--kenlm", type=Path, help="the folder that holds lmplz and query")
     parser.add_argument("--examples", type=Path, help="word_language_model, in a clone of pytorch/examples")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--steps", type=int, default=2000 if DEVICE.type == "cuda" else 160)
+    parser.add_argument("--steps", type=int, default=2000 if DEVICE.type == "cuda" else 48)
     args = parser.parse_args()
     if not ALLOCATOR.items() <= os.environ.items():  # as a worker has it; the peers get it too
         os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
@@ -250,7 +268,7 @@ def main() -> None:
         for model in ("lstm", "transformer") if "rate" in wanted else ():
             share_of_rate(model, standard("ptb"), args.steps)
         if "harness" in wanted:
-            harness_cost(standard("ptb"), folder, 2 * args.steps)
+            harness_cost(standard("ptb"), folder, 6 * args.steps)
         if "start-up" in wanted:
             start_up(args.data_dir, folder)
 
