@@ -35,6 +35,10 @@ def _set_aside_as(folder: Path) -> Path:
 @contextlib.contextmanager
 def writing(out: Path, slot: str, facts: dict[str, Any]) -> Iterator[Path]:
     """A scratch folder to fill; it becomes the checkpoint once it is whole."""
+    from .loading import loaded_version  # it imports torch, which a reader of checkpoints may not need
+
+    if version := loaded_version(facts.get("source", "")):
+        facts = facts | {"plug_in_version": version}
     folder = checkpoint_folder(out, slot)
     scratch = untracked_folder(out, "checkpoints") / f"{slot}.partial"
     shutil.rmtree(scratch, ignore_errors=True)

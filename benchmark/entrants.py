@@ -10,7 +10,8 @@ from typing import Any
 
 from .cell import Entrant
 from .errors import UsageError
-from .registry import built_ins, entry_points, identify, suggestion
+from .leaderboards.record import Record
+from .registry import built_ins, entry_points, identify, model_file, suggestion
 
 SHIPPED_CONFIGS = Path(__file__).parent / "configs"
 _MOST_ROWS = 500
@@ -24,19 +25,26 @@ def read_config(path: Path) -> list[Entrant]:
     """Each TOML table is a row: its name, its `model`, and that model's settings."""
     try:
         content = path.read_bytes()
-        tables = tomllib.loads(content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        tables = tomllib.loads(text)
     except OSError as error:
         raise UsageError(f"Cannot read the config {path} ({error.strerror}). Check the path.") from None
     except UnicodeDecodeError:
         raise UsageError(f"The config {path} is not UTF-8. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f'The config {path} is not TOML: {error}. Write [my-row], then model = "lstm".') from None
+        raise UsageError(
+            f'The config {path} is not TOML: {error}. Write [my-row], then lines such as model = "lstm" and '
+            "tied = false: text in straight quotes, flags in lower case, and paths with /."
+        ) from None
     if not tables:
         raise UsageError(f'The config {path} names no row. Write [my-row], then model = "lstm", then its settings.')
     rows = []
     for name, table in tables.items():
         if not isinstance(table, dict) or not isinstance(table.get("model"), str):
-            raise UsageError(f"In {path}, '{name}' is not a table with a model. Write [{name}], then model = \"lstm\".")
+            raise UsageError(
+                f"In {path}, '{name}' is not a table with a model. Write [{name}], then model = \"lstm\". "
+                'A name with a dot needs quotes, as in ["lr-0.1"].'
+            )
         if name in built_ins() or not name.strip():
             raise UsageError(f"In {path}, a row cannot be named '{name}'. Give it a name of its own.")
         settings = {key: value for key, value in table.items() if key != "model"}
@@ -70,6 +78,22 @@ def choose_entrants(
     return [_with_vectors(variant) for row in rows.values() for variant in _variants(row, sweeps[row.model], trials)]
 
 
+def row_name(text: str, records: Sequence[Record]) -> str:
+    """A stored plug-in may be named as it was to `run`, but another file's result must not answer for it."""
+    path, marker, name = text.rpartition(".py:")
+    if not marker or any(record.name == text for record in records):
+        return text
+    class_name = re.split(r"[\[@]", name)[0]
+    wanted = Path(f"{path}.py").expanduser().resolve()
+    for record in records:
+        if record.model == class_name and (file := model_file(record.source)) != wanted:
+            raise UsageError(
+                f"The row {class_name} was trained from {file or record.source}, not {wanted}. "
+                "To keep two models of one name apart, name them with --config."
+            )
+    return name
+
+
 def _config_file(text: str, shipped: dict[str, Entrant]) -> list[Entrant]:
     if not Path(text).exists():
         raise UsageError(
@@ -89,7 +113,7 @@ def _parse_assignments(assignments: Sequence[str], rows: dict[str, Entrant]) -> 
             advice = f"Add --model {model}." if model in built_ins() else suggestion(model, rows)
             raise UsageError(f"--set {text} names a model that is not in this run. {advice}")
         parsed = [values] if key == "vectors" and Path(values).is_file() else list(map(_value, values.split(",")))
-        sweeps[model][key] = list({repr(value): value for value in parsed}.values())
+        sweeps[model][key] = list({repr(value): value for value in [*sweeps[model].get(key, []), *parsed]}.values())
     return sweeps
 
 

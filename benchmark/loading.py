@@ -16,6 +16,8 @@ from torch import nn
 from . import models
 from .blame import explain, is_users
 from .errors import UsageError
+from .fingerprint import file_fingerprint
+from .leaderboards.files import digest
 from .models.base import LanguageModel
 from .models.counts.base import CountModel
 from .models.plain import adapt
@@ -23,6 +25,12 @@ from .models.trainable import TrainableModel
 from .registry import PlugIn, built_ins, plug_in, suggestion
 
 _imported: dict[Path, bytes] = {}  # the files of the plug-in that was loaded last, as they were then
+_versions: dict[str, str] = {}  # by source
+
+
+def loaded_version(source: str) -> str | None:
+    """A hash of a plug-in's own code as it was imported, whatever was edited since. None for any other model."""
+    return _versions.get(source)
 
 
 def load_class(source: str) -> type[LanguageModel]:
@@ -36,6 +44,7 @@ def load_class(source: str) -> type[LanguageModel]:
     except (Exception, SystemExit) as error:
         advice = " Put what runs as a script under `if __name__ == '__main__':`." * isinstance(error, SystemExit)
         raise UsageError(f"{plugin.file.name} cannot be imported. {explain(error, plugin)}{advice}") from error
+    _versions[source] = digest(sorted(file_fingerprint(path) for path in plugin.own_files()))
     try:
         found = functools.reduce(getattr, plugin.class_name.split("."), module)
     except AttributeError:

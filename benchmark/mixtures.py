@@ -1,6 +1,7 @@
 """Interpolates trained rows, with weights fitted on valid."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,8 @@ def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Stor
             losses.append((stored["valid"], stored["test"]))
     valid, test = (np.stack(side) for side in zip(*losses, strict=True))
     weights = fit_weights(valid)
-    settings = {"weights": weights.tolist(), "part_keys": [part.key for part in parts]}
+    settings: dict[str, Any] = {"weights": weights.tolist(), "part_keys": [part.key for part in parts]}
+    settings["seeded"] = any(part.kind == "neural" for part in parts)
     about = {"key": cell.key, "name": cell.entrant.name, "source": cell.entrant.source, "settings": settings}
     with checkpoints.writing(store.out, cell.slot, about | {"parts": [part.slot for part in parts]}) as folder:
         data.tokenizer.save(folder)

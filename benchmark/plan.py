@@ -59,6 +59,8 @@ def make_plan(grid: Grid, store: Store) -> Plan:
                 )
                 plan.blocked.append(cell.record("unavailable" if unavailable else "failed", None, cause=str(error)))
             continue
+        if request.vocab_size:  # a table of its own: a smaller vocabulary is an easier task
+            data.name += f"-vocab{request.vocab_size}"
         if any(other.name == data.name and other.digest != data.digest for other in plan.data.values()):
             raise UsageError(f"Two different datasets are called {data.name}. Rename one of them.")
         if str(data.folder) not in plan.data:

@@ -9,7 +9,9 @@ from collections.abc import Collection, Sequence
 from .cell import Cell
 from .jobs import Job
 from .leaderboards.record import Record
+from .leaderboards.store import Store
 from .plan import Plan
+from .registry import model_file
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -35,6 +37,19 @@ def describe_plan(plan: Plan, pending: Collection[Cell]) -> str:
             lines.append(f"    Not the strict split: {data.fallback_reason}")
     blocked = {record.dataset: record for record in plan.blocked}
     return "\n".join(lines + [f"  {name} ({record.status}): {record.cause}" for name, record in blocked.items()])
+
+
+def describe_replacements(plan: Plan, pending: Collection[Cell], store: Store) -> list[str]:
+    """Results that go because their name now means another corpus or another file, which may be a surprise."""
+    lines = []
+    for cell in pending:
+        if (old := store.get(cell.slot)) and old.status == "ok" and old.data:
+            if old.data.text_digest != plan.data_of(cell).text_digest:
+                lines.append(f"The stored results on {cell.dataset} are of other text, or another split of it.")
+            if (file := model_file(old.source)) and file != model_file(cell.entrant.source):
+                lines.append(f"The stored results of {old.model} are of another file, {file}.")
+    advice = "They go to results/superseded/, and their weights are replaced. To keep them, use another --out or name."
+    return [*dict.fromkeys(lines), advice] if lines else []
 
 
 class Progress:

@@ -195,6 +195,12 @@ def plug_in(source: str) -> PlugIn | None:
     return PlugIn(Path(root_text or "/") / path, class_name, Path(root_text or "/"))
 
 
+def model_file(source: str) -> Path | None:
+    """The file of a plug-in that was given by its path."""
+    plugin = plug_in(source) if "/./" in source else None
+    return plugin.file if plugin else None
+
+
 def code_digest(source: str, budget: str, tuned: bool = False) -> str:
     """A hash of all the code that a result of this model depends on. Raises OSError if its file is gone."""
     kind, user_code, files = kind_of(source), [], list(_SCORING_CODE)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from .leaderboards.board import Board
 from .leaderboards.record import Record
 from .leaderboards.store import Store, shipped_records
 from .plan import Plan, pending_cells
-from .progress import Progress, describe_plan
+from .progress import Progress, describe_plan, describe_replacements
 from .refresh import refresh_board
 from .registry import built_ins
 from .scheduler import Limits, Scheduler
@@ -47,6 +48,8 @@ def carry_out(
             check_settings(row)
     executor = make_executor() if trained else None
     print(describe_plan(plan, pending) + (f"\nRunning on {executor.description}." if executor else ""), flush=True)
+    if replaced := describe_replacements(plan, pending, store):
+        print("warning:", *replaced, file=sys.stderr)
     _note_blocked(plan, store)
     _update_audits(plan, store)
     _clear_finished_work(plan, pending, out)

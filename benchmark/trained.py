@@ -1,6 +1,7 @@
 """A trained model in use: scoring sentences, and generating text."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,12 @@ import torch
 from . import checkpoints
 from .datamodules.batches import Stream
 from .datamodules.tokenizer import Tokenizer
+from .entrants import row_name
 from .errors import UsageError
 from .leaderboards.compare import find_row
 from .leaderboards.record import exp_or_inf
 from .leaderboards.store import Store
-from .loading import load_class
+from .loading import load_class, loaded_version
 from .mixtures import mix
 from .models.base import END, LanguageModel
 from .models.counts.base import CountModel
@@ -56,12 +58,16 @@ class TrainedModel:
 
     def score(self, text: str, prefix: str = "") -> TextScore:
         """Scores `text` and its line end, from an empty context, or as what follows `prefix` and a space."""
+        if not isinstance(text, str):
+            raise UsageError("score takes one text. For a list, call score_all.")
         return self.score_all([text], [prefix])[0]
 
     def score_all(self, texts: Sequence[str], prefixes: Sequence[str] | None = None) -> list[TextScore]:
         """As `score`, for many texts in one pass. Each is scored alone."""
         if isinstance(texts, str):
             raise UsageError("score_all takes a list of texts. For one text, call score.")
+        if prefixes and (isinstance(prefixes, str) or len(prefixes) != len(texts)):
+            raise UsageError(f"score_all takes a list of prefixes, one for each of the {len(texts)} texts.")
         prefixes = prefixes or [""] * len(texts)
         contexts = [self._encode(prefix) for prefix in prefixes]
         scored = [
@@ -151,7 +157,8 @@ def load(
     folder = Path(model).parent if Path(model).name == checkpoints.MANIFEST else Path(model)
     if not (folder / checkpoints.MANIFEST).is_file():
         filters = {"dataset": dataset, "split": split, "tokenizer": tokenizer, "budget": budget, "context": context}
-        record = min(find_row(Store(Path(out)).load(), str(model), **filters), key=lambda record: record.seed)
+        records = Store(Path(out)).load()
+        record = min(find_row(records, row_name(str(model), records), **filters), key=lambda record: record.seed)
         folder = checkpoints.checkpoint_folder(Path(out), record.slot)
         if record.status != "ok":
             raise UsageError(f"{record.name} has no trained model, since it is {record.status}: {record.cause}")
@@ -178,6 +185,13 @@ def _manifest(folder: Path) -> dict:
 
 
 def _restore(folder: Path, manifest: dict) -> LanguageModel:
-    model = load_class(manifest["source"])(manifest["vocab_size"], **manifest["settings"])
+    model_class = load_class(manifest["source"])
+    if manifest.get("plug_in_version") not in (None, loaded_version(manifest["source"])):
+        print(
+            f"warning: the code of {manifest['name']} has changed since it was trained, so its weights may no longer "
+            "fit it. Undo the edit, or train it again with `run`.",
+            file=sys.stderr,
+        )
+    model = model_class(manifest["vocab_size"], **manifest["settings"])
     model.load_weights(folder)
     return model.eval()

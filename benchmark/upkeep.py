@@ -35,8 +35,6 @@ def plan_upkeep(records: Sequence[Record], store: Store, data_dir: str | None, h
             print(f"The stored results on {request.dataset} ({request.tokenizer}) are left as they are: {error}")
             continue
         for record in group:
-            if _has_own_vocabulary_size(record, data.vocab_size, data.text_digest):
-                continue
             grid = Grid([], [], _budget(record), record.context, record.seed + 1)
             if record.kind == "mixture":
                 grid = replace(grid, mixtures=[record.model])
@@ -71,11 +69,6 @@ def _can_remake(record: Record, has_gpu: bool) -> bool:
         and (not vectors or Path(vectors).is_file())
         and (has_gpu or not needs_gpu)
     )
-
-
-def _has_own_vocabulary_size(record: Record, vocab_size: int, text_digest: str) -> bool:
-    """It was made with --vocab-size; made again without, it would be another experiment under the same name."""
-    return bool(record.data and record.data.text_digest == text_digest and record.data.vocab_size != vocab_size)
 
 
 def _budget(record: Record) -> str:

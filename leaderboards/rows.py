@@ -11,6 +11,7 @@ from .intervals import Interval, interval, seed_margin
 from .record import DataInfo, Record, Score
 
 Measure = Literal["tokens", "bytes"]  # what a loss is divided by
+_UNTUNED_BUDGETS = ("long", "full")
 
 
 class Row:
@@ -37,7 +38,12 @@ class Row:
     @property
     def seeded(self) -> bool:
         """Whether another seed would give another score."""
-        return self.first.kind in ("neural", "mixture")
+        return self.first.kind == "neural" or (self.first.kind == "mixture" and self.first.settings.get("seeded", True))
+
+    @property
+    def comes_tuned(self) -> bool:
+        """A baseline as it ships, at a budget for which its settings were chosen on valid."""
+        return self.first.baseline and not self.first.overrides and self.first.budget not in _UNTUNED_BUDGETS
 
     @property
     def group(self) -> str:

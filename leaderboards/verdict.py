@@ -112,7 +112,7 @@ class Comparison:
                 found.append(f"{row.name} reads all of train once, whatever the budget; its parameters are its counts.")
             if record.kind == "mixture":
                 found.append(f"{row.name} is a mixture: its tokens, time and parameters are the sums of its parts.")
-            if record.kind == "neural" and not record.baseline and not record.trials and other.first.baseline:
+            if record.kind == "neural" and not record.baseline and not record.trials and other.comes_tuned:
                 found.append(
                     f"The baselines come tuned, and {row.name} had no tuning trials here. "
                     "--tune N gives every neural model the same N."
@@ -192,7 +192,9 @@ def common_measure(a: Row, b: Row) -> Measure:
                 "Mend that, and run it again."
             )
         if row.stale:
-            raise BoardError(f"{row.name} on {row.first.dataset} is stale: its code has changed. Run it again.")
+            raise BoardError(
+                f"{row.name} on {row.first.dataset} is stale: its code, settings or data have changed. Run it again."
+            )
     refusal = f"{a.name} and {b.name} cannot be compared"
     for field in TABLE_FIELDS:
         ours, theirs = getattr(a.first, field), getattr(b.first, field)

@@ -46,7 +46,8 @@ def tuning(row: Row) -> str:
         return NONE
     trials = text.counted(row.first.trials, "trials") if row.first.trials else ""
     if row.first.baseline:
-        return f"comes tuned, and {trials}" if trials else "comes tuned"
+        start = "comes tuned" if row.comes_tuned else "as set" if row.first.overrides else "preset"
+        return f"{start}, and {trials}" if trials else start
     return trials or "none"
 
 
@@ -189,7 +190,7 @@ def row_remarks(entry: Entry) -> list[str]:
         seed = f"seed {record.seed} " if row.runs else ""
         remarks.append(f"{seed}{record.status}: {text.shorten(record.cause or 'no cause recorded', LONGEST_CAUSE)}")
     if row.stale:
-        remarks.append("stale: its code or settings have changed since, so it has no rank until it is run again")
+        remarks.append("stale: its code, settings or data have changed since, so it has no rank until it is run again")
     if row.left_out:
         remarks.append(f"outdated seeds are left out: {', '.join(str(record.seed) for record in row.left_out)}")
     if row.zero_tokens:

@@ -14,13 +14,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from ..entrants import row_name
     from ..leaderboards.compare import compare_rows, format_comparison, plot_breakdown
     from ..leaderboards.files import digest, file_stem
     from ..leaderboards.store import Store
     from ..refresh import stale_keys
 
     records = Store(args.out).load()
-    names = [name.rpartition(".py:")[2] for name in (args.a, args.b)]  # a plug-in may be named as it was to `run`
+    names = [row_name(name, records) for name in (args.a, args.b)]
     comparisons = compare_rows(records, names[0], names[1], stale_keys(records), **options.row_filters(args))
     if args.json:
         print(json.dumps([comparison.to_json() for comparison in comparisons], indent=1))

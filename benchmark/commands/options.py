@@ -76,8 +76,20 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 
 
 def data_request(args: argparse.Namespace, dataset: str) -> DataRequest:
+    return data_requests(args, [dataset])[0]
+
+
+def data_requests(args: argparse.Namespace, datasets: list[str]) -> list[DataRequest]:
+    from ..datamodules.corpora import DATASETS
+
     options = {field.name: getattr(args, field.name) for field in _CORPUS_OPTIONS}
-    return DataRequest(dataset, args.split, args.tokenizer, args.data_dir, **options)
+    if args.article_dates and not any(name in DATASETS and name.startswith("wikitext") for name in datasets):
+        raise UsageError("--article-dates applies to WikiText only. Leave it out, or name a WikiText dataset.")
+    if all(name in DATASETS for name in datasets):
+        usable = ("vocab_size", *(("article_dates", "date_format", "encoding") if args.article_dates else ()))
+        if idle := [name for name, value in options.items() if value is not None and name not in usable]:
+            raise UsageError(f"--{idle[0].replace('_', '-')} applies to your own corpus only. Leave it out here.")
+    return [DataRequest(name, args.split, args.tokenizer, args.data_dir, **options) for name in datasets]
 
 
 def add_execution(parser: argparse.ArgumentParser) -> None:

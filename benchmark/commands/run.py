@@ -57,9 +57,13 @@ def grid_of(args: argparse.Namespace) -> "Grid":
 
     if not args.all and not ((args.model or args.config or args.mix) and args.dataset):
         raise UsageError("Say what to run: --all, or both --model and --dataset. `list` shows the names.")
+    datasets = list(dict.fromkeys(args.dataset or BUDGETS[args.budget].datasets))
+    if args.split == "standard" and not args.dataset:
+        datasets.remove("sotu")
+        print("sotu has no standard split, and is left out.")
     return Grid(
         choose_entrants(args.all, args.model, args.config, args.set, args.tune),
-        [options.data_request(args, name) for name in dict.fromkeys(args.dataset or BUDGETS[args.budget].datasets)],
+        options.data_requests(args, datasets),
         args.budget,
         args.context,
         args.seeds,
@@ -76,6 +80,7 @@ def limits_of(args: argparse.Namespace) -> "Limits":
 
 def main(args: argparse.Namespace) -> int:
     from ..leaderboards.store import Store
+    from ..leaderboards.text import counted
     from ..leaderboards.tracking import publish
     from ..plan import make_plan
     from ..runner import carry_out
@@ -86,7 +91,7 @@ def main(args: argparse.Namespace) -> int:
     print(f"\n{outcome.board.summary}")
     _print_verdicts(outcome)
     if outcome.unfinished:
-        print(f"Time is up, with {len(outcome.unfinished)} cells left. The same command goes on from here.")
+        print(f"Time is up, with {counted(len(outcome.unfinished), 'cells')} left. The same command goes on from here.")
     print(f"The board: {outcome.board.markdown_path}", flush=True)
     if message := publish(args.out, args.wandb):
         print(message)
@@ -106,6 +111,7 @@ def _print_verdicts(outcome: "Outcome") -> None:
                 from ..leaderboards.compare import compare
 
                 best = min(baselines, key=lambda row: sum(record.valid.loss for record in row) / len(row))
-                result, pair = compare(seeds, best), f"{seeds[0].name} against {best[0].name}, the best baseline"
+                result, pair = compare(seeds, best), f"{seeds[0].name} against {best[0].name}"
                 scope = " (one seed, so these checkpoints only)" if result.single_seed_rows else ""
+                pair += ", the best baseline of this run" * (len(baselines) > 1)
                 print(f"On {dataset}, {pair}: {result.verdict}{scope}. `compare` gives the interval and the caveats.")

@@ -1,9 +1,11 @@
 """`score`: the probability of sentences under a trained model."""
 
 import argparse
+import bisect
 import json
 import math
 import sys
+import tempfile
 from pathlib import Path
 
 from ..errors import UsageError
@@ -32,7 +34,8 @@ def main(args: argparse.Namespace) -> int:
     pairs = [[part.strip() for part in line.split(_GIVEN, 1)] if _GIVEN in line else ["", line] for line in lines]
     scores = options.trained_model(args).score_all([text for _, text in pairs], [prefix for prefix, _ in pairs])
     order = sorted(range(len(scores)), key=lambda index: scores[index].bits)
-    ranks = {index: rank for rank, index in enumerate(order, start=1)}
+    ascending = [scores[index].bits for index in order]
+    ranks = [1 + bisect.bisect_left(ascending, score.bits) for score in scores]
     if args.json:
         rows = [
             {"prefix": pairs[index][0], "text": score.text, "rank": ranks[index], "unknown": score.unknown}
@@ -60,5 +63,9 @@ def main(args: argparse.Namespace) -> int:
 def _read_lines(name: str, encoding: str | None) -> list[str]:
     from ..datamodules.textfiles import TextFile
 
-    lines = sys.stdin if name == "-" else TextFile(Path(name), encoding).lines()
-    return [line.rstrip("\r\n") for line in lines if line.strip()]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(name)
+        if name == "-":  # the encoding is found by reading twice
+            path = Path(folder, "standard input")
+            path.write_bytes(sys.stdin.buffer.read())
+        return [line.rstrip("\r\n") for line in TextFile(path, encoding).lines() if line.strip()]

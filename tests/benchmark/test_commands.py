@@ -1,6 +1,7 @@
 """The command line, as a user meets it."""
 
 import dataclasses
+import io
 import json
 import math
 import shutil
@@ -14,7 +15,9 @@ import pytest
 import benchmark
 from benchmark.cli import main
 from benchmark.leaderboards import store
+from benchmark.leaderboards.rows import Row
 from benchmark.leaderboards.store import Store
+from benchmark.leaderboards.wording import tuning
 from benchmark.refresh import stale_keys
 from benchmark.registry import built_ins
 
@@ -119,6 +122,31 @@ def test_a_sweep_and_a_config_make_rows_and_a_failed_cell_stops_no_other(cli, co
     assert list((copy / "figures").glob("*sweep*"))
 
 
+def test_another_vocabulary_size_is_another_table(cli, copy):
+    before = rows(copy)
+    orders = ["--set", "katz.order=2", "--set", "katz.order=3"]
+    cli("run", "--model", "katz", "--dataset", "sotu", "--vocab-size", 100, *orders, *SMOKE, "--out", copy)
+    assert rows(copy) == before and set(rows(copy, "sotu-vocab100")) == {"katz[order=2]", "katz[order=3]"}
+
+
+def test_a_mixture_of_count_models_needs_no_seeds(cli, copy):
+    cli("run", "--mix", "katz+kneser-ney", "--dataset", "sotu", *SMOKE, "--out", copy)
+    assert "--seeds" not in cli("compare", "katz+kneser-ney", "katz", "--out", copy)
+    assert "--seeds" in cli("compare", "kneser-ney+lstm", "katz", "--out", copy)
+
+
+def test_standard_splits_are_run_without_the_dataset_that_has_none(cli, tmp_path):
+    output = cli("run", "--all", "--split", "standard", *SMOKE, "--out", tmp_path, status=1)
+    assert "sotu has no standard split" in output and "ptb (unavailable)" in output
+
+
+def test_a_baseline_comes_tuned_only_as_it_ships(board):
+    record = next(record for record in Store(board).load() if record.name == "lstm" and record.data)
+    changes = [{"budget": "quick"}, {"budget": "quick", "overrides": {"lr": 1e-5}}, {"budget": "full"}]
+    labels = [tuning(Row([dataclasses.replace(record, **fields)])) for fields in changes]
+    assert labels == ["comes tuned", "as set", "preset"]
+
+
 def test_one_edited_word_makes_a_corpus_results_stale(cli, tmp_path):
     path, out = tmp_path / "notes.jsonl", tmp_path / "runs"
     texts = [" ".join(f"w{(day * 7 + step * step * (day + 1)) % 41}" for step in range(60)) for day in range(28)]
@@ -174,6 +202,8 @@ def test_published_baselines_are_taken_where_their_keys_match(cli, board, tmp_pa
         ("run --mix lstm --dataset sotu", "two or more"),
         ("run --mix lstm+kneser --dataset sotu", "Did you mean 'kneser-ney'"),
         ("run --model katz --dataset ptb", "--data-dir"),
+        ("run --model katz --dataset sotu --cuts 90/5/5", "--cuts applies to your own corpus"),
+        ("run --model katz --dataset sotu --article-dates dates.csv", "WikiText only"),
         ("leaderboard", "no results"),
     ],
 )
@@ -225,6 +255,14 @@ def test_score_ranks_candidates_and_reads_files(cli, board, tmp_path):
     checkpoint = next((board / "checkpoints").glob("kneser-ney_sotu*"))
     first, second = json.loads(cli("score", checkpoint, "--file", tmp_path / "lines.txt", "--json"))
     assert (second["prefix"], second["unknown"], second["tokens"][0]) == ("we must", 1, first["tokens"][2])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_standard_input_is_decoded_as_a_file_is(encoding, cli, board, monkeypatch):
+    line = "we must go to the café"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(f"{line}\r\n".encode(encoding))))
+    given, piped = json.loads(cli("score", "katz", line, "--file", "-", "--json", "--out", board))
+    assert piped == given
 
 
 def test_generate_from_the_command_line(cli, board):

@@ -87,6 +87,23 @@ def test_a_plug_in_joins_the_baselines(lab):
     assert "0 to run" in lab.run("--all", "--model", "models/mine.py:Mine")
 
 
+def test_weights_under_edited_code_get_a_warning(lab):
+    lab.write("mine.py", mine())
+    lab.run("--model", "mine.py:Mine")
+    lab.write("mine.py", mine() + "# A comment changes nothing.\n")
+    assert "warning" not in lab.cli("score", "mine.py:Mine", "we must")
+    lab.write("mine.py", mine(result="2 * self.out(x)"))
+    assert "has changed since it was trained" in lab.cli("score", "Mine", "we must")
+
+
+def test_a_class_of_the_same_name_in_another_file_is_not_taken_for_it(lab):
+    lab.write("v1.py", mine())
+    lab.write("v2.py", mine(result="2 * self.out(x)"))
+    lab.run("--model", "v1.py:Mine")
+    assert "was trained from" in lab.cli("compare", "v2.py:Mine", "v1.py:Mine", status=2)
+    assert "are of another file" in lab.run("--model", "v2.py:Mine")
+
+
 def test_seeds_give_a_verdict_on_the_models_and_a_model_ties_with_itself(lab):
     lab.write("mine.py", mine())
     lab.run("--model", "mine.py:Mine", "--model", "kneser-ney", "--seeds", 3)
