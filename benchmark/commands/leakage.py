@@ -35,13 +35,14 @@ def main(args: argparse.Namespace) -> int:
     sets = leakage_sets(dataclasses.replace(request, limits=BUDGETS[args.budget].limits))
     # Apart from the board, since two of the three are trained on leaks.
     folder = args.out / "leakage" / file_stem(sets["past"].name, rows[0].name, args.tokenizer, args.budget)
-    plan, store = Plan(), Store(folder / "cells")
+    plan, store, dataset = Plan(), Store(folder / "cells"), sets["past"].name
     for name, data in sets.items():
-        data.name = f"{data.name} ({name})"
+        data.name = f"{dataset} ({name})"
         add_cells(plan, Grid(rows, [request], args.budget), data, store)
     outcome = carry_out(plan, store.out, lambda: options.make_executor(args), Limits(stall_seconds=args.timeout))
     if outcome.failures:
         raise CellError(f"{rows[0].name} gave no result: {outcome.failures[0].cause}")
-    report = leakage_report(dict(zip(sets, outcome.records, strict=True)), folder)
+    records = [dataclasses.replace(record, dataset=dataset) for record in outcome.records]
+    report = leakage_report(dict(zip(sets, records, strict=True)), folder)
     print(f"\n{report}\nThe report: {folder / 'leakage.md'}")
     return 0
