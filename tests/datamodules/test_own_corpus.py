@@ -129,7 +129,7 @@ def test_flags_name_columns_and_encoding(load, rows, clean):
         ("a.csv", "text\nПривет, большой мир\n".encode("cp1251"), "name its --encoding"),
         ("a.csv", "text\ncafé\n".encode() + b"caf\xe9\n", "line 3, is not utf-8"),
         ("a.csv", "id,text\n", "holds no text"),
-        ("a.csv.gz", gzip.compress(b"id,text\n" * 99)[:-9], "incomplete"),
+        ("a.csv.gz", gzip.compress(b"id,text\n" * 99, mtime=0)[:-9], "incomplete"),
         ("a.xlsx", b"PK\x03\x04", "save it as CSV"),
         ("a.png", b"\x89PNG" + bytes(range(256)), "is not text"),
         ("a.parquet", b"PAR1 and no more", "damaged Parquet"),
