@@ -201,11 +201,16 @@ def model_file(source: str) -> Path | None:
     return plugin.file if plugin else None
 
 
+@functools.cache
+def _files_of_built_in(name: str) -> list[Path]:
+    return imported_files(built_ins()[name].file, [])
+
+
 def code_digest(source: str, budget: str, tuned: bool = False) -> str:
     """A hash of all the code that a result of this model depends on. Raises OSError if its file is gone."""
     kind, user_code, files = kind_of(source), [], list(_SCORING_CODE)
     if source in built_ins():
-        files += imported_files(built_ins()[source].file, [])
+        files += _files_of_built_in(source)
     elif plugin := plug_in(source):
         own = plugin.own_files()
         user_code = [plugin.class_name, *sorted(f"{path.name} {file_fingerprint(path)}" for path in own)]

@@ -1,6 +1,8 @@
 """One JSON file for each cell. Every board is a view of these files."""
 
 import contextlib
+import copy
+import functools
 import json
 import sys
 from pathlib import Path
@@ -96,18 +98,23 @@ def _encode(record: Record) -> bytes:
 
 def _decode(path: Path) -> Record | None:
     try:
-        value = json.loads(path.read_bytes())
+        record = _parse(path.read_bytes())
     except FileNotFoundError:
         return None
-    except (ValueError, RecursionError) as error:
-        raise BoardError("it is not complete JSON") from error
-    try:
-        check_format(value)
     except NewerFormatError as error:
         raise NewerFormatError(f"{path}: {error}.") from error
-    if value.pop("checksum", None) != digest(value):
-        raise BoardError("its content does not match its checksum")
-    record = Record.from_json(value)
     if record.slot != path.stem:
         raise BoardError(f"it holds the cell {record.slot}")
-    return record
+    return copy.copy(record)
+
+
+@functools.lru_cache(maxsize=512)  # one run reads each record several times, and never edits its parts
+def _parse(content: bytes) -> Record:
+    try:
+        value = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise BoardError("it is not complete JSON") from error
+    check_format(value)
+    if value.pop("checksum", None) != digest(value):
+        raise BoardError("its content does not match its checksum")
+    return Record.from_json(value)

@@ -7,6 +7,7 @@ A shared host changes speed from second to second, so rates are those of each si
 
 import argparse
 import contextlib
+import functools
 import itertools
 import math
 import os
@@ -167,10 +168,11 @@ def time_to_target(data: Prepared, examples: Path, folder: Path) -> None:
     )
 
 
+@functools.cache
 def product_rate(dtype: torch.dtype) -> float:
     size = 2048 if DEVICE.type == "cpu" else 8192
     matrix = torch.randn(size, size, dtype=dtype, device=DEVICE)
-    return 2 * size**3 / min(timed(lambda: (matrix @ matrix)[0, 0].item())[0] for _ in range(40))
+    return 2 * size**3 / min(timed(lambda: (matrix @ matrix)[0, 0].item())[0] for _ in range(150))
 
 
 def quick_model(name: str, data: Prepared) -> Any:
