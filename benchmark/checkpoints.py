@@ -11,6 +11,7 @@ from typing import Any
 from .datamodules.cache import checksum
 from .errors import UsageError
 from .leaderboards.files import digest, write_atomic
+from .registry import plug_in
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
@@ -35,10 +36,10 @@ def _set_aside_as(folder: Path) -> Path:
 @contextlib.contextmanager
 def writing(out: Path, slot: str, facts: dict[str, Any]) -> Iterator[Path]:
     """A scratch folder to fill; it becomes the checkpoint once it is whole."""
-    from .loading import loaded_version  # it imports torch, which a reader of checkpoints may not need
+    if plug_in(source := facts.get("source", "")):
+        from .loading import loaded_version  # it imports torch, which a mixture does not need
 
-    if version := loaded_version(facts.get("source", "")):
-        facts = facts | {"plug_in_version": version}
+        facts = facts | {"plug_in_version": loaded_version(source)}
     folder = checkpoint_folder(out, slot)
     scratch = untracked_folder(out, "checkpoints") / f"{slot}.partial"
     shutil.rmtree(scratch, ignore_errors=True)
