@@ -12,6 +12,7 @@ from .record import DataInfo, Record, Score
 
 Measure = Literal["tokens", "bytes"]  # what a loss is divided by
 _UNTUNED_BUDGETS = ("long", "full")
+_UNTUNED_FROM_WORDS = 5_000_000  # such a corpus takes the `-large` presets
 
 
 class Row:
@@ -42,8 +43,14 @@ class Row:
 
     @property
     def comes_tuned(self) -> bool:
-        """A baseline as it ships, at a budget for which its settings were chosen on valid."""
-        return self.first.baseline and not self.first.overrides and self.first.budget not in _UNTUNED_BUDGETS
+        """A baseline as it ships, at a budget and size of corpus for which its settings were chosen on valid."""
+        record = self.first
+        if not record.baseline or record.overrides or record.budget in _UNTUNED_BUDGETS:
+            return False
+        if not (record.data and record.valid):
+            return True
+        # A record holds train's tokens but not its words.
+        return record.data.tokens.get("train", 0) * record.valid.words / record.valid.tokens < _UNTUNED_FROM_WORDS
 
     @property
     def group(self) -> str:

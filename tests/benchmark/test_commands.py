@@ -13,6 +13,7 @@ import kenlm
 import pytest
 
 import benchmark
+from benchmark.building import LARGE_CORPUS
 from benchmark.cli import main
 from benchmark.leaderboards import store
 from benchmark.leaderboards.rows import Row
@@ -145,6 +146,14 @@ def test_a_baseline_comes_tuned_only_as_it_ships(board):
     changes = [{"budget": "quick"}, {"budget": "quick", "overrides": {"lr": 1e-5}}, {"budget": "full"}]
     labels = [tuning(Row([dataclasses.replace(record, **fields)])) for fields in changes]
     assert labels == ["comes tuned", "as set", "preset"]
+
+
+@pytest.mark.parametrize(("share", "label"), [(0.99, "comes tuned"), (1.01, "preset")])
+def test_the_presets_for_a_large_corpus_are_not_called_tuned(board, share, label):
+    record = next(record for record in Store(board).load() if record.name == "lstm" and record.data)
+    tokens = round(share * LARGE_CORPUS * record.valid.tokens / record.valid.words)
+    data = dataclasses.replace(record.data, tokens={"train": tokens})
+    assert tuning(Row([dataclasses.replace(record, budget="quick", data=data)])) == label
 
 
 def test_one_edited_word_makes_a_corpus_results_stale(cli, tmp_path):
