@@ -16,7 +16,7 @@ from .registry import model_file
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
-def duration(seconds: float) -> str:
+def rough_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
@@ -88,7 +88,7 @@ class Progress:
             return
         self.last_shown, line = now, f"[{self.finished}/{self.count}] "
         if self.first_sample and (done := self.first_sample[1] - left) > 0:
-            line += f"about {duration((now - self.first_sample[0]) * left / done)} left | "
+            line += f"about {rough_duration((now - self.first_sample[0]) * left / done)} left | "
         line += " | ".join(
             f"{job.cell.label}: {state.get('stage', 'queued')} {state.get('share', 0):.0%}" for job, state in states
         )

@@ -18,7 +18,7 @@ from .models.base import END, LanguageModel
 from .models.counts.base import CountModel
 from .models.trainable import TrainableModel
 from .probes import probe
-from .progress import duration
+from .progress import rough_duration
 from .scoring import score, stream_of
 from .training import Course, train
 
@@ -77,8 +77,8 @@ class Rehearsal:
             if not 1 / _FAIR_RATIO <= ratio <= _FAIR_RATIO:
                 lines.append("Resize it for a fair comparison, or the verdict will carry a warning.")
         lines.append(
-            f"On {self.data.name} at {self.budget}, a seed takes about {duration(training)} to train, "
-            f"{duration(scoring)} to score and {_peak_bytes(model.device) / 1e9:.1f} GB of memory "
+            f"On {self.data.name} at {self.budget}, a seed takes about {rough_duration(training)} to train, "
+            f"{rough_duration(scoring)} to score and {_peak_bytes(model.device) / 1e9:.1f} GB of memory "
             f"({describe(model.device)})."
         )
         return "\n".join(lines)

@@ -16,7 +16,7 @@ from .jobs import Executor, Job
 from .leaderboards.store import Store
 from .local import NO_ROOM
 from .plan import Plan, pending_cells
-from .progress import Progress, duration
+from .progress import Progress, rough_duration
 from .refresh import refresh_board
 
 _MOST_DEATHS = 3  # in a row, with no checkpoint between them
@@ -133,7 +133,7 @@ class Scheduler:
         stage = job.progress().get("stage", "running")
         self.executor.stop(job)
         del self.running[job]
-        waited = duration(self._stall_seconds(job))
+        waited = rough_duration(self._stall_seconds(job))
         return self._fail(
             job, f"Timed out: no progress for {waited} while {stage}. If it is only slow, raise --timeout."
         )

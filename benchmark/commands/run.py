@@ -52,6 +52,7 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
 
 
 def grid_of(args: argparse.Namespace) -> "Grid":
+    from ..datamodules.corpora import WITHOUT_STANDARD_SPLIT
     from ..entrants import choose_entrants
     from ..plan import Grid
 
@@ -59,8 +60,9 @@ def grid_of(args: argparse.Namespace) -> "Grid":
         raise UsageError("Say what to run: --all, or both --model and --dataset. `list` shows the names.")
     datasets = list(dict.fromkeys(args.dataset or BUDGETS[args.budget].datasets))
     if args.split == "standard" and not args.dataset:
-        datasets.remove("sotu")
-        print("sotu has no standard split, and is left out.")
+        for name in [name for name in datasets if name in WITHOUT_STANDARD_SPLIT]:
+            datasets.remove(name)
+            print(f"{name} has no standard split, and is left out.")
     return Grid(
         choose_entrants(args.all, args.model, args.config, args.set, args.tune),
         options.data_requests(args, datasets),

@@ -22,6 +22,7 @@ _BUILT_IN = {
     "billion-word": ("billion_word.BillionWord", "One Billion Word Benchmark: shuffled news sentences of 2007 to 2011"),
 }
 DATASETS = {name: description for name, (_, description) in _BUILT_IN.items()}
+WITHOUT_STANDARD_SPLIT = ("sotu",)
 _ALIASES = {"penn-treebank": "ptb", "lm1b": "billion-word", "1b": "billion-word", "state-of-the-union": "sotu"}
 
 
