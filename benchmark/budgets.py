@@ -34,7 +34,7 @@ BUDGETS = {
         "seconds a cell, on a slice of each split", Allowance(2, 10**6, 32, 1, 2), 20, 300, limits=(20_000, 3_000)
     ),
     "quick": Budget("minutes a cell on a laptop", Allowance(2, 2 * 10**6, 160, 1, 3), 20, 900),
-    "long": Budget("up to an hour a cell on 2 cores", Allowance(10, 15 * 10**6, 256, 2, 5), 60, 1800),
+    "long": Budget("up to an hour a cell on 2 cores", Allowance(8, 12 * 10**6, 208, 2, 4), 60, 1800),
     "full": Budget(
         "published sizes, on GPUs",
         Allowance(40, 2 * 10**9, 650, 2, 40, large_width=1024, large_depth=4),

@@ -11,7 +11,11 @@ class LSTM(RecurrentModel):
         "smoke": {"lr": 0.02, "batch_tokens": 256},
         "quick": {"lr": 0.02, "weight_decay": 0.05},
         "quick-large": {"weight_decay": 0.02, "dropout": 0.0},
-        "long": {"lr": 0.012, "weight_decay": 0.05, "dropout": 0.35, "layers": 2},
+        "long": {
+            "lr": 0.015, "weight_decay": 0.06, "dropout": 0.2, "embedding_dropout": 0.05, "weight_dropout": 0.15,
+            "softmax": "adaptive",
+        },
+        "long-large": {"weight_decay": 0.02, "dropout": 0.0, "embedding_dropout": 0.0, "weight_dropout": 0.0},
         # The tied 2 x 650 recipe of pytorch/examples.
         "full": {
             "layers": 2, "window": 35, "batch_tokens": 700, "dropout": 0.5, "init_range": 0.1, "optimizer": "sgd",

@@ -21,7 +21,10 @@ class Transformer(NeuralModel):
         "smoke": {"lr": 0.02, "batch_tokens": 256},
         "quick": {"lr": 0.012, "weight_decay": 0.2, "dropout": 0.05},
         "quick-large": {"lr": 0.008, "weight_decay": 0.05, "dropout": 0.0},
-        "long": {"lr": 0.006, "weight_decay": 0.25, "dropout": 0.15, "layers": 3},
+        "long": {
+            "lr": 0.008, "weight_decay": 0.3, "dropout": 0.15, "layers": 3, "batch_tokens": 2048, "softmax": "adaptive",
+        },
+        "long-large": {"weight_decay": 0.05, "dropout": 0.0},
         "full": {"lr": 0.003, "weight_decay": 0.3, "dropout": 0.3, "layers": 6, "window": 128, "batch_tokens": 4096},
         # The shape and optimizer of Transformer-XL base, without its memory.
         "full-large": {
