@@ -43,9 +43,9 @@ class Row:
 
     @property
     def comes_tuned(self) -> bool:
-        """A baseline as it ships, at a budget and size of corpus for which its settings were chosen on valid."""
+        """A baseline as it ships, at a budget, tokenizer and corpus size that its settings were tuned for."""
         record = self.first
-        if not record.baseline or record.overrides or record.budget in _UNTUNED_BUDGETS:
+        if not record.baseline or record.overrides or record.budget in _UNTUNED_BUDGETS or record.tokenizer != "word":
             return False
         if not (record.data and record.valid):
             return True

@@ -156,6 +156,12 @@ def test_the_presets_for_a_large_corpus_are_not_called_tuned(board, share, label
     assert tuning(Row([dataclasses.replace(record, budget="quick", data=data)])) == label
 
 
+@pytest.mark.parametrize(("tokenizer", "label"), [("word", "comes tuned"), ("bpe", "preset"), ("char", "preset")])
+def test_the_presets_are_called_tuned_on_words_alone(board, tokenizer, label):
+    record = next(record for record in Store(board).load() if record.name == "lstm" and record.data)
+    assert tuning(Row([dataclasses.replace(record, budget="quick", tokenizer=tokenizer)])) == label
+
+
 def test_one_edited_word_makes_a_corpus_results_stale(cli, tmp_path):
     path, out = tmp_path / "notes.jsonl", tmp_path / "runs"
     texts = [" ".join(f"w{(day * 7 + step * step * (day + 1)) % 41}" for step in range(60)) for day in range(28)]
