@@ -49,7 +49,7 @@ PEER_SHAPE = {
     "optimizer": "sgd", "lr": 20.0, "clip": 0.25, "weight_decay": 0.0, "init_range": 0.1,
 }  # fmt: skip
 FAST_RECIPE = {"layers": 1, "width": 160, "softmax": "adaptive", "lr": 0.02, "weight_decay": 0.05, "dropout": 0.0}
-FAST_EPOCHS = 2.0
+FAST_EPOCHS = 1.6
 ROUNDS = 3
 ONE_LINE = Stream(np.array([1, 0]), np.array([0, 2]))
 
