@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint types
+.PHONY: run test lint types pin
 
 run: .venv/installed
 	$(BIN)/python -m benchmark run --all $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+pin: .venv/installed
+	$(BIN)/python -m tools.pin $(ARGS)
 
 lint: .venv/installed-dev types
 	$(BIN)/ruff check .

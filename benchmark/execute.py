@@ -26,7 +26,8 @@ from .models.base import END, LanguageModel
 from .models.counts.base import CountModel
 from .models.trainable import TrainableModel
 from .probes import probe
-from .registry import built_ins, code_digest
+from .registry import built_ins
+from .revisions import code_digest
 from .scoring import Scored, score, stream_of
 from .snapshots import Snapshots
 from .totals import total, total_in_parts

@@ -17,25 +17,22 @@ def _parse(source: bytes) -> ast.Module:
     return ast.parse(source)
 
 
-def file_fingerprint(path: Path, budget: str | None = None) -> str:
-    """With `budget`, a model's presets for the other budgets are left out."""
-    return _fingerprint(path.read_bytes(), budget)
+def file_fingerprint(path: Path) -> str:
+    return _fingerprint(path.read_bytes())
 
 
 @functools.cache
-def _fingerprint(source: bytes, budget: str | None) -> str:
-    if budget and b"presets" not in source:
-        return _fingerprint(source, None)
+def _fingerprint(source: bytes) -> str:
     try:
-        text = _spell(_parse(source), budget).encode(errors="backslashreplace")
+        text = _spell(_parse(source)).encode(errors="backslashreplace")
     except (SyntaxError, ValueError):  # importing it will say what is wrong
         text = source
     return hashlib.sha256(text).hexdigest()
 
 
-def _spell(node: Any, budget: str | None) -> str:
+def _spell(node: Any) -> str:
     if isinstance(node, list):
-        return ",".join(filter(None, ("-" if item is None else _spell(item, budget) for item in node)))
+        return ",".join(filter(None, ("-" if item is None else _spell(item) for item in node)))
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if not isinstance(node, ast.AST):
@@ -43,15 +40,12 @@ def _spell(node: Any, budget: str | None) -> str:
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         return ""
     if isinstance(node, ast.JoinedStr):  # some versions pad these with empty strings
-        return f"f({_spell([part for part in node.values if getattr(part, 'value', None) != ''], budget)})"
+        return f"f({_spell([part for part in node.values if getattr(part, 'value', None) != ''])})"
     if isinstance(node, ast.Dict):
         entries = zip(node.keys, node.values, strict=True)
-        return "{" + ",".join(f"{_spell(key, budget)}:{_spell(value, budget)}" for key, value in entries) + "}"
-    if budget and isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") == "presets":
-        presets = ast.literal_eval(node.value)
-        return ascii({name: values for name, values in presets.items() if name.split("-")[0] == budget})
+        return "{" + ",".join(f"{_spell(key)}:{_spell(value)}" for key, value in entries) + "}"
     # Empty fields are left out, since newer versions add some.
-    fields = ((name, _spell(getattr(node, name, None), budget)) for name in node._fields)
+    fields = ((name, _spell(getattr(node, name, None))) for name in node._fields)
     return f"{type(node).__name__}({','.join(f'{name}={text}' for name, text in fields if text)})"
 
 

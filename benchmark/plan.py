@@ -17,7 +17,8 @@ from .errors import UsageError
 from .leaderboards.files import digest
 from .leaderboards.record import Record
 from .leaderboards.store import Store
-from .registry import SCORER_VERSION, built_ins, code_digest, suggestion
+from .registry import SCORER_VERSION, built_ins, suggestion
+from .revisions import code_digest
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from .leaderboards.board import Board, write_board
 from .leaderboards.files import locked
 from .leaderboards.record import Record
 from .leaderboards.store import Store
-from .registry import SCORER_VERSION, code_digest
+from .registry import SCORER_VERSION
+from .revisions import code_digest
 
 
 def refresh_board(out: Path, planned: Iterable[Cell] = (), pictures: bool = True) -> Board:

@@ -1,7 +1,6 @@
 """Finds models, and hashes their code, without importing them: importing Lightning takes seconds."""
 
 import ast
-import dataclasses
 import difflib
 import functools
 import importlib.util
@@ -11,23 +10,15 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from . import datamodules, models
-from .budgets import BUDGETS, RECIPE
-from .datamodules.cache import file_digest
+from . import models
 from .errors import UsageError
-from .fingerprint import file_fingerprint, import_statements, imported_files, parse
-from .leaderboards.files import digest
+from .fingerprint import import_statements, imported_files, parse
 
 SCORER_VERSION = 1
 """Raised when a change to scoring makes new figures incomparable with old ones."""
 
 ENTRY_POINTS = "pplboard.models"
-_HERE, _MODELS = Path(__file__).parent, Path(models.__file__).parent
-_SCORING_CODE = (
-    *(_HERE / f"{name}.py" for name in ("execute", "scoring", "totals")),
-    Path(datamodules.__file__).parent / "batches.py",
-)
-_TRAINING_CODE = (_HERE / "building.py", _HERE / "training.py")
+_MODELS = Path(models.__file__).parent
 
 
 @dataclass(frozen=True)
@@ -199,32 +190,3 @@ def model_file(source: str) -> Path | None:
     """The file of a plug-in that was given by its path."""
     plugin = plug_in(source) if "/./" in source else None
     return plugin.file if plugin else None
-
-
-@functools.cache
-def _files_of_built_in(name: str) -> list[Path]:
-    return imported_files(built_ins()[name].file, [])
-
-
-def code_digest(source: str, budget: str, tuned: bool = False) -> str:
-    """A hash of all the code that a result of this model depends on. Raises OSError if its file is gone."""
-    kind, user_code, files = kind_of(source), [], list(_SCORING_CODE)
-    if source in built_ins():
-        files += _files_of_built_in(source)
-    elif plugin := plug_in(source):
-        own = plugin.own_files()
-        user_code = [plugin.class_name, *sorted(f"{path.name} {file_fingerprint(path)}" for path in own)]
-        builds_on_ours = any(parts[0] == __package__ for path in own for _, parts in import_statements(path))
-        files += _MODELS.rglob("*.py") if builds_on_ours else imported_files(_MODELS / "plain.py", [])
-        files += [_HERE / "probes.py", _HERE / "widening.py"]
-    elif kind in ("pretrained", "mixture"):
-        files.append(_HERE / ("pretrained.py" if kind == "pretrained" else "mixtures.py"))
-        if source.startswith("hf:/"):
-            user_code = [file_digest(path) for path in sorted(Path(source[3:]).iterdir()) if path.is_file()]
-    else:
-        raise UsageError(f"This version of pplboard has no model '{source}'.")
-    allowance = None
-    if kind == "neural":
-        files += [*_TRAINING_CODE, *([_HERE / "tuning.py"] if tuned else [])]
-        allowance = None if budget == RECIPE else dataclasses.asdict(BUDGETS[budget].allowance)
-    return digest([sorted(file_fingerprint(path, budget) for path in set(files)), user_code, allowance])

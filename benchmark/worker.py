@@ -25,7 +25,8 @@ from .leaderboards.record import Record
 from .leaderboards.store import Store
 from .lifeline import DISK_FULL
 from .models.trainable import TrainableModel
-from .registry import code_digest, plug_in
+from .registry import plug_in
+from .revisions import code_digest
 
 _SHORT_LINE = 8  # tokens
 

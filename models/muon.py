@@ -14,10 +14,10 @@ _QUINTIC = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
 
 
-def orthogonalize(matrices: Tensor) -> Tensor:
+def orthogonalize(matrices: Tensor, bf16: bool = False) -> Tensor:
     """Moves the singular values of a stack of wide matrices close to one, by Newton-Schulz iteration."""
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.to(torch.bfloat16 if has_fast_bf16(x.device.type) else torch.float32)
+    x = x.to(torch.bfloat16 if bf16 and has_fast_bf16(x.device.type) else torch.float32)
     a, b, c = _QUINTIC
     for _ in range(_ITERATIONS):
         gram = x @ x.mT
@@ -30,7 +30,8 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 class MuonAdamW(torch.optim.Optimizer):
     """Groups with `muon=True` take Muon's step, sized like AdamW's so that one learning rate serves both."""
 
-    def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float = 0.9) -> None:
+    def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float = 0.9, bf16: bool = False) -> None:
+        self.bf16 = bf16
         super().__init__(groups, {"lr": lr, "momentum": momentum, "weight_decay": 0.0, "muon": False})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -53,7 +54,7 @@ class MuonAdamW(torch.optim.Optimizer):
             wide = ahead.T if tall else ahead
             by_shape[wide.shape].append((param, wide, tall))
         for shape, members in by_shape.items():
-            updates = orthogonalize(torch.stack([wide for _, wide, _ in members]))
+            updates = orthogonalize(torch.stack([wide for _, wide, _ in members]), self.bf16)
             size = 0.2 * shape[1] ** 0.5
             for (param, _, tall), update in zip(members, updates, strict=True):
                 param.mul_(1 - group["lr"] * group["weight_decay"])

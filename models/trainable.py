@@ -133,7 +133,7 @@ class TrainableModel(LanguageModel):
         for param in params:
             is_matrix = param.dim() > 1 and min(param.flatten(1).shape) >= 16 and not param.is_complex()
             groups[0 if param.dim() < 2 else 2 if is_matrix and id(param) not in tables else 1]["params"].append(param)
-        return MuonAdamW([group for group in groups if group["params"]], settings.lr)
+        return MuonAdamW([group for group in groups if group["params"]], settings.lr, bf16=settings.precision != "fp32")
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.settings.clip:

@@ -3,7 +3,8 @@
 import pytest
 
 from benchmark.fingerprint import file_fingerprint
-from benchmark.registry import code_digest, identify
+from benchmark.registry import identify
+from benchmark.revisions import code_digest
 
 SOURCE = """
 class Net(Base):
@@ -27,9 +28,9 @@ FILES = {
 
 @pytest.fixture
 def fingerprint(tmp_path):
-    def of(text, budget=None):
+    def of(text):
         (tmp_path / "code.py").write_bytes(text.encode())
-        return file_fingerprint(tmp_path / "code.py", budget)
+        return file_fingerprint(tmp_path / "code.py")
 
     return of
 
@@ -66,12 +67,6 @@ def test_comments_docstrings_and_layout_do_not_count(fingerprint, old, new):
 )
 def test_any_change_of_meaning_counts(fingerprint, old, new):
     assert old in SOURCE and fingerprint(SOURCE.replace(old, new)) != fingerprint(SOURCE)
-
-
-def test_presets_count_for_their_own_budget_only(fingerprint):
-    one, other = (f"presets = {{'quick': {{'lr': 1}}, 'full-large': {{'lr': {lr}}}}}" for lr in (1, 2))
-    assert fingerprint(one, "quick") == fingerprint(other, "quick")
-    assert fingerprint(one, "full") != fingerprint(other, "full")
 
 
 @pytest.mark.parametrize("name", FILES)

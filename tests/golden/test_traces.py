@@ -1,0 +1,49 @@
+"""Training and scoring give what they gave when they were last pinned."""
+
+import json
+
+import pytest
+
+from benchmark.revisions import pinned, source_hash
+from tools.pin import pin_model
+from tools.traces import GOLDEN, TOLERANCE, agree, run_traces
+
+STORED = json.loads((GOLDEN / "traces.json").read_bytes())
+
+
+@pytest.fixture(scope="module")
+def traces():
+    return run_traces()
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_the_traces_have_not_moved(name, traces):
+    assert set(traces) == set(STORED) and set(traces[name]) == set(STORED[name]), "run `make pin`"
+    assert [case for case, trace in traces[name].items() if not agree(STORED[name][case], trace)] == []
+
+
+def test_the_lock_file_is_up_to_date():
+    assert {name: entry["source_hash"] for name, entry in pinned().items()} == {
+        name: source_hash(name) for name in STORED
+    }, "run `make pin`"
+
+
+def shifted(case, nats):
+    trace = STORED["lstm"][case]
+    return STORED["lstm"] | {case: trace | {"losses": [loss + nats for loss in trace["losses"]]}}
+
+
+@pytest.mark.parametrize(
+    ("case", "nats", "forced", "renewed"),
+    [
+        ("defaults", TOLERANCE / 2, False, set()),
+        ("long: long preset", 2 * TOLERANCE, False, {"long"}),
+        ("defaults", 2 * TOLERANCE, False, {"smoke", "quick", "long", "full", "recipe"}),
+        ("defaults", 0, True, {"smoke", "quick", "long", "full", "recipe"}),
+    ],
+)
+def test_pinning_renews_the_ids_whose_traces_moved(case, nats, forced, renewed, monkeypatch):
+    monkeypatch.setattr("tools.pin.unpinned_id", lambda name, budget: "new")
+    entry, kept = pin_model("lstm", shifted(case, nats), STORED["lstm"], forced)
+    assert {budget for budget, revision in entry["ids"].items() if revision == "new"} == renewed
+    assert kept == (shifted(case, nats) if renewed else STORED["lstm"])  # small moves never add up

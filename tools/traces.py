@@ -1,0 +1,151 @@
+"""Golden traces: small cells run by real workers, and the sizes that each budget gives at the published corpora."""
+
+import dataclasses
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.building import resolve_settings, training_tokens
+from benchmark.cell import Cell, Entrant
+from benchmark.datamodules.request import DataRequest
+from benchmark.entrants import shipped_configs
+from benchmark.jobs import Job
+from benchmark.leaderboards.record import Record
+from benchmark.leaderboards.store import Store
+from benchmark.loading import load_class
+from benchmark.local import LocalExecutor
+from benchmark.mixtures import score_mixture
+from benchmark.plan import Grid, make_plan
+from benchmark.registry import built_ins, identify, kind_of
+from benchmark.revisions import ANY_BUDGET
+
+GOLDEN = Path(__file__).parents[1] / "tests" / "golden"
+TOLERANCE = 2e-5  # nats. Threads and CPU kernels move a loss by under 1e-5; 10% more weight decay, by 5e-4
+# The vocabulary and the training words of sotu in characters, PTB, WikiText-2, Billion Word's part, and its whole.
+CORPUS_SIZES = ((350, 330_000), (10_000, 930_000), (33_278, 2_090_000), (63_922, 7_400_000), (793_471, 800_000_000))
+SMALL = {"width": 32, "batch_tokens": 512, "precision": "fp32"}
+# Settings that no preset uses, so that their code is traced too.
+OPTIONS: dict[str, list[dict[str, Any]]] = json.loads((GOLDEN / "options.json").read_bytes())
+
+
+def run_traces() -> dict[str, dict[str, Any]]:
+    """By model, then by case. A case is named for its budget; one named for none bears on every budget."""
+    sources = {name: name for name in built_ins()} | {"plug-in": identify(f"{GOLDEN}/plug_in.py:Plain")[1]}
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder))
+        short, long = (_write_corpus(store.out / f"{words}.jsonl", words) for words in (3_000, 80_000))
+        cells: dict[tuple[str, str], Cell] = {}
+        for name, source in sources.items():
+            for number, (case, settings) in enumerate(_cases(name, source)):
+                request, budget = (long, "quick") if kind_of(source) == "count" else (short, "smoke")
+                context = "stream" if case.startswith(RECIPE) else "document"
+                grid = Grid([Entrant(name, source, settings, str(number))], [request], budget, context)
+                cells[name, case] = make_plan(grid, store).cells[0]
+        mixed = [Entrant("katz", "katz"), Entrant("lstm", "lstm", SMALL), Entrant("rnn", "rnn", SMALL, "tune=3")]
+        plan = make_plan(Grid(mixed, [short], "smoke", mixtures=["katz+lstm"]), store)
+        *parts, cells["tuning", "three trials"], mixture = plan.cells
+        traces: dict[str, dict[str, Any]] = {name: {} for name in (*sources, "tuning", "mixture")}
+        jobs = _start_jobs([*parts, *cells.values()], store.out)
+        next(jobs)  # the workers import Lightning meanwhile
+        for name, source in sources.items():
+            if kind_of(source) == "neural":
+                traces[name] |= {f"{budget}: sizes": _sizes(source, budget) for budget in BUDGETS}
+        for _ in jobs:
+            time.sleep(0.01)
+        for (name, case), cell in cells.items():
+            traces[name][case] = _trace(store.get(cell.slot))
+        traces["mixture"]["two parts"] = _trace(score_mixture(mixture, parts, plan.data_of(mixture), store))
+    return json.loads(json.dumps(traces))
+
+
+def budgets_of(name: str) -> list[str]:
+    is_neural = kind_of(name) == "neural" and name not in ("tuning", "mixture")
+    return [*BUDGETS, RECIPE] if is_neural else [ANY_BUDGET]
+
+
+def agree(old: Any, new: Any) -> bool:
+    """Exactly, but for the losses."""
+    if {**old, "losses": len(old.get("losses", []))} != {**new, "losses": len(new.get("losses", []))}:
+        return False
+    return np.allclose(old.get("losses", []), new.get("losses", []), rtol=0, atol=TOLERANCE)
+
+
+def _cases(name: str, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    small = {key: value for key, value in SMALL.items() if kind_of(source) == "neural"}
+    presets = load_class(source).presets
+    yield "defaults", small
+    for preset, settings in presets.items():
+        budget = preset.removesuffix("-large")
+        defaults = dataclasses.asdict(load_class(source).Settings())
+        undone = {key: defaults[key] for key in presets.get("smoke", {})}  # every trace runs at smoke
+        yield f"{budget}: {preset} preset", undone | presets.get(budget, {}) | settings | small
+    for recipe in shipped_configs().values():
+        if recipe.source == source:
+            yield f"{RECIPE}: {recipe.model}", recipe.overrides | small | {"embedding": 16, "lr": 2.0}
+    for settings in OPTIONS.get(name, []):
+        yield " ".join(f"{key}={value}" for key, value in settings.items()), small | settings
+
+
+def _write_corpus(path: Path, words: int) -> DataRequest:
+    """Dated documents in which a word often follows from the last two, or repeats one from further back."""
+    random, tokens = np.random.default_rng(0), [1] * 8
+    for draw, rare in zip(random.random(words), random.zipf(1.3, words) % (words // 20), strict=True):
+        tokens.append(int(rare if draw < 0.5 else (tokens[-1] + 2 * tokens[-2]) % 23 if draw < 0.85 else tokens[-7]))
+    with path.open("w") as file:
+        for day, document in enumerate(np.array_split(tokens, 28), start=1):
+            text = "".join(f"w{token}" + ("\n" if token % 11 == 3 else " ") for token in document)
+            print(json.dumps({"date": f"2020-01-{day:02}", "text": text}), file=file)
+    return DataRequest(str(path))
+
+
+def _start_jobs(cells: list[Cell], out: Path) -> Iterator[None]:
+    executor, waiting, left = LocalExecutor(["cpu", "cpu"]), [Job(out, cell) for cell in cells], len(cells)
+    try:
+        while left:
+            while waiting and executor.start(waiting[0]):
+                waiting.pop(0)
+            yield
+            for job, death in executor.ended():
+                if death or job.outcome()["status"] != "ok":
+                    raise SystemExit(f"{job.cell.label} gave no trace: {death or job.outcome()['cause']}")
+                left -= 1
+    finally:
+        executor.close()
+
+
+def _trace(record: Record | None) -> dict[str, Any]:
+    assert record and record.valid and record.test
+    test = record.test
+    buckets = [bucket for facet in test.breakdown.values() for bucket in facet]
+    losses = [point[side] for point in record.curve for side in ("train_loss", "valid_loss") if point[side]]
+    losses += [score.nats / score.tokens for score in (record.train, record.valid, test) if score]
+    losses += [nats / tokens for nats, tokens in zip(test.unit_nats, test.unit_tokens, strict=True)]
+    losses += [nats / tokens for _, tokens, nats in buckets]
+    exact = ("parameters", "non_embedding_parameters", "tokens_trained", "protocol", "adaptive", "precision")
+    return {name: getattr(record, name) for name in exact} | {
+        "buckets": [bucket[:2] for bucket in buckets],
+        "zero_tokens": test.zero_tokens,
+        "losses": np.round(losses, 7).tolist(),
+    }
+
+
+def _sizes(source: str, budget: str) -> dict[str, Any]:
+    """Settings at their default are left out, so that adding one costs no result."""
+    model_class, sizes = load_class(source), {"allowance": dataclasses.asdict(BUDGETS[budget].allowance)}
+    defaults = dataclasses.asdict(model_class.Settings())
+    for vocab_size, words in CORPUS_SIZES:
+        data: Any = SimpleNamespace(vocab_size=vocab_size, train=SimpleNamespace(words=words, tokens=range(words)))
+        settings = resolve_settings(model_class, {}, budget, data)
+        with torch.device("meta"):
+            parameters = model_class(vocab_size, **settings).parameter_counts()
+        changed = {key: value for key, value in settings.items() if value != defaults[key]}
+        sizes[str(vocab_size)] = changed | {"parameters": parameters, "tokens": training_tokens(budget, data)}
+    return sizes
