@@ -2,7 +2,7 @@
 
 import os
 
-from .errors import UsageError
+from benchmark.errors import UsageError
 
 
 def choose_devices(asked: str) -> list[str]:

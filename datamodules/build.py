@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Ragged, segment_sums
-from .audit_report import describe
-from .checks import counted, listed, refusal
-from .corpus import Corpus
-from .duplicates import PlainWords
-from .errors import SplitViolation
-from .request import SIDES, DataRequest
-from .splits import Split, make_split
-from .spool import Selection, Spool
-from .tokenizer import UNKNOWN, Tokenizer
-from .vocabulary import Learner
-from .writer import Part, write_prepared
+from benchmark.datamodules.corpus import Corpus
+from benchmark.datamodules.errors import SplitViolation
+from benchmark.datamodules.request import SIDES, DataRequest
+from benchmark.datamodules.splitting.audit import describe
+from benchmark.datamodules.splitting.checks import counted, listed, refusal
+from benchmark.datamodules.splitting.duplicates import PlainWords
+from benchmark.datamodules.splitting.splits import Split, make_split
+from benchmark.datamodules.storage.arrays import Ragged, segment_sums
+from benchmark.datamodules.storage.interned import Selection, Spool
+from benchmark.datamodules.storage.writer import Part, write_prepared
+from benchmark.datamodules.tokenizers.tokenizer import UNKNOWN, Tokenizer
+from benchmark.datamodules.tokenizers.training import Learner
 
 SLICE_DOCUMENTS = 8  # a slice has about this many documents a side, or more
 

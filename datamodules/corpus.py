@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .errors import DataError
-from .periods import period_of
-from .request import SIDES
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.periods import period_of
+from benchmark.datamodules.request import SIDES
 
 BATCH_BYTES = 4 << 20
 MAX_DOCUMENT_BYTES = 100 << 20

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import GOLDEN, groups, hash_segments, mix, offsets_of, ranges
-from .cache import json_digest
-from .corpus import Corpus
-from .errors import DataError
-from .prepare import cached, code_digest, prepare
-from .prepared import Prepared, Side
-from .request import DataRequest
-from .writer import Part, write_prepared
+from benchmark.datamodules.corpus import Corpus
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.prepare import cached, code_digest, prepare
+from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.storage.arrays import GOLDEN, groups, hash_segments, mix, offsets_of, ranges
+from benchmark.datamodules.storage.cache import json_digest
+from benchmark.datamodules.storage.prepared import Prepared, Side
+from benchmark.datamodules.storage.writer import Part, write_prepared
 
 _SOURCES = {"period": "other articles of the test's period", "articles": "other lines of the test's own articles"}
 _PART_TOKENS = 1 << 20

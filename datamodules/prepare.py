@@ -8,12 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .cache import cache_root, checksum, json_digest, locked, set_aside, staged, unwritable
-from .corpora import open_corpus
-from .corpus import Corpus
-from .errors import DamagedCache, DataError, DatasetUnavailable, SplitViolation
-from .prepared import Prepared
-from .request import DataRequest
+from benchmark.datamodules.corpora import open_corpus
+from benchmark.datamodules.corpus import Corpus
+from benchmark.datamodules.errors import DamagedCache, DataError, DatasetUnavailable, SplitViolation
+from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.storage.cache import cache_root, checksum, json_digest, locked, set_aside, staged, unwritable
+from benchmark.datamodules.storage.prepared import Prepared
 
 _SETTINGS = ("name", "pretokenized", "min_count", "cuts", "heldout_words", "drops_undated", "keeps_order")
 
@@ -59,7 +59,7 @@ def _prepare(request: DataRequest, corpus: Corpus, fetch_large: bool) -> Prepare
     key = json_digest([content, settings, corpus.findings(split), asked, code_digest()])
 
     def make(folder: Path) -> None:
-        from .build import build
+        from benchmark.datamodules.build import build
 
         build(corpus, request, split, fallback_reason, folder)
         if corpus.fingerprint(split) != content:

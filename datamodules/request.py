@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .errors import DataError
+from benchmark.datamodules.errors import DataError
 
 SIDES = ("train", "valid", "test")
 SPLITS = ("strict", "standard")

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from .base import END, LanguageModel, Reading, State
-from .cross_entropy import slice_rows
-from .neural import NeuralModel
-from .settings import require
+from benchmark.models.base.language_model import END, LanguageModel, Reading, State
+from benchmark.models.base.neural import NeuralModel
+from benchmark.models.base.settings import require
+from benchmark.models.layers.cross_entropy import slice_rows
 
 _DIRECT_ROW = 64  # direct weights are fetched in runs of this many words
 _HASH_PRIME = 2**31 - 1

@@ -1,6 +1,6 @@
 """The LSTM baseline."""
 
-from .recurrent import RecurrentModel
+from benchmark.models.recurrent import RecurrentModel
 
 
 class LSTM(RecurrentModel):

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from .base import Reading, State
-from .dropout import dropout
-from .neural import NeuralModel
-from .settings import require
+from benchmark.models.base.language_model import Reading, State
+from benchmark.models.base.neural import NeuralModel
+from benchmark.models.base.settings import require
+from benchmark.models.layers.dropout import dropout
 
 _CELLS = {"elman": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
 _SCORING_CHUNK = 128  # changes no score, since the state is carried

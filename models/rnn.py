@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from .recurrent import RecurrentModel
+from benchmark.models.recurrent import RecurrentModel
 
 
 class ElmanRNN(RecurrentModel):

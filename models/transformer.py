@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .base import Reading, State
-from .dropout import dropout
-from .neural import NeuralModel
-from .settings import require
+from benchmark.models.base.language_model import Reading, State
+from benchmark.models.base.neural import NeuralModel
+from benchmark.models.base.settings import require
+from benchmark.models.layers.dropout import dropout
 
 
 class Transformer(NeuralModel):

@@ -36,5 +36,5 @@ def test_the_direction_of_imports(folder, banned):
 
 
 def test_training_needs_neither_datasets_nor_wandb():
-    code = "import sys, benchmark.worker, benchmark.runner; print({'datasets', 'wandb'} & set(sys.modules))"
+    code = "import sys, benchmark.scheduling.worker, benchmark.scheduling.runner; print({'datasets', 'wandb'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True).stdout == "set()\n"

@@ -18,12 +18,12 @@ import psutil
 
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import DataRequest, prepare
-from benchmark.models.base import END
-from benchmark.models.counts.interpolated import Interpolated
-from benchmark.models.counts.katz import Katz
-from benchmark.models.counts.kneser_ney import KneserNey
-from benchmark.models.counts.mle import MLE
-from benchmark.models.errors import ModelError
+from benchmark.models.base.errors import ModelError
+from benchmark.models.base.language_model import END
+from benchmark.models.ngram.interpolated import Interpolated
+from benchmark.models.ngram.katz import Katz
+from benchmark.models.ngram.kneser_ney import KneserNey
+from benchmark.models.ngram.mle import MLE
 
 MODELS = {model.name: model for model in (KneserNey, Katz, Interpolated, MLE)}
 COMMON_WORDS = 100

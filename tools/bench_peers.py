@@ -28,19 +28,19 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmark import LSTM, KneserNey
 from benchmark.budgets import BUDGETS
-from benchmark.building import build_model, resolve_settings
 from benchmark.datamodules.batches import Stream, TrainingBatches
 from benchmark.datamodules.prepare import prepare
-from benchmark.datamodules.prepared import Prepared, Side
 from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.storage.prepared import Prepared, Side
 from benchmark.hardware import describe
-from benchmark.loading import load_class
-from benchmark.local import ALLOCATOR
-from benchmark.models.trainable import TrainableModel
-from benchmark.scoring import score, stream_of
-from benchmark.snapshots import Snapshots
-from benchmark.training import Course, train, training_precision
-from benchmark.worker import quieten_lightning
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.registry.loading import load_class
+from benchmark.scheduling.local import ALLOCATOR
+from benchmark.scheduling.worker import quieten_lightning
+from benchmark.scoring.scorer import score, stream_of
+from benchmark.training.build import build_model, resolve_settings
+from benchmark.training.resume import Snapshots
+from benchmark.training.trainer import Course, train, training_precision
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TARGET_PERPLEXITY = 117.6

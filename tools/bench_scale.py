@@ -24,9 +24,9 @@ from pathlib import Path
 from benchmark.datamodules.corpora.billion_word import HELDOUT, TRAINING, YEAR_FILES
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.readers.sources import Sources
+from benchmark.datamodules.readers.streams import utf8_lines
 from benchmark.datamodules.request import TOKENIZERS, DataRequest
-from benchmark.datamodules.sources import Sources
-from benchmark.datamodules.streams import utf8_lines
 
 SENTENCES_PER_ARTICLE = 20
 RESPELT_SENTENCES = 0.25

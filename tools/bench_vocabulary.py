@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from benchmark.datamodules.batches import Stream
-from benchmark.loading import load_class
-from benchmark.models.trainable import TrainableModel
-from benchmark.probes import probe
-from benchmark.scoring import score
-from benchmark.training import Course, train
-from benchmark.worker import quieten_lightning
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.registry.loading import load_class
+from benchmark.scheduling.worker import quieten_lightning
+from benchmark.scoring.probes import probe
+from benchmark.scoring.scorer import score
+from benchmark.training.trainer import Course, train
 
 VOCABULARY = 793_471
 SENTENCE = 26

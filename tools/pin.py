@@ -6,11 +6,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+from benchmark.board.store import shipped_records
 from benchmark.budgets import BUDGETS, RECIPE
-from benchmark.leaderboards.store import shipped_records
-from benchmark.loading import load_class
-from benchmark.registry import built_ins
-from benchmark.revisions import LOCK_FILE, pinned, source_hash, unpinned_id
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.loading import load_class
+from benchmark.registry.revisions import LOCK_FILE, pinned, source_hash, unpinned_id
 from tools.traces import GOLDEN, agree, budgets_of, run_traces
 
 

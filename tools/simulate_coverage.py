@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark.leaderboards.intervals import interval
-from benchmark.leaderboards.ranking import build_tables
-from benchmark.leaderboards.record import DataInfo, Record, Score
-from benchmark.leaderboards.rows import Row
-from benchmark.leaderboards.store import Store
-from benchmark.leaderboards.text import Grid
-from benchmark.leaderboards.verdict import UNCLEAR, judge
+from benchmark.board.record import DataInfo, Record, Score
+from benchmark.board.stats.comparison import UNCLEAR, judge
+from benchmark.board.stats.intervals import interval
+from benchmark.board.stats.ranking import build_tables
+from benchmark.board.stats.rows import Row
+from benchmark.board.store import Store
+from benchmark.board.views.text_table import Grid
 
 LOSS = 5.0  # nats per token, the truth in every simulation
 TOKEN_SD, DOCUMENT_SD, SEED_SD = 3.0, 0.3, 0.02

@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmark.board.record import Record
+from benchmark.board.store import Store
 from benchmark.budgets import BUDGETS, RECIPE
-from benchmark.building import resolve_settings, training_tokens
-from benchmark.cell import Cell, Entrant
 from benchmark.datamodules.request import DataRequest
-from benchmark.entrants import shipped_configs
-from benchmark.jobs import Job
-from benchmark.leaderboards.record import Record
-from benchmark.leaderboards.store import Store
-from benchmark.loading import load_class
-from benchmark.local import LocalExecutor
-from benchmark.mixtures import score_mixture
-from benchmark.plan import Grid, make_plan
-from benchmark.registry import built_ins, identify, kind_of
-from benchmark.revisions import ANY_BUDGET
+from benchmark.pipeline.job import Job
+from benchmark.pipeline.mixtures import score_mixture
+from benchmark.planning.cell import Cell, Entrant
+from benchmark.planning.model_specs import shipped_configs
+from benchmark.planning.plan import Grid, make_plan
+from benchmark.registry.builtin import built_ins, identify, kind_of
+from benchmark.registry.loading import load_class
+from benchmark.registry.revisions import ANY_BUDGET
+from benchmark.scheduling.local import LocalExecutor
+from benchmark.training.build import resolve_settings, training_tokens
 
 GOLDEN = Path(__file__).parents[1] / "tests" / "golden"
 TOLERANCE = 2e-5  # nats. Threads and CPU kernels move a loss by under 1e-5; 10% more weight decay, by 5e-4

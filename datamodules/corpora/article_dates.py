@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from ..columns import DATE, Role, plain
-from ..dates import DateReader
-from ..errors import DataError
-from ..periods import OPEN, Period
-from ..request import DataRequest
-from ..tables import Table
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.periods import OPEN, Period
+from benchmark.datamodules.readers.columns import DATE, Role, plain
+from benchmark.datamodules.readers.dates import DateReader
+from benchmark.datamodules.readers.tables import Table
+from benchmark.datamodules.request import DataRequest
 
 _ROLES = (Role("title", None, ("title", "(article|page)(title|name)?|name", "id")), DATE._replace(flag=None))
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ..cache import file_digest, say
-from ..corpus import Batch, Corpus, Finding
-from ..download import Remote
-from ..errors import DatasetUnavailable
-from ..periods import OPEN, year_period
-from ..request import SIDES, DataRequest
-from ..sources import Sources
-from ..streams import decoded, line_blocks
+from benchmark.datamodules.corpus import Batch, Corpus, Finding
+from benchmark.datamodules.errors import DatasetUnavailable
+from benchmark.datamodules.periods import OPEN, year_period
+from benchmark.datamodules.readers.download import Remote
+from benchmark.datamodules.readers.sources import Sources
+from benchmark.datamodules.readers.streams import decoded, line_blocks
+from benchmark.datamodules.request import SIDES, DataRequest
+from benchmark.datamodules.storage.cache import file_digest, say
 
 _STEM = "1-billion-word-language-modeling-benchmark-r13output"
 ARCHIVE = Remote(

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..cache import file_digest
-from ..corpus import Corpus, Document, Finding
-from ..cuts import parse_cuts
-from ..download import ask, offline
-from ..errors import DataError, DatasetUnavailable
-from ..request import DataRequest
-from ..tables import Row, flattened
-from .own import SIDE_NAMES
-from .rows import ROWS_AS_ARTICLES, RowReader
+from benchmark.datamodules.corpora.local import SIDE_NAMES
+from benchmark.datamodules.corpus import Corpus, Document, Finding
+from benchmark.datamodules.errors import DataError, DatasetUnavailable
+from benchmark.datamodules.readers.download import ask, offline
+from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader
+from benchmark.datamodules.readers.tables import Row, flattened
+from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.splitting.cuts import parse_cuts
+from benchmark.datamodules.storage.cache import file_digest
 
 
 class HubCorpus(Corpus):

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..corpus import Document
-from ..errors import DataError
-from ..streams import line_blocks
-from .rows import clean_lines
+from benchmark.datamodules.corpus import Document
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.readers.rows import clean_lines
+from benchmark.datamodules.readers.streams import line_blocks
 
 Files = list[tuple[Path, str | None]]  # each with its side
 

@@ -9,15 +9,15 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..cache import file_digest
-from ..corpus import Batch, Corpus, Document, Finding, batched
-from ..download import Remote
-from ..errors import DataError
-from ..periods import OPEN, Period, year_period
-from ..request import SIDES, DataRequest
-from ..sources import Sources
-from ..streams import utf8_lines
-from ..tokenizer import UNKNOWN
+from benchmark.datamodules.corpus import Batch, Corpus, Document, Finding, batched
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.periods import OPEN, Period, year_period
+from benchmark.datamodules.readers.download import Remote
+from benchmark.datamodules.readers.sources import Sources
+from benchmark.datamodules.readers.streams import utf8_lines
+from benchmark.datamodules.request import SIDES, DataRequest
+from benchmark.datamodules.storage.cache import file_digest
+from benchmark.datamodules.tokenizers.tokenizer import UNKNOWN
 
 _REVISION = "b08601e04326c79dfdd32d625aee71d232d685c3"
 _TEXT_SHA256 = {
@@ -106,7 +106,7 @@ class WikiText(Corpus):
     def documents(self, by_year_named: bool = False) -> Iterator[Document]:
         table = None
         if self._dates:
-            from .article_dates import ArticleDates
+            from benchmark.datamodules.corpora.article_dates import ArticleDates
 
             table = ArticleDates(self._dates, self._request)
         for side in SIDES:

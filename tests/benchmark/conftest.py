@@ -106,10 +106,10 @@ def wait_for():
 @pytest.fixture(scope="session")
 def smoke_plan():
     """Lays out the cells of some built-in models on a slice of sotu."""
-    from benchmark.cell import Entrant
+    from benchmark.board.store import Store
     from benchmark.datamodules.request import DataRequest
-    from benchmark.leaderboards.store import Store
-    from benchmark.plan import Grid, make_plan
+    from benchmark.planning.cell import Entrant
+    from benchmark.planning.plan import Grid, make_plan
 
     def plan(out, *models, seeds=1, **settings):
         entrants = [Entrant(model, model, settings) for model in models]
@@ -123,9 +123,9 @@ def run_here():
     """Computes a cell in this process, which spares starting a worker."""
     import torch
 
-    from benchmark.jobs import Job
-    from benchmark.leaderboards.store import Store
-    from benchmark.worker import run_job
+    from benchmark.board.store import Store
+    from benchmark.pipeline.job import Job
+    from benchmark.scheduling.worker import run_job
 
     def run(out, cell):
         job = Job(out, cell)

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmark import refresh, runner
-from benchmark.cli import main
-from benchmark.commands import options
-from benchmark.leaderboards.store import Store
-from benchmark.worker import run_job
+from benchmark.board.store import Store
+from benchmark.cli import main, options
+from benchmark.planning import staleness as refresh
+from benchmark.scheduling import runner
+from benchmark.scheduling.worker import run_job
 
 
 class InProcess:

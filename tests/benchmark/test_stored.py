@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import benchmark
+from benchmark.board.store import Store
 from benchmark.cli import main
-from benchmark.leaderboards.store import Store
 
 BITS = {
     "feedforward[width=8]": 11.9524,

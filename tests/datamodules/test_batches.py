@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmark.datamodules.batches import Stream, TrainingBatches, scoring_batches
-from benchmark.models.base import Reading
+from benchmark.models.base.language_model import Reading
 
 READINGS = [
     Reading(8, overlap=4),

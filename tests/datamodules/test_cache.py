@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from benchmark.datamodules import build, cache
+from benchmark.datamodules import build
 from benchmark.datamodules.errors import DamagedCache, DataError
 from benchmark.datamodules.prepare import prepare
-from benchmark.datamodules.prepared import Prepared
 from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.storage import cache
+from benchmark.datamodules.storage.prepared import Prepared
 
 
 @pytest.fixture

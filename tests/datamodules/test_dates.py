@@ -2,9 +2,9 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from benchmark.datamodules.dates import DateReader
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import month_period, period_of, year_period
+from benchmark.datamodules.readers.dates import DateReader
 
 
 def read(value, *others, date_format=None):

@@ -4,12 +4,12 @@ import socket
 
 import pytest
 
-from benchmark.datamodules import download
-from benchmark.datamodules.download import Remote
 from benchmark.datamodules.errors import DatasetUnavailable
 from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.readers import download
+from benchmark.datamodules.readers.download import Remote
+from benchmark.datamodules.readers.sources import Sources
 from benchmark.datamodules.request import DataRequest
-from benchmark.datamodules.sources import Sources
 
 BLOCK = 1 << 16
 CONTENT = random.Random(0).randbytes(5 * BLOCK)

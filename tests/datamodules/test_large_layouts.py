@@ -11,9 +11,9 @@ import pytest
 
 from benchmark.datamodules.corpora import billion_word, wikitext
 from benchmark.datamodules.corpora.billion_word import HELDOUT, TRAINING, YEAR_FILES
-from benchmark.datamodules.download import Remote
 from benchmark.datamodules.errors import DataError, DatasetUnavailable, SplitViolation
 from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.readers.download import Remote
 from benchmark.datamodules.request import SIDES, DataRequest
 
 

@@ -6,7 +6,7 @@ import pytorch_lightning as pl
 import torch
 
 from benchmark import LSTM, CorpusDataModule, Document, KneserNey, SOTUDataModule, SplitViolation, Transformer
-from benchmark.scoring import score, stream_of
+from benchmark.scoring.scorer import score, stream_of
 
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
 

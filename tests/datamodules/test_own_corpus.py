@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from benchmark.datamodules import textfiles
 from benchmark.datamodules.errors import DataError, DatasetUnavailable
 from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.readers import text as textfiles
 from benchmark.datamodules.request import DataRequest
 
 

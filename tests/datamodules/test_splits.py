@@ -6,12 +6,14 @@ from itertools import combinations
 
 import pytest
 
-from benchmark.datamodules import corpus, duplicates, spool
+from benchmark.datamodules import corpus
 from benchmark.datamodules.corpus import Document
 from benchmark.datamodules.errors import DataError, SplitViolation
 from benchmark.datamodules.prepare import audit, prepare
-from benchmark.datamodules.report import format_audit, plot_timeline
 from benchmark.datamodules.request import SIDES, DataRequest
+from benchmark.datamodules.splitting import duplicates
+from benchmark.datamodules.splitting.report import format_audit, plot_timeline
+from benchmark.datamodules.storage import interned as spool
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 from benchmark.datamodules.corpus import Document
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import SIDES, TOKENIZERS, DataRequest
-from benchmark.datamodules.tokenizer import Tokenizer
-from benchmark.datamodules.vocabulary import learn_lossless
+from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
+from benchmark.datamodules.tokenizers.training import learn_lossless
 
 LOSSLESS = TOKENIZERS[1:]
 AWKWARD = [

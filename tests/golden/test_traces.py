@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmark.revisions import pinned, source_hash
+from benchmark.registry.revisions import pinned, source_hash
 from tools.pin import pin_model
 from tools.traces import GOLDEN, TOLERANCE, agree, run_traces
 

@@ -6,14 +6,14 @@ import torch
 
 from benchmark import LSTM, FeedForward, Transformer
 from benchmark.datamodules.batches import Stream, TrainingBatches
-from benchmark.entrants import shipped_configs
-from benchmark.loading import load_class
-from benchmark.models.errors import ModelError
-from benchmark.models.precision import keep_recurrences_in_float32
-from benchmark.models.settings import build_settings
-from benchmark.registry import built_ins
-from benchmark.scoring import score
-from benchmark.training import Course, train
+from benchmark.models.base.errors import ModelError
+from benchmark.models.base.settings import build_settings
+from benchmark.models.optim.precision import keep_recurrences_in_float32
+from benchmark.planning.model_specs import shipped_configs
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.loading import load_class
+from benchmark.scoring.scorer import score
+from benchmark.training.trainer import Course, train
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_recurrences_can_be_kept_out_of_autocast():
 @pytest.mark.parametrize("model_class", [FeedForward, LSTM, Transformer])
 def test_a_training_step_reads_no_value_back_from_the_device(model_class, softmax, monkeypatch):
     """The meta device holds no values, so whatever would wait for a GPU fails on it."""
-    monkeypatch.setattr("benchmark.models.cross_entropy.compute_dtype", lambda tensor: tensor.dtype)
+    monkeypatch.setattr("benchmark.models.layers.cross_entropy.compute_dtype", lambda tensor: tensor.dtype)
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: contextlib.nullcontext())
     text = Stream(np.arange(400) % 40, np.array([0, 400]))
     model = model_class(40, width=16, window=4, softmax=softmax).to("meta")

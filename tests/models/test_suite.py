@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from benchmark.datamodules.batches import Stream
-from benchmark.loading import load_class
-from benchmark.models.counts.base import CountModel
-from benchmark.models.errors import ModelError
-from benchmark.probes import probe
-from benchmark.registry import built_ins
-from benchmark.scoring import score
-from benchmark.training import Course, train
-from benchmark.worker import quieten_lightning
+from benchmark.models.base.errors import ModelError
+from benchmark.models.ngram.base import CountModel
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.loading import load_class
+from benchmark.scheduling.worker import quieten_lightning
+from benchmark.scoring.probes import probe
+from benchmark.scoring.scorer import score
+from benchmark.training.trainer import Course, train
 
 VOCAB = 24
 SMALL = {"width": 32, "batch_tokens": 128, "lr": 0.02, "precision": "fp32"}

@@ -1,0 +1,276 @@
+"""The result of one cell, and its form as strict JSON."""
+
+import math
+import types
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, Self, get_args, get_origin
+
+from benchmark.board.errors import BoardError, NewerFormatError
+from benchmark.common.files import digest, file_stem
+
+FORMAT_VERSION = 1
+STATUSES = ("ok", "failed", "refused", "unavailable")
+KINDS = ("count", "neural", "mixture", "pretrained")
+SIDES = ("valid", "test", "train")
+
+
+def exp_or_inf(nats: float) -> float:
+    try:
+        return math.exp(nats)
+    except OverflowError:
+        return math.inf
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON holds it: null for what is not finite, lists for tuples, text for the rest."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def slot_name(
+    model: str, variant: str, dataset: str, split: str, tokenizer: str, budget: str, context: str, seed: int
+) -> str:
+    """The name of a cell's file. The hash keeps apart names that differ in case, punctuation or past the cut."""
+    parts = [model, variant, dataset, split, tokenizer, budget, context, f"seed{seed}"]
+    return f"{file_stem(*parts)[:160]}_{digest(parts)[:8]}"
+
+
+@dataclass(kw_only=True)
+class Score:
+    """The loss on one side of a split. `nats` sums over the tokens whose probability is not zero."""
+
+    tokens: int
+    nats: float
+    zero_tokens: int = 0
+    bytes: int = 0
+    words: int = 0
+    unit: str = "documents"
+    unit_nats: list[float] = field(default_factory=list)
+    unit_tokens: list[int] = field(default_factory=list)
+    unit_bytes: list[int] = field(default_factory=list)
+    document_nats: list[float] = field(default_factory=list)
+    breakdown: dict[str, list[tuple[str, int, float]]] = field(default_factory=dict)
+    seconds: float = 0.0
+
+    @property
+    def loss(self) -> float:
+        """Nats per token."""
+        return self._nats_per(self.tokens)
+
+    @property
+    def perplexity(self) -> float:
+        return exp_or_inf(self.loss)
+
+    @property
+    def bits_per_token(self) -> float:
+        return self.loss / math.log(2)
+
+    @property
+    def bits_per_byte(self) -> float:
+        return self._nats_per(self.bytes) / math.log(2)
+
+    @property
+    def word_perplexity(self) -> float:
+        return exp_or_inf(self._nats_per(self.words))
+
+    def _nats_per(self, count: int) -> float:
+        if self.zero_tokens:
+            return math.inf
+        return self.nats / count if count else math.nan
+
+    def to_json(self) -> dict[str, Any]:
+        # The perplexity is for readers of the file; it is worked out again on loading.
+        return {"perplexity": plain(self.perplexity)} | plain(vars(self))
+
+    @classmethod
+    def from_json(cls, value: Any) -> Self:
+        score = cls(**_checked_fields(cls, value))
+        try:
+            score.breakdown = {
+                facet: [(str(label), int(tokens), float(nats)) for label, tokens, nats in buckets]
+                for facet, buckets in score.breakdown.items()
+            }
+        except (TypeError, ValueError) as error:
+            raise BoardError("a bucket of the breakdown is not (label, tokens, finite nats)") from error
+        score._check_totals()
+        return score
+
+    def _check_totals(self) -> None:
+        if not (self.tokens > 0 and 0 <= self.zero_tokens <= self.tokens and self.bytes >= 0 and self.words >= 0):
+            raise BoardError(f"a score counts {self.tokens} tokens, {self.zero_tokens} of them with probability zero")
+        if self.unit not in ("documents", "blocks"):
+            raise BoardError(f"a score's unit is {self.unit!r}, not 'documents' or 'blocks'")
+        if not len(self.unit_nats) == len(self.unit_tokens) == len(self.unit_bytes):
+            raise BoardError("unit_nats, unit_tokens and unit_bytes differ in length")
+        if not self.unit_nats:
+            return
+        for name in ("nats", "tokens", "bytes"):
+            total, summed = getattr(self, name), sum(getattr(self, f"unit_{name}"))
+            if not (math.isclose(total, summed, rel_tol=1e-6, abs_tol=1e-6) if name == "nats" else total == summed):
+                raise BoardError(f"unit_{name} adds up to {summed}, but {name} is {total}")
+
+
+@dataclass(kw_only=True)
+class DataInfo:
+    """What a cell was trained and scored on. `text_digest` is the same for every tokenizer of one text."""
+
+    digest: str
+    text_digest: str
+    vocab_size: int
+    lossless: bool
+    unknown_rate: float
+    tokens: dict[str, int] = field(default_factory=dict)
+    documents: dict[str, int] = field(default_factory=dict)
+    audit: dict[str, dict[str, Any]] = field(default_factory=dict)
+    fallback_reason: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return plain(vars(self))
+
+    @classmethod
+    def from_json(cls, value: Any) -> Self:
+        data = cls(**_checked_fields(cls, value))
+        if any("status" not in finding for finding in data.audit.values()):
+            raise BoardError("a check of the audit has no status")
+        return data
+
+
+@dataclass(kw_only=True)
+class Record:
+    """One model, trained with one seed and scored on one dataset. docs/board.md describes each field."""
+
+    key: str
+    model: str
+    variant: str = ""
+    kind: str = "neural"
+    dataset: str
+    split: str
+    tokenizer: str
+    budget: str
+    context: str = "document"
+    seed: int = 0
+    status: str
+    cause: str | None = None
+    scorer_version: int = 0
+    code_digest: str = ""
+    source: str = ""
+    overrides: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    parameters: int | None = None
+    non_embedding_parameters: int | None = None
+    size_bytes: int | None = None
+    tokens_trained: int | None = None
+    train_seconds: float | None = None
+    hardware: str = ""
+    precision: str = ""
+    protocol: dict[str, Any] = field(default_factory=dict)
+    trials: int = 0
+    baseline: bool = False
+    outside_data: str | None = None
+    adaptive: bool = False
+    published: bool = False
+    notes: list[str] = field(default_factory=list)
+    versions: dict[str, Any] = field(default_factory=dict)
+    created: str = ""
+    data: DataInfo | None = None
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    valid: Score | None = None
+    test: Score | None = None
+    train: Score | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}[{self.variant}]" if self.variant else self.model
+
+    @property
+    def slot(self) -> str:
+        return slot_name(
+            self.model, self.variant, self.dataset, self.split, self.tokenizer, self.budget, self.context, self.seed
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of everything in the record, cheap enough to take on every run."""
+        parts = {name: getattr(self, name) for name in ("data", *SIDES)}
+        rest = {name: value for name, value in vars(self).items() if name not in parts}
+        try:
+            return digest([plain(rest), [part and vars(part) for part in parts.values()]])
+        except TypeError:  # NumPy values, in a record that has not been through the store
+            return digest(self.to_json())
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT_VERSION} | {
+            name: value.to_json() if isinstance(value, Score | DataInfo) else plain(value)
+            for name, value in vars(self).items()
+        }
+
+    @classmethod
+    def from_json(cls, value: Any) -> Self:
+        check_format(value)
+        parts: dict[str, Any] = {side: Score.from_json(value[side]) for side in SIDES if value.get(side) is not None}
+        if value.get("data") is not None:
+            parts["data"] = DataInfo.from_json(value["data"])
+        record = cls(**_checked_fields(cls, value | parts))
+        if record.status not in STATUSES:
+            raise BoardError(f"status is {record.status!r}, not one of {', '.join(STATUSES)}")
+        if record.kind not in KINDS:
+            raise BoardError(f"kind is {record.kind!r}, not one of {', '.join(KINDS)}")
+        if record.status == "ok" and (record.data is None or record.test is None):
+            raise BoardError("status is 'ok', but the data or the test score is missing")
+        return record
+
+
+def check_format(value: Any) -> None:
+    version = value.get("format") if isinstance(value, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise BoardError("it has no format version")
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"the record has format {version}, and this pplboard reads up to {FORMAT_VERSION}: "
+            "upgrade pplboard, or choose another --out"
+        )
+
+
+def _checked_fields(cls: Any, value: Any) -> dict[str, Any]:
+    """The arguments for the dataclass `cls`, each checked against its annotation."""
+    if not isinstance(value, dict):
+        raise BoardError(f"a {cls.__name__} is not a JSON object")
+    arguments = {}
+    for spec in fields(cls):
+        if spec.name in value:
+            if not _fits(value[spec.name], spec.type):
+                raise BoardError(f"{cls.__name__}.{spec.name} cannot be {value[spec.name]!r:.60}")
+            arguments[spec.name] = value[spec.name]
+        elif spec.default is MISSING and spec.default_factory is MISSING:
+            raise BoardError(f"{cls.__name__}.{spec.name} is missing")
+    return arguments
+
+
+def _fits(value: Any, annotation: Any) -> bool:
+    if annotation is Any or (type(value) is annotation and annotation is not float):
+        return True
+    if annotation is float:
+        return type(value) in (int, float) and math.isfinite(value)
+    origin = get_origin(annotation)
+    if origin is None:
+        return False
+    inner = get_args(annotation)
+    if origin is types.UnionType:
+        return any(_fits(value, option) for option in inner)
+    if origin is dict:
+        return isinstance(value, dict) and all(_fits(item, inner[1]) for item in value.values())
+    if not isinstance(value, list):
+        return False
+    if origin is tuple:
+        return len(value) == len(inner)
+    if inner[0] in (int, float):  # the long lists
+        return set(map(type, value)) <= {int, inner[0]} and math.isfinite(sum(value))
+    return all(_fits(item, inner[0]) for item in value)

@@ -1,0 +1,263 @@
+"""The one rule that says whether a row is better than another. Ranks and `compare` both use it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from benchmark.board.errors import BoardError
+from benchmark.board.record import exp_or_inf, plain
+from benchmark.board.stats.intervals import Interval, interval, seed_margin, seed_margin_between
+from benchmark.board.stats.rows import Measure, Row
+from benchmark.board.views.text_table import count
+
+BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
+COST_WARNING = 1.5
+TOKEN_SLACK = 1.05  # models with other batch shapes end one budget a few steps apart
+ROUNDING = 1e-6  # nats; float32 scoring can differ by this much between two devices
+TABLE_FIELDS = ("dataset", "split", "budget", "context", "scorer_version")
+
+
+@dataclass
+class Comparison:
+    """Row `a` against row `b`. The difference is a's test loss less b's, in nats per token or per byte."""
+
+    a: Row
+    b: Row
+    per: Measure
+    difference: float  # infinite if one row is, NaN if both are
+    interval: Interval | None
+    measured: str  # what the scores alone say
+    withheld: list[str]  # why the row that scores better is not called better
+
+    @property
+    def verdict(self) -> str:
+        return UNCLEAR if self.withheld else self.measured
+
+    @property
+    def single_seed_rows(self) -> list[Row]:
+        return [row for row in (self.a, self.b) if row.seeded and len(row.runs) == 1]
+
+    def ratio(self, field: str) -> float | None:
+        first, second = self.a.mean(field), self.b.mean(field)
+        return first / second if first and second else None
+
+    def breakdown(self) -> dict[str, list[tuple[str, int, float]]]:
+        """For each facet: (bucket, tokens, difference in nats per token)."""
+        if self.per != "tokens" or not math.isfinite(self.difference):
+            return {}
+        theirs = self.b.breakdown()
+        return {
+            facet: [
+                (label, tokens, (nats - theirs[facet][label][1]) / tokens) for label, (tokens, nats) in ours.items()
+            ]
+            for facet, ours in self.a.breakdown().items()
+            if _bucket_sizes(ours) == _bucket_sizes(theirs.get(facet, {}))
+        }
+
+    def warnings(self) -> list[str]:
+        found = []
+        for field, what in (
+            ("parameters", "has {} times the parameters"),
+            ("train_seconds", "trained {} times as long"),
+        ):
+            ratio = self.ratio(field)
+            if ratio and max(ratio, 1 / ratio) > COST_WARNING:
+                larger = self.a if ratio > 1 else self.b
+                found.append(f"{larger.name} {what.format(f'{max(ratio, 1 / ratio):,.1f}')}.")
+        if self.a.first.hardware != self.b.first.hardware:
+            found.append("The rows were trained on different hardware, so their times say little about each other.")
+        for row in (self.a, self.b):
+            if row.first.outside_data:
+                found.append(f"{row.name} uses outside data: {row.first.outside_data}.")
+        return found
+
+    def remarks(self) -> list[str]:
+        return [*self._seed_remarks(), *self._unit_remarks(), *self._training_remarks()]
+
+    def _seed_remarks(self) -> list[str]:
+        single = self.single_seed_rows
+        if _same_model(self.a, self.b):
+            return ["These are seeds of one model, so what lies between them is seed noise."]
+        if not single and 2 in (len(self.a.runs), len(self.b.runs)):
+            return ["The interval includes the noise between seeds. Two say little about it; three narrow it greatly."]
+        if not single:
+            return ["The interval includes the noise between seeds."] if self.a.seeded or self.b.seeded else []
+        if max(len(self.a.runs), len(self.b.runs)) == 1:
+            scope = "One seed: this speaks of these two checkpoints only, not of the architectures."
+        else:
+            scope = (
+                f"{single[0].name} has one seed, so this speaks of that checkpoint only. "
+                "Its seed noise is taken to be the other row's."
+            )
+        return [f"{scope} Run with --seeds 3 or more."]
+
+    def _unit_remarks(self) -> list[str]:
+        score = self.a.scores()[0]
+        if self.interval is None:
+            return ["The test set is one unit of text, which gives no interval."] * math.isfinite(self.difference)
+        if score.unit == "documents":
+            return []
+        remark = "The test set has few documents, so the interval is over blocks: it speaks of these documents only."
+        ours, theirs = _document_nats(self.a), _document_nats(self.b)
+        if ours and len(ours) == len(theirs):
+            ahead = sum(first < second for first, second in zip(ours, theirs, strict=True))
+            remark += f" {self.a.name} is ahead in {ahead} of {len(ours)}."
+        return [remark]
+
+    def _training_remarks(self) -> list[str]:
+        found = []
+        for row, other in ((self.a, self.b), (self.b, self.a)):
+            record = row.first
+            if record.kind == "count" and other.first.kind != "count":
+                found.append(f"{row.name} reads all of train once, whatever the budget; its parameters are its counts.")
+            if record.kind == "mixture":
+                found.append(f"{row.name} is a mixture: its tokens, time and parameters are the sums of its parts.")
+            if record.kind == "neural" and not record.baseline and not record.trials and other.comes_tuned:
+                found.append(
+                    f"The baselines come tuned, and {row.name} had no tuning trials here. "
+                    "--tune N gives every neural model the same N."
+                )
+        return found
+
+    def to_json(self) -> dict[str, Any]:
+        first = self.a.first
+        return plain(
+            {
+                "a": _describe(self.a),
+                "b": _describe(self.b),
+                **{field: getattr(first, field) for field in TABLE_FIELDS},
+                "verdict": self.verdict,
+                "measured": self.measured,
+                "withheld": self.withheld,
+                "checkpoints_only": bool(self.single_seed_rows),
+                "measure": f"nats per {self.per[:-1]}",
+                "difference": self.difference,
+                "interval": self.interval,
+                "unit": self.a.scores()[0].unit,
+                "units": len(self.a.unit_sizes(self.per)),
+                "parameter_ratio": self.ratio("parameters"),
+                "time_ratio": self.ratio("train_seconds"),
+                "token_ratio": self.ratio("tokens_trained"),
+                "warnings": self.warnings(),
+                "remarks": self.remarks(),
+                "breakdown": {
+                    facet: [dict(zip(("bucket", "tokens", "difference"), bucket, strict=True)) for bucket in buckets]
+                    for facet, buckets in self.breakdown().items()
+                },
+            }
+        )
+
+
+def judge(a: Row, b: Row) -> Comparison:
+    """Raises BoardError for rows that cannot be compared."""
+    per = common_measure(a, b)
+    difference, bounds = paired_difference(a, b, per)
+    low, high = bounds or ((difference, difference) if math.isinf(difference) else (0.0, 0.0))
+    measured = BETTER if high < -ROUNDING else WORSE if low > ROUNDING else UNCLEAR
+    withheld = []
+    if measured != UNCLEAR and math.isfinite(difference):
+        withheld = _advantages(a, b) if measured == BETTER else _advantages(b, a)
+    return Comparison(a, b, per, difference, bounds, measured, withheld)
+
+
+def paired_difference(a: Row, b: Row, per: Measure) -> tuple[float, Interval | None]:
+    ours, theirs = a.loss(per=per), b.loss(per=per)
+    sizes = a.unit_sizes(per)
+    totals = {getattr(score, per) for score in a.scores() + b.scores()}
+    if ours is None or theirs is None or len(totals) > 1 or sizes != b.unit_sizes(per):
+        raise BoardError(
+            f"{a.name} and {b.name} were not scored on the same units of text, so their losses cannot be paired. "
+            "Run both again."
+        )
+    if not (math.isfinite(ours - theirs) and sizes):
+        return ours - theirs, None
+    return ours - theirs, interval(a.unit_nats() - b.unit_nats(), sizes, seed_noise(a, b, "test", per))
+
+
+def seed_noise(a: Row, b: Row, side: str, per: Measure) -> float:
+    ours, theirs = a.seed_losses(side, per), b.seed_losses(side, per)
+    if not (a.seeded and b.seeded):
+        return math.hypot(seed_margin(ours), seed_margin(theirs))
+    if _same_model(a, b) and min(len(ours), len(theirs)) == 1:  # all the seeds at hand show that model's spread
+        seeds = ours + theirs
+        return seed_margin(seeds) * math.sqrt(len(seeds) * (1 / len(ours) + 1 / len(theirs)))
+    return seed_margin_between(ours, theirs)
+
+
+def common_measure(a: Row, b: Row) -> Measure:
+    for row in (a, b):
+        if not row.runs:
+            raise BoardError(
+                f"{row.name} has no score on {row.first.dataset}: it is {row.status} ({row.first.cause}). "
+                "Mend that, and run it again."
+            )
+        if row.stale:
+            raise BoardError(
+                f"{row.name} on {row.first.dataset} is stale: its code, settings or data have changed. Run it again."
+            )
+    refusal = f"{a.name} and {b.name} cannot be compared"
+    for field in TABLE_FIELDS:
+        ours, theirs = getattr(a.first, field), getattr(b.first, field)
+        if ours != theirs:
+            remedy = "Run both again." if field == "scorer_version" else f"Run both with the same --{field}."
+            raise BoardError(f"{refusal}: their {field.replace('_', ' ')} differs ({ours} and {theirs}). {remedy}")
+    if a.group != b.group:
+        row = a if a.group != "main" else b
+        why = "was trained on other text" if row.group == "pretrained" else "learns from the text that it scores"
+        raise BoardError(f"{refusal}: {row.name} {why}, and is ranked apart. Compare it with another {row.group} row.")
+    if a.group != "pretrained" and a.first.tokenizer == b.first.tokenizer:
+        if a.data.digest == b.data.digest:
+            return "tokens"
+    elif not (a.data.lossless and b.data.lossless):
+        lossy = b if a.data.lossless else a
+        raise BoardError(
+            f"{refusal}: their tokenizers differ, and {lossy.first.tokenizer} does not give the text back exactly. "
+            "Run both with the same --tokenizer, or both with lossless ones."
+        )
+    elif a.data.text_digest == b.data.text_digest:
+        return "bytes"
+    raise BoardError(f"{refusal}: the data of {a.first.dataset} changed between their runs. Run both again.")
+
+
+def _advantages(winner: Row, loser: Row) -> list[str]:
+    found = []
+    if winner.unfinished:
+        found.append(f"{winner.name} is averaged without {len(winner.unfinished)} of its seeds, which did not finish")
+    # The budget binds neural models alone: counting reads train once, and a mixture is the sum of its parts.
+    if winner.first.kind == loser.first.kind == "neural":
+        ours, theirs = winner.mean("tokens_trained") or 0, loser.mean("tokens_trained") or 0
+        # A finer tokenizer needs more tokens for the same text, which is no advantage.
+        fineness = winner.data.tokens.get("train", 1) / loser.data.tokens.get("train", 1)
+        if theirs and ours > TOKEN_SLACK * theirs * max(1.0, fineness):
+            found.append(f"{winner.name} was trained on {count(ours)} tokens and {loser.name} on {count(theirs)}")
+        if winner.first.trials > max(1, loser.first.trials):
+            found.append(f"{winner.name} had {winner.first.trials} tuning trials and {loser.name} {loser.first.trials}")
+    return found
+
+
+def _same_model(a: Row, b: Row) -> bool:
+    """Whether these are different seeds of one row."""
+    shared_seeds = {record.seed for record in a.runs} & {record.seed for record in b.runs}
+    return a.name == b.name and a.data.digest == b.data.digest and not shared_seeds
+
+
+def _bucket_sizes(buckets: dict[str, tuple[int, float]]) -> dict[str, int]:
+    return {label: tokens for label, (tokens, _) in buckets.items()}
+
+
+def _document_nats(row: Row) -> list[float]:
+    return [sum(seeds) / len(seeds) for seeds in zip(*(score.document_nats for score in row.scores()), strict=False)]
+
+
+def _describe(row: Row) -> dict[str, Any]:
+    per_byte = row.loss(per="bytes") if row.data.lossless else None
+    return {
+        "name": row.name,
+        "tokenizer": row.first.tokenizer,
+        "seeds": [record.seed for record in row.runs],
+        "test_perplexity": exp_or_inf(row.loss() or 0.0),
+        "bits_per_byte": per_byte and per_byte / math.log(2),
+        "zero_tokens": row.zero_tokens,
+        **{field: row.mean(field) for field in ("parameters", "tokens_trained", "train_seconds")},
+        **{field: getattr(row.first, field) for field in ("trials", "baseline", "outside_data", "hardware")},
+    }

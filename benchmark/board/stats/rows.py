@@ -1,0 +1,127 @@
+"""A row: the records of one model that differ in seed alone."""
+
+import math
+import statistics
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+import numpy as np
+
+from benchmark.board.record import DataInfo, Record, Score
+from benchmark.board.stats.intervals import Interval, interval, seed_margin
+
+Measure = Literal["tokens", "bytes"]  # what a loss is divided by
+_UNTUNED_BUDGETS = ("long", "full")
+_UNTUNED_FROM_WORDS = 5_000_000  # such a corpus takes the `-large` presets
+
+
+class Row:
+    def __init__(self, records: Sequence[Record], stale: Collection[str] = ()) -> None:
+        records = sorted(records, key=lambda record: record.seed)
+        fresh = [record for record in records if record.key not in stale]
+        current = _newest_version(fresh or records)
+        self.records = fresh or records
+        self.stale = not fresh
+        self.left_out = [record for record in records if not any(record is kept for kept in current)]
+        self.unfinished = [record for record in current if record.status != "ok"]
+        refused = [record for record in current if record.status == "refused"]
+        # One seed that sees the future condemns the architecture, whatever the others did.
+        self.runs = [] if refused else [record for record in current if record.status == "ok"]
+        self.first = (refused or self.runs or current)[0]
+        self.name = self.first.name
+        self.status = self.first.status
+
+    @property
+    def data(self) -> DataInfo:
+        assert self.first.data is not None, "only rows that were scored are asked for their data"
+        return self.first.data
+
+    @property
+    def seeded(self) -> bool:
+        """Whether another seed would give another score."""
+        return self.first.kind == "neural" or (self.first.kind == "mixture" and self.first.settings.get("seeded", True))
+
+    @property
+    def comes_tuned(self) -> bool:
+        """A baseline as it ships, at a budget, tokenizer and corpus size that its settings were tuned for."""
+        record = self.first
+        if not record.baseline or record.overrides or record.budget in _UNTUNED_BUDGETS or record.tokenizer != "word":
+            return False
+        if not (record.data and record.valid):
+            return True
+        # A record holds train's tokens but not its words.
+        return record.data.tokens.get("train", 0) * record.valid.words / record.valid.tokens < _UNTUNED_FROM_WORDS
+
+    @property
+    def group(self) -> str:
+        """Rows of different groups are never ranked together."""
+        if self.first.kind == "pretrained":
+            return "pretrained"
+        return "adaptive" if any(record.adaptive for record in (self.first, *self.runs)) else "main"
+
+    @property
+    def zero_tokens(self) -> int:
+        return max((score.zero_tokens for score in self.scores()), default=0)
+
+    def scores(self, side: str = "test") -> list[Score]:
+        scores = [getattr(record, side) for record in self.runs]
+        return scores if all(scores) else []
+
+    def seed_losses(self, side: str = "test", per: str = "tokens") -> list[float]:
+        scores = [score for score in self.scores(side) if getattr(score, per)]
+        return [math.inf if score.zero_tokens else score.nats / getattr(score, per) for score in scores]
+
+    def loss(self, side: str = "test", per: str = "tokens") -> float | None:
+        """Nats per token, byte or word: the mean over seeds, which makes the perplexity their geometric mean."""
+        losses = self.seed_losses(side, per)
+        return statistics.fmean(losses) if losses else None
+
+    def mean(self, field: str) -> float | None:
+        values = [value for record in self.runs if (value := getattr(record, field)) is not None]
+        return statistics.fmean(values) if values else None
+
+    def unit_sizes(self, per: Measure) -> list[int]:
+        """Empty unless every seed has the same units."""
+        sizes = [getattr(score, f"unit_{per}") for score in self.scores()]
+        return sizes[0] if sizes and all(other == sizes[0] for other in sizes) else []
+
+    def unit_nats(self) -> np.ndarray:
+        return np.mean([score.unit_nats for score in self.scores()], axis=0)
+
+    def interval(self, per: Measure = "tokens") -> Interval | None:
+        sizes = self.unit_sizes(per)
+        if self.zero_tokens or not any(sizes):
+            return None
+        bounds = interval(self.unit_nats(), sizes, seed_margin(self.seed_losses(per=per)))
+        return bounds and Interval(max(0.0, bounds.low), bounds.high)
+
+    def breakdown(self) -> dict[str, dict[str, tuple[int, float]]]:
+        """Facet, then bucket, to its tokens and its nats averaged over seeds. Only buckets that every seed has."""
+        seeds = [
+            {(facet, label, tokens): nats for facet, part in score.breakdown.items() for label, tokens, nats in part}
+            for score in self.scores()
+        ]
+        facets: dict[str, dict[str, tuple[int, float]]] = {}
+        for bucket in seeds[0] if seeds else ():
+            facet, label, tokens = bucket
+            if tokens and all(bucket in seed for seed in seeds):
+                facets.setdefault(facet, {})[label] = (tokens, statistics.fmean(seed[bucket] for seed in seeds))
+        return facets
+
+
+def _newest_version(records: list[Record]) -> list[Record]:
+    """Seeds left over from other code or settings are another model, and must not be averaged in."""
+    scored = [record for record in records if record.status in ("ok", "refused")]
+    if not scored:
+        return records
+
+    def version(record: Record) -> tuple[object, ...]:
+        return record.code_digest, record.overrides
+
+    newest = max(scored, key=lambda record: (record.created, -record.seed))
+    return [
+        record
+        for record in records
+        if record.status not in ("ok", "refused")
+        or (version(record) == version(newest) and (record.trials == newest.trials or record.status != newest.status))
+    ]

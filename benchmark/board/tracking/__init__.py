@@ -1,0 +1,1 @@
+"""Sends the stored results to Weights & Biases."""

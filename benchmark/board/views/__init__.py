@@ -1,0 +1,1 @@
+"""The board as markdown, JSON, CSV, LaTeX and figures."""

@@ -1,0 +1,226 @@
+"""The sentences and cells that several views share, as plain text."""
+
+import math
+import statistics
+
+from benchmark.board.record import exp_or_inf
+from benchmark.board.stats.comparison import BETTER, UNCLEAR, Comparison
+from benchmark.board.stats.intervals import Interval
+from benchmark.board.stats.ranking import Entry, Table
+from benchmark.board.stats.rows import Measure, Row
+from benchmark.board.views import text_table as text
+from benchmark.board.views.text_table import NONE, Grid
+
+FACETS = {
+    "frequency": "Frequency in train",
+    "position": "Position in the document",
+    "ngram": "N-gram seen in train",
+    "time": "Time since the training cut",
+}
+SLICE = "A smoke run on a slice of each split: it shows that things run, and says nothing about the whole dataset."
+GROUPS = {
+    "adaptive": "These models learn from the text as they score it, so they are ranked apart.",
+    "pretrained": "These models were trained on other text, which may hold this test set, so they are ranked apart.",
+}
+LONGEST_CAUSE = 400
+
+
+def score(loss: float | None, per: Measure) -> str:
+    return text.perplexity(loss) if per == "tokens" else text.bits(loss)
+
+
+def span(bounds: Interval | None, per: Measure) -> str:
+    return f"{score(bounds.low, per)} to {score(bounds.high, per)}" if bounds else NONE
+
+
+def protocol(row: Row) -> str:
+    rules = row.first.protocol
+    parts = [f"{name} {rules[name]}" for name in ("window", "stride") if rules.get(name) is not None]
+    if reset := rules.get("reset"):
+        parts.append("never reset" if reset == "never" else f"reset each {reset}")
+    return ", ".join(parts) or NONE
+
+
+def tuning(row: Row) -> str:
+    if row.first.kind != "neural":
+        return NONE
+    trials = text.counted(row.first.trials, "trials") if row.first.trials else ""
+    if row.first.baseline:
+        start = "comes tuned" if row.comes_tuned else "as set" if row.first.overrides else "preset"
+        return f"{start}, and {trials}" if trials else start
+    return trials or "none"
+
+
+def verdict_sentence(c: Comparison) -> str:
+    a, b = c.a.name, c.b.name
+    if a == b:
+        a, b = (f"{row.name} ({_distinction(row, c.per)})" for row in (c.a, c.b))
+    if c.withheld:
+        opening = f"No win is claimed: {a if c.measured == BETTER else b} scores better, but {'; '.join(c.withheld)}."
+    elif c.verdict == UNCLEAR:
+        opening = f"There is no clear difference between {a} and {b}."
+    else:
+        opening = f"{a} is {c.verdict} than {b}."
+    if not math.isfinite(c.difference):
+        zeros = (f"{row.name} gave {_zero_share(row)} probability zero." for row in (c.a, c.b) if row.zero_tokens)
+        return " ".join([opening, *zeros])
+    scale, unit = (1.0, "nats per token") if c.per == "tokens" else (1 / math.log(2), "bits per byte")
+    sentence = f"{opening} The paired difference is {c.difference * scale:+.4f} {unit}"
+    if c.interval:
+        units = text.counted(len(c.a.unit_sizes(c.per)), c.a.scores()[0].unit)
+        sentence += f" (95% interval {c.interval.low * scale:+.4f} to {c.interval.high * scale:+.4f}, over {units})"
+    return f"{sentence}, or {text.change(c.difference)} in perplexity." if c.per == "tokens" else f"{sentence}."
+
+
+def seed_spread(row: Row, per: Measure) -> float | None:
+    """The standard deviation between seeds, of perplexity or of bits per byte."""
+    values = [exp_or_inf(loss) if per == "tokens" else loss / math.log(2) for loss in row.seed_losses(per=per)]
+    return statistics.stdev(values) if len(values) > 1 and max(values) < 1e100 else None
+
+
+def scoring_speed(row: Row) -> float | None:
+    seconds = sum(part.seconds for part in row.scores())
+    return sum(part.tokens for part in row.scores()) / seconds if seconds else None
+
+
+def standing(entry: Entry) -> str:
+    """The rank, or why there is none."""
+    if entry.rank:
+        return str(entry.rank)
+    return "stale" if entry.row.stale else NONE if entry.row.status == "ok" else entry.row.status
+
+
+def marked_name(table: Table, row: Row) -> str:
+    marks = ["published run"] * any(record.published for record in row.runs)
+    marks += ["outside data"] * bool(row.first.outside_data and row.group != "pretrained")
+    return f"{table.label(row)} ({', '.join(marks)})" if marks else table.label(row)
+
+
+def quality_grid(table: Table) -> Grid:
+    measure = "perplexity" if table.per == "tokens" else "bits/byte"
+    header = ["Rank", "Model", f"Valid {measure}", f"Test {measure}", "95% interval", "Seeds"]
+    header += ["Bits/token", "Bits/byte", "Per word"]
+    lines = []
+    for entry in table.entries:
+        row = entry.row
+        lossless = bool(row.runs) and row.data.lossless
+        seeds = str(len(row.runs)) if row.runs and row.seeded else NONE
+        if (spread := seed_spread(row, table.per)) is not None:
+            seeds += f" (sd {spread:.2g})" if spread < 10 else f" (sd {text.count(spread)})"
+        lines.append(
+            [
+                standing(entry),
+                marked_name(table, row),
+                *(score(table.loss(row, side), table.per) for side in ("valid", "test")),
+                span(entry.interval, table.per),
+                seeds,
+                text.bits(row.loss() if table.per == "tokens" else None),
+                text.bits(row.loss(per="bytes") if lossless and table.per == "tokens" else None),
+                text.perplexity(row.loss(per="words") if lossless else None),
+            ]
+        )
+    return Grid(header, "rlrrrrrrr", lines).without_empty_columns()
+
+
+def cost_grid(table: Table) -> Grid:
+    header = ["Model", "Parameters", "Without embeddings", "Size", "Tokens trained", "Training time"]
+    header += ["Scored tokens/s"]
+    lines = [
+        [
+            row.name,
+            text.count(row.mean("parameters")),
+            text.count(row.mean("non_embedding_parameters")),
+            text.size(row.mean("size_bytes")),
+            text.count(row.mean("tokens_trained")),
+            text.duration(row.mean("train_seconds")),
+            text.count(scoring_speed(row)),
+        ]
+        for row in _scored(table)
+    ]
+    return Grid(header, "lrrrrrr", lines).without_empty_columns()
+
+
+def conditions_grid(table: Table) -> Grid:
+    """Rows that ran alike share a line."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for row in _scored(table):
+        machines = sorted({", ".join(filter(None, (run.hardware, run.precision))) for run in row.runs})
+        alike.setdefault((protocol(row), tuning(row), "; ".join(machines)), []).append(row.name)
+    lines = [[", ".join(names), *conditions] for conditions, names in alike.items()]
+    return Grid(["Model", "Context", "Tuning", "Hardware"], "llll", lines).without_empty_columns()
+
+
+def table_remarks(table: Table) -> list[str]:
+    """What a reader must know before the numbers."""
+    remarks = [SLICE] * (table.key.budget == "smoke")
+    if table.key.group in GROUPS:
+        remarks.append(GROUPS[table.key.group])
+    if table.twinned:
+        remarks.append("Another table has this name but other data or another scorer. The two cannot be compared.")
+    if table.data and table.data.fallback_reason:
+        remarks.append(f"No strict split could be made: {table.data.fallback_reason}")
+    return remarks
+
+
+def data_sentence(table: Table) -> str:
+    data, scored = table.data, _scored(table)
+    sentences = []
+    if data and table.per == "tokens":
+        sides = [f"{side} {data.tokens[side]:,}" for side in ("train", "valid", "test") if side in data.tokens]
+        sentences += [f"Tokens: {', '.join(sides)}."] * bool(sides)
+        sentences.append(f"Vocabulary {data.vocab_size:,}; {data.unknown_rate:.2%} of test tokens are unknown.")
+    if scored and (units := len(scored[0].unit_sizes(table.per))) > 1:
+        unit = scored[0].scores()[0].unit
+        sentence = f"Intervals are over {units:,} {unit}"
+        if unit == "blocks":
+            documents = scored[0].data.documents.get("test")
+            source = text.counted(documents, "documents") if documents else "a few documents"
+            sentence += f" of {source}, and speak of that text only"
+        sentences.append(f"{sentence}.")
+    if any(row.seeded and len(row.runs) == 1 for row in scored):
+        sentences.append("A row with one seed speaks of that checkpoint only.")
+    return " ".join(sentences)
+
+
+def row_remarks(entry: Entry) -> list[str]:
+    """What changes the meaning of a row's numbers, or explains why it has none."""
+    row = entry.row
+    remarks = []
+    for record in row.unfinished:
+        seed = f"seed {record.seed} " if row.runs else ""
+        remarks.append(f"{seed}{record.status}: {text.shorten(record.cause or 'no cause recorded', LONGEST_CAUSE)}")
+    if row.stale:
+        remarks.append("stale: its code, settings or data have changed since, so it has no rank until it is run again")
+    if row.left_out:
+        remarks.append(f"outdated seeds are left out: {', '.join(str(record.seed) for record in row.left_out)}")
+    if row.zero_tokens:
+        remarks.append(f"infinite, since it gave {_zero_share(row)} probability zero")
+    if row.runs and row.group == "pretrained" and not row.data.lossless:
+        remarks.append("its tokenizer does not give this text back exactly, so it has no bits per byte")
+    if entry.withheld:
+        remarks.append(f"it claims no win over rows that had less, as when {entry.withheld[0]}")
+    if row.first.outside_data:
+        remarks.append(f"outside data: {row.first.outside_data}")
+    return list(dict.fromkeys(remarks))
+
+
+def remarks_by_row(table: Table, with_notes: bool) -> list[str]:
+    """A line for each remark, after the names of the rows that it applies to."""
+    names: dict[str, list[str]] = {}
+    for entry in table.entries:
+        notes = [note for record in entry.row.runs for note in record.notes] if with_notes else []
+        for remark in dict.fromkeys(row_remarks(entry) + notes):
+            names.setdefault(remark, []).append(table.label(entry.row))
+    return [f"{', '.join(rows)}: {remark}" for remark, rows in names.items()]
+
+
+def _scored(table: Table) -> list[Row]:
+    return [entry.row for entry in table.entries if entry.row.runs]
+
+
+def _zero_share(row: Row) -> str:
+    return f"{text.counted(row.zero_tokens, 'test tokens')} ({100 * row.zero_tokens / row.scores()[0].tokens:.3g}%)"
+
+
+def _distinction(row: Row, per: Measure) -> str:
+    return row.first.tokenizer if per == "bytes" else f"seed {', '.join(str(record.seed) for record in row.runs)}"

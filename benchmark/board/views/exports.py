@@ -1,0 +1,149 @@
+"""The board for programs and papers: JSON, CSV and LaTeX."""
+
+import csv
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from benchmark.board.record import FORMAT_VERSION, exp_or_inf, plain
+from benchmark.board.stats.ranking import Entry, Table
+from benchmark.board.views import captions as wording
+from benchmark.board.views import text_table as text
+from benchmark.board.views.literature import published_figures
+from benchmark.board.views.text_table import Grid
+
+
+def board_json(tables: Sequence[Table], files: list[str]) -> dict[str, Any]:
+    return {
+        "format": FORMAT_VERSION,
+        "rows": [row_json(table, entry) for table in tables if table.is_home for entry in table.entries],
+        "tables": [_table_json(table) for table in tables],
+        "files": files,
+    }
+
+
+def row_json(table: Table, entry: Entry) -> dict[str, Any]:
+    row, record = entry.row, entry.row.first
+    lossless = bool(row.runs) and row.data.lossless
+    test = next(iter(row.scores()), None)
+    low, high = (entry.interval if table.per == "tokens" else row.interval()) or (None, None)
+    low_per_byte, high_per_byte = (row.interval("bytes") if lossless else None) or (None, None)
+    names = (
+        "name",
+        "model",
+        "variant",
+        "kind",
+        "dataset",
+        "split",
+        "tokenizer",
+        "budget",
+        "context",
+        "status",
+        "cause",
+    )
+    counts = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained")
+    return plain(
+        {
+            **{name: getattr(record, name) for name in names},
+            "table": table.stem,
+            "rank": entry.rank,
+            "stale": row.stale,
+            "valid_perplexity": _perplexity(row.loss("valid")),
+            "test_perplexity": _perplexity(row.loss()),
+            "test_perplexity_low": _rounded(_perplexity(low)),
+            "test_perplexity_high": _rounded(_perplexity(high)),
+            "test_perplexity_seed_sd": wording.seed_spread(row, "tokens"),
+            "train_perplexity": _perplexity(row.loss("train")),
+            "test_tokens": test and test.tokens,
+            "zero_tokens": test and row.zero_tokens,
+            "bits_per_token": _bits(row.loss()),
+            "bits_per_byte": _bits(row.loss(per="bytes")) if lossless else None,
+            "bits_per_byte_low": _rounded(_bits(low_per_byte)),
+            "bits_per_byte_high": _rounded(_bits(high_per_byte)),
+            "word_perplexity": _perplexity(row.loss(per="words")) if lossless else None,
+            "seeds": [run.seed for run in row.runs],
+            "unit": test and test.unit,
+            "units": test and len(test.unit_nats),
+            "vocab_size": record.data and record.data.vocab_size,
+            "unknown_rate": record.data and record.data.unknown_rate,
+            **{name: None if (mean := row.mean(name)) is None else round(mean) for name in counts},
+            "train_seconds": row.mean("train_seconds"),
+            "scored_tokens_per_second": wording.scoring_speed(row),
+            "hardware": "; ".join(sorted({run.hardware for run in row.runs})),
+            **{name: record.protocol.get(name) for name in ("window", "stride", "reset")},
+            **{name: getattr(record, name) for name in ("precision", "trials", "baseline", "outside_data")},
+            "adaptive": row.group == "adaptive",
+            "published": any(run.published for run in row.runs),
+            "notes": list(dict.fromkeys(wording.row_remarks(entry) + [note for run in row.runs for note in run.notes])),
+        }
+    )
+
+
+def table_csv(table: Table) -> bytes:
+    rows = [row_json(table, entry) for entry in table.entries]
+    buffer = io.StringIO()
+    writer = csv.DictWriter(buffer, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    for row in rows:
+        if row["zero_tokens"]:  # an empty cell would read as a missing score
+            row.update(test_perplexity=math.inf, bits_per_token=math.inf)
+        writer.writerow({name: _csv_cell(value) for name, value in row.items()})
+    return buffer.getvalue().encode()
+
+
+def table_latex(table: Table) -> bytes:
+    grid = wording.quality_grid(table)
+    lines = [
+        [*line, text.count(entry.row.mean("parameters")), text.duration(entry.row.mean("train_seconds"))]
+        for line, entry in zip(grid.rows, table.entries, strict=True)
+    ]
+    grid = Grid([*grid.header, "Parameters", "Training time"], grid.align + "rr", lines).without_empty_columns()
+    caption = " ".join([f"{table.title}.", *wording.table_remarks(table), wording.data_sentence(table)])
+    page = [
+        r"% Needs \usepackage{booktabs,graphicx}.",
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{text.latex(caption)}}}",
+        r"\resizebox{\linewidth}{!}{%",
+        grid.as_latex() + "}",
+        r"\end{table}",
+    ]
+    return ("\n".join(page) + "\n").encode()
+
+
+def _table_json(table: Table) -> dict[str, Any]:
+    return {
+        "id": table.stem,
+        "title": table.title,
+        **table.key._asdict(),
+        "tokenizer": table.key.tokenizer or None,
+        "measure": "perplexity" if table.per == "tokens" else "bits_per_byte",
+        "slice": table.key.budget == "smoke",
+        "audit": table.data and plain(table.data.audit),
+        "fallback_reason": table.data and table.data.fallback_reason,
+        "ranks": [
+            {"name": entry.row.name, "tokenizer": entry.row.first.tokenizer, "rank": entry.rank}
+            for entry in table.entries
+        ],
+        "published_figures": [figure._asdict() for figure in published_figures(table)],
+    }
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = "; ".join(map(str, value))
+    return text.spreadsheet(value) if isinstance(value, str) else value
+
+
+def _perplexity(loss: float | None) -> float | None:
+    return None if loss is None else exp_or_inf(loss)
+
+
+def _bits(loss: float | None) -> float | None:
+    return None if loss is None else loss / math.log(2)
+
+
+def _rounded(value: float | None) -> float | None:
+    """The last digits of a bootstrap depend on the machine's matrix product."""
+    return None if value is None else float(f"{value:.6g}")

@@ -1,0 +1,105 @@
+"""What a careless split is worth: one model and one test set, under three training sets of equal size."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from benchmark.board.errors import BoardError
+from benchmark.board.record import Record, exp_or_inf, plain
+from benchmark.board.stats.comparison import ROUNDING, UNCLEAR, paired_difference
+from benchmark.board.stats.intervals import Interval
+from benchmark.board.stats.rows import Row
+from benchmark.board.views import captions as wording
+from benchmark.board.views import text_table as text
+from benchmark.board.views.charts import COLOURS, Chart
+from benchmark.board.views.text_table import NONE, Grid
+from benchmark.common.files import json_bytes, write_atomic
+
+CONDITIONS = {
+    "past": "the past alone",
+    "period": "with other articles of the test's period",
+    "articles": "with other sentences of the test's articles",
+}
+_SHADES = {"past": COLOURS["kneser-ney"], "period": COLOURS["lstm"], "articles": COLOURS["transformer"]}
+
+
+def leakage_report(records: dict[str, Record], folder: Path) -> str:
+    """Writes leakage.md, leakage.json and leakage.png. Returns the same for a terminal."""
+    folder, rows = Path(folder), _rows(records)
+    past = rows["past"]
+    differences = {name: paired_difference(row, past, "tokens") for name, row in rows.items() if row is not past}
+    conditions = {name: _condition_json(row, differences.get(name)) for name, row in rows.items()}
+    lines = []
+    for name, row in rows.items():
+        difference, bounds = differences.get(name, (math.nan, None))
+        lines.append(
+            [
+                CONDITIONS[name],
+                text.perplexity(row.loss()),
+                wording.span(row.interval(), "tokens"),
+                text.change(difference) if math.isfinite(difference) else NONE,
+                " to ".join(map(text.change, bounds)) if bounds else NONE,
+                conditions[name]["effect"] or NONE,
+            ]
+        )
+    header = ["Trained on", "Test perplexity", "95% interval", "Change", "Paired 95% interval", "Effect"]
+    grid, remarks = Grid(header, "lrrrrl", lines), _remarks(past)
+    dataset = past.first.dataset + " (a slice)" * (past.first.budget == "smoke")
+    title, subtitle = "What a careless split is worth", f"{past.name} on {dataset}"
+
+    points = [_point(name, row, differences.get(name)) for name, row in rows.items()]
+    Chart("leakage", title, subtitle, {"points": points}, "Bars are 95% intervals.").save(folder / "leakage.png")
+    page = [f"# {title}", text.markdown(f"{subtitle}. {remarks}"), grid.as_markdown(), f"![{title}](leakage.png)"]
+    write_atomic(folder / "leakage.md", ("\n\n".join(page) + "\n").encode())
+    report = {name: getattr(past.first, name) for name in ("name", "dataset", "tokenizer", "budget")}
+    report |= {"test_tokens": past.scores()[0].tokens, "conditions": conditions}
+    write_atomic(folder / "leakage.json", json_bytes(plain(report)))
+    return "\n".join([text.one_line(f"{title}: {subtitle}"), grid.as_text(), remarks])
+
+
+def _rows(records: dict[str, Record]) -> dict[str, Row]:
+    if set(records) != set(CONDITIONS):
+        raise BoardError(f"A leakage report needs a record for each of {', '.join(CONDITIONS)}, and no other.")
+    for name, record in records.items():
+        if record.status != "ok":
+            raise BoardError(f"The run on {name!r} is {record.status} ({record.cause}). Mend that, and run it again.")
+    return {name: Row([records[name]]) for name in CONDITIONS}
+
+
+def _remarks(past: Row) -> str:
+    score = past.scores()[0]
+    remarks = [f"All three are scored on the same {score.tokens:,} tokens, in {len(score.unit_nats):,} {score.unit}."]
+    remarks.append("A lower perplexity here is not a better model: it is what the leak is worth.")
+    if past.seeded:
+        remarks.append("Each was trained with one seed, so the intervals speak of these checkpoints only.")
+    if past.zero_tokens:
+        remarks.append("This model gives some tokens probability zero; choose a smoothed one.")
+    return " ".join(remarks)
+
+
+def _condition_json(row: Row, paired: tuple[float, Interval | None] | None) -> dict[str, Any]:
+    difference, bounds = paired or (None, None)
+    effect = UNCLEAR if paired else None
+    if bounds and (bounds.high < -ROUNDING or bounds.low > ROUNDING):
+        effect = "clearly lower" if bounds.high < 0 else "clearly higher"
+    own = row.interval()
+    return {
+        "test_perplexity": row.scores()[0].perplexity,
+        "interval": own and [exp_or_inf(end) for end in own],
+        "zero_tokens": row.zero_tokens,
+        "train_tokens": row.data.tokens.get("train"),
+        "difference_nats": difference,
+        "difference_interval": bounds,
+        "effect": effect,
+    }
+
+
+def _point(name: str, row: Row, paired: tuple[float, Interval | None] | None) -> dict[str, Any]:
+    scores = [exp_or_inf(loss) for loss in (row.scores()[0].loss, *(row.interval() or ()))]
+    changes = [100 * (exp_or_inf(end) - 1) for end in (paired[0], *(paired[1] or ()))] if paired else []
+    return {
+        "label": CONDITIONS[name],
+        "colour": _SHADES[name],
+        "perplexity": scores if all(map(math.isfinite, scores)) else [],
+        "change": changes if all(map(math.isfinite, changes)) and not row.zero_tokens else [],
+    }

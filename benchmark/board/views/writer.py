@@ -1,0 +1,118 @@
+"""Writes the board: every file under `out` that is a view of the records.
+
+When nothing has changed this costs a hash, so NumPy and what needs it are imported late.
+"""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmark.board.record import Record
+from benchmark.common.files import (
+    digest,
+    json_bytes,
+    locked,
+    read_state,
+    source_digest,
+    state_folder,
+    write_atomic,
+    write_if_changed,
+)
+
+PAGE, INDEX = "leaderboard.md", "leaderboard.json"
+
+
+@dataclass(frozen=True)
+class Board:
+    markdown_path: Path
+    json_path: Path
+    files: list[Path]  # the pictures and the exported tables
+    summary: str  # what `format_summary` gives, at no further cost
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return json.loads(self.json_path.read_bytes())["rows"]
+
+
+def write_board(out: Path, records: Sequence[Record], stale: Collection[str] = (), pictures: bool = True) -> Board:
+    """Rows whose keys are in `stale` are marked, and not ranked.
+
+    Without `pictures` none is drawn, though those that are still right are kept.
+    """
+    out = Path(out)
+    stale = {record.key for record in records} & set(stale)
+    inputs = digest([source_digest(), sorted(record.fingerprint for record in records), sorted(stale)])
+    state_path = state_folder(out) / "board.json"
+    state = read_state(state_path)
+    if not _is_current(out, state, inputs, pictures):
+        with locked(out, "board"):
+            files, summary = _write_views(out, records, stale, pictures)
+            stamps = {name: _stamp(out / name) for name in (PAGE, INDEX, *files)}
+            state = {"inputs": inputs, "pictures": pictures, "stamps": stamps, "summary": summary}
+            write_atomic(state_path, json_bytes(state))
+    extras = [out / name for name in state["stamps"] if name not in (PAGE, INDEX)]
+    return Board(out / PAGE, out / INDEX, extras, state["summary"])
+
+
+def format_summary(records: Sequence[Record], stale: Collection[str] = ()) -> str:
+    from benchmark.board.stats.ranking import build_tables
+    from benchmark.board.views.markdown import terminal_text
+
+    return terminal_text(build_tables(records, stale))
+
+
+def board_files(index: dict[str, Any]) -> list[str]:
+    """The pictures and tables that a leaderboard.json lists as its own. A path elsewhere is never one of them."""
+    names = index.get("files")
+    own = re.compile(r"figures/[\w-]+\.png|tables/[\w-]+\.(csv|tex)")
+    return [name for name in names if own.fullmatch(str(name))] if isinstance(names, list) else []
+
+
+def _is_current(out: Path, state: dict[str, Any], inputs: str, pictures: bool) -> bool:
+    stamps = state.get("stamps")
+    return (
+        state.get("inputs") == inputs
+        and (state.get("pictures") is True or not pictures)
+        and isinstance(state.get("summary"), str)
+        and isinstance(stamps, dict)
+        and all(_stamp(out / name) == stamp for name, stamp in stamps.items())
+    )
+
+
+def _stamp(path: Path) -> list[int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bool) -> tuple[list[str], str]:
+    from benchmark.board.stats.ranking import build_tables
+    from benchmark.board.views.charts import table_charts
+    from benchmark.board.views.exports import board_json, table_csv, table_latex
+    from benchmark.board.views.markdown import board_page, terminal_text
+
+    tables = build_tables(records, stale)
+    files = []
+    shown: dict[str, list[tuple[str, str]]] = {}
+    for table in tables:
+        for suffix, content in (("csv", table_csv(table)), ("tex", table_latex(table))):
+            files.append(f"tables/{table.stem}.{suffix}")
+            write_if_changed(out / files[-1], content)
+        for name, chart in table_charts(table).items():
+            path = f"figures/{table.stem}_{name}.png"
+            if not chart.is_saved(out / path):
+                if not draw:
+                    continue
+                chart.save(out / path)
+            files.append(path)
+            shown.setdefault(table.stem, []).append((chart.title, path))
+    write_if_changed(out / PAGE, board_page(tables, shown).encode())
+    for name in set(board_files(read_state(out / INDEX))) - set(files):
+        (out / name).unlink(missing_ok=True)
+    write_if_changed(out / INDEX, json_bytes(board_json(tables, files)))
+    return files, terminal_text(tables)

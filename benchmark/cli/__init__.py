@@ -1,0 +1,93 @@
+"""The command line. Each command is a module of `commands`, imported only when it is asked for."""
+
+import argparse
+import errno
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from benchmark.board.errors import BoardError
+from benchmark.datamodules.errors import DataError, SplitViolation
+from benchmark.errors import CellError, UsageError
+from benchmark.models.base.errors import ModelError
+
+COMMANDS = {
+    "run": "train and score models on datasets, and write the leaderboard",
+    "list": "show the models, their settings, the datasets and the budgets",
+    "check": "probe a model in seconds, and estimate its time and memory",
+    "compare": "say whether one row is really better than another",
+    "leaderboard": "write the board again from the stored results",
+    "audit": "show what a dataset's split guarantees",
+    "prepare": "fetch and tokenize a dataset ahead of a run",
+    "leakage": "measure what a careless split is worth",
+    "score": "score sentences with a trained model",
+    "generate": "show the likeliest next words, or generate text",
+    "export": "write a count model as an ARPA file",
+    "nightly": "refresh the published board, and commit it if a result changed",
+}
+
+
+class _Terminated(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise _Terminated(number)
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    program = "pplboard" if "pplboard" in os.path.basename(sys.argv[0]) else "python -m benchmark"  # noqa: PTH119
+    parser = argparse.ArgumentParser(program, description="Is my language model really better than the baselines?")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        # No abbreviations: a new flag would break a script that used one.
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        if argv and argv[0] == name:
+            module = importlib.import_module(f".commands.{name}", __package__)
+            module.add_arguments(command)
+            command.set_defaults(handler=module.main)
+            args = command.parse_intermixed_args(argv[1:])
+            args.command = name
+            return args
+    if argv and not argv[0].startswith("-"):
+        from benchmark.registry.builtin import suggestion
+
+        raise UsageError(f"There is no command '{argv[0]}'. {suggestion(argv[0], COMMANDS)}")
+    return parser.parse_args(argv or ["--help"])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done; 1 a cell failed or was refused, or a strict split is violated; 2 bad input."""
+    stops = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, _terminate) for number in stops}
+    try:
+        args = parse(sys.argv[1:] if argv is None else argv)
+        return args.handler(args)
+    except (SplitViolation, CellError) as error:
+        return _report(str(error), 1)
+    except (UsageError, DataError, ModelError, BoardError) as error:
+        return _report(str(error), 2)
+    except KeyboardInterrupt as stop:
+        print("\nInterrupted. The same command goes on from here.", file=sys.stderr)
+        return 128 + getattr(stop, "number", signal.SIGINT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return _report("The disk is full. Make room and run the same command: nothing finished is lost.", 1)
+        return _report(f"Cannot use {error.filename or 'a file'} ({error.strerror}). Check the path and its rights.", 2)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _report(message: str, status: int) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,48 @@
+"""`leakage`: one model on three training sets of equal size, against one test set."""
+
+import argparse
+import dataclasses
+
+from benchmark.budgets import BUDGETS
+from benchmark.cli import options
+from benchmark.errors import CellError, UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", help="a dated dataset: a name or a path")
+    parser.add_argument("--model", default="kneser-ney", help="a name or FILE.py:Class (default: kneser-ney)")
+    options.add_settings(parser)
+    options.add_budget(parser)
+    options.add_out(parser)
+    options.add_data(parser)
+    options.add_execution(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from benchmark.board.store import Store
+    from benchmark.board.views.leakage import leakage_report
+    from benchmark.common.files import file_stem
+    from benchmark.datamodules.leakage import leakage_sets
+    from benchmark.planning.model_specs import choose_entrants
+    from benchmark.planning.plan import Grid, Plan, add_cells
+    from benchmark.scheduling.runner import carry_out
+    from benchmark.scheduling.scheduler import Limits
+
+    rows = choose_entrants(False, [args.model], [], args.set, 0)
+    if len(rows) > 1 or rows[0].kind == "pretrained":
+        raise UsageError("leakage trains one model three times. Give one trainable model, and one value in each --set.")
+    request = options.data_request(args, args.dataset)
+    sets = leakage_sets(dataclasses.replace(request, limits=BUDGETS[args.budget].limits))
+    # Apart from the board, since two of the three are trained on leaks.
+    folder = args.out / "leakage" / file_stem(sets["past"].name, rows[0].name, args.tokenizer, args.budget)
+    plan, store, dataset = Plan(), Store(folder / "cells"), sets["past"].name
+    for name, data in sets.items():
+        data.name = f"{dataset} ({name})"
+        add_cells(plan, Grid(rows, [request], args.budget), data, store)
+    outcome = carry_out(plan, store.out, lambda: options.make_executor(args), Limits(stall_seconds=args.timeout))
+    if outcome.failures:
+        raise CellError(f"{rows[0].name} gave no result: {outcome.failures[0].cause}")
+    records = [dataclasses.replace(record, dataset=dataset) for record in outcome.records]
+    report = leakage_report(dict(zip(sets, records, strict=True)), folder)
+    print(f"\n{report}\nThe report: {folder / 'leakage.md'}")
+    return 0

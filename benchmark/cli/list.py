@@ -1,0 +1,49 @@
+"""`list`: what can be run."""
+
+import argparse
+import textwrap
+from typing import Any
+
+from benchmark.budgets import BUDGETS
+from benchmark.datamodules.corpora import DATASETS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def main(args: argparse.Namespace) -> int:
+    from benchmark.planning.model_specs import shipped_configs
+    from benchmark.registry.builtin import built_ins, entry_points
+
+    models = built_ins().values()
+    neural = [model.settings for model in models if model.kind == "neural"]
+    shared = {key: value for key, value in neural[0].items() if all(other.get(key) == value for other in neural)}
+    print("Models, with their settings and defaults (--set MODEL.KEY=VALUE; a budget may preset some)")
+    for model in models:
+        _entry(model.name, model.summary)
+        _entry(
+            "",
+            _spell({key: value for key, value in model.settings.items() if model.kind == "count" or key not in shared}),
+        )
+    for name, point in entry_points().items():
+        _entry(name, f"Installed plug-in: {point.value}")
+    _entry("all neural models", _spell(shared))
+    print("\nConfigs (--config NAME)")
+    for name, row in shipped_configs().items():
+        _entry(name, f"{row.source}, {_spell({key: row.overrides[key] for key in ('layers', 'width', 'epochs')})}")
+    print("\nDatasets (--dataset NAME, or a path)")
+    for name, summary in DATASETS.items():
+        _entry(name, summary)
+    print("\nBudgets (--budget NAME)")
+    for name, budget in BUDGETS.items():
+        _entry(name, f"{budget.purpose}; --all runs {', '.join(budget.datasets)}")
+    return 0
+
+
+def _spell(settings: dict[str, Any]) -> str:
+    return " ".join(f"{key}={str(value).lower()}" for key, value in settings.items())
+
+
+def _entry(name: str, text: str) -> None:
+    print(textwrap.fill(text, 110, initial_indent=f"  {name:<20} ", subsequent_indent=" " * 23, break_on_hyphens=False))

@@ -1,0 +1,64 @@
+"""`nightly`: all that the scheduled workflow does."""
+
+import argparse
+from pathlib import Path
+
+from benchmark.budgets import BUDGETS
+from benchmark.cli import options, run
+from benchmark.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    run.add_grid(parser)
+    parser.add_argument("--budget", choices=BUDGETS, help="default: full where there is a GPU, else quick")
+    options.add_out(parser, "leaderboards")
+    git = parser.add_mutually_exclusive_group()
+    git.add_argument("--push", action="store_true", help="push the commit to the branch's upstream")
+    git.add_argument("--no-commit", action="store_true", help="leave the changes in the working tree")
+    parser.add_argument("--summary", type=Path, metavar="FILE", help="append the report to this file too")
+    parser.set_defaults(all=True)
+
+
+def main(args: argparse.Namespace) -> int:
+    from filelock import Timeout
+
+    from benchmark.board.tracking.sync import publish
+    from benchmark.common.files import locked
+    from benchmark.nightly.git import Repository
+    from benchmark.nightly.refresh import play_night, summarize
+
+    limits, has_gpu = run.limits_of(args), _has_gpu(args)
+    args.budget = args.budget or ("full" if has_gpu else "quick")
+    grid, repository = run.grid_of(args), Repository(args.out)
+    if args.push:
+        repository.check_upstream()
+    if args.summary:
+        args.summary.open("a").close()  # a bad path should not wait for hours to be found
+    try:
+        with locked(args.out, "nightly", timeout=0):
+            night = play_night(grid, repository, lambda: options.make_executor(args), limits, has_gpu)
+    except Timeout:
+        raise UsageError(f"Another `nightly` is at work on {args.out}. Wait for it to end.") from None
+    summary = summarize(night)
+    print(f"\n{summary}", flush=True)
+    if args.summary:
+        with args.summary.open("a", encoding="utf-8") as file:
+            file.write(summary)
+    if not args.no_commit:
+        commit = repository.commit(f"Refresh the board\n\n{summary}") if night.changed else None
+        print(f"Committed {commit}." if commit else "Nothing to commit.", flush=True)
+    if args.push:
+        repository.push()
+    if message := publish(args.out, args.wandb):
+        print(message)
+    return int(night.failed)
+
+
+def _has_gpu(args: argparse.Namespace) -> bool:
+    if args.executor == "slurm":
+        from benchmark.scheduling.slurm import Request
+
+        return Request.parse(args.slurm, args.devices_per_cell).gres is not None
+    from benchmark.devices import choose_devices
+
+    return choose_devices(args.devices)[0].startswith("cuda")

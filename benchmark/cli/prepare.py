@@ -1,0 +1,23 @@
+"""`prepare`: fetch, split and tokenize now, so that a run need not."""
+
+import argparse
+
+from benchmark.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", help="a name, a path or hf:OWNER/NAME")
+    options.add_data(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from benchmark.datamodules.prepare import prepare
+
+    data = prepare(options.data_request(args, args.dataset), fetch_large=True)
+    print(f"{data.name}: {data.split} split, {data.tokenizer_name} tokenizer, vocabulary of {data.vocab_size:,}")
+    for side in (data.train, data.valid, data.test):
+        print(f"  {side.name:<5} {len(side.offsets) - 1:>12,} documents {len(side.tokens):>14,} tokens")
+    if data.fallback_reason:
+        print(f"Not the strict split: {data.fallback_reason}")
+    print(f"Cached in {data.folder}")
+    return 0

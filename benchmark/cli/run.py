@@ -1,0 +1,119 @@
+"""`run`: the main job."""
+
+import argparse
+import math
+import time
+from typing import TYPE_CHECKING
+
+from benchmark.budgets import BUDGETS
+from benchmark.cli import options
+from benchmark.errors import UsageError
+
+if TYPE_CHECKING:
+    from benchmark.planning.plan import Grid
+    from benchmark.scheduling.runner import Outcome
+    from benchmark.scheduling.scheduler import Limits
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--all", action="store_true", help="every model on every dataset; names narrow it, plug-ins join it"
+    )
+    add_grid(parser)
+    options.add_budget(parser)
+    options.add_out(parser)
+    parser.add_argument(
+        "--published-baselines", action="store_true", help="take shipped results where their keys match"
+    )
+    parser.add_argument("--require-all", action="store_true", help="exit 1 if a dataset is unavailable")
+
+
+def add_grid(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", action="append", default=[], help="a name, FILE.py:Class or hf:OWNER/NAME; repeats")
+    parser.add_argument("--dataset", action="append", default=[], help="a name, a path or hf:OWNER/NAME; repeats")
+    options.add_settings(parser)
+    parser.add_argument(
+        "--config", action="append", default=[], metavar="FILE", help="named rows: TOML, or a shipped name"
+    )
+    parser.add_argument("--mix", action="append", default=[], metavar="A+B", help="interpolate rows, as a new row")
+    parser.add_argument("--seeds", type=options.positive, default=1, metavar="N", help="runs of each neural model")
+    parser.add_argument(
+        "--tune", type=options.positive, default=0, metavar="N", help="trials of learning rate and dropout"
+    )
+    parser.add_argument(
+        "--context", choices=options.CONTEXTS, default="document", help="stream carries it across documents"
+    )
+    parser.add_argument(
+        "--max-time", type=options.seconds, metavar="TIME", help="then stop, leaving the rest for later"
+    )
+    options.add_wandb(parser)
+    options.add_data(parser)
+    options.add_execution(parser)
+
+
+def grid_of(args: argparse.Namespace) -> "Grid":
+    from benchmark.datamodules.corpora import WITHOUT_STANDARD_SPLIT
+    from benchmark.planning.model_specs import choose_entrants
+    from benchmark.planning.plan import Grid
+
+    if not args.all and not ((args.model or args.config or args.mix) and args.dataset):
+        raise UsageError("Say what to run: --all, or both --model and --dataset. `list` shows the names.")
+    datasets = list(dict.fromkeys(args.dataset or BUDGETS[args.budget].datasets))
+    if args.split == "standard" and not args.dataset:
+        for name in [name for name in datasets if name in WITHOUT_STANDARD_SPLIT]:
+            datasets.remove(name)
+            print(f"{name} has no standard split, and is left out.")
+    return Grid(
+        choose_entrants(args.all, args.model, args.config, args.set, args.tune),
+        options.data_requests(args, datasets),
+        args.budget,
+        args.context,
+        args.seeds,
+        args.mix,
+        skip_unavailable=args.all,
+    )
+
+
+def limits_of(args: argparse.Namespace) -> "Limits":
+    from benchmark.scheduling.scheduler import Limits
+
+    return Limits(time.monotonic() + (args.max_time or math.inf), args.timeout, args.checkpoint_every)
+
+
+def main(args: argparse.Namespace) -> int:
+    from benchmark.board.store import Store
+    from benchmark.board.tracking.sync import publish
+    from benchmark.board.views.text_table import counted
+    from benchmark.planning.plan import make_plan
+    from benchmark.scheduling.runner import carry_out
+
+    limits = limits_of(args)
+    plan = make_plan(grid_of(args), Store(args.out))
+    outcome = carry_out(plan, args.out, lambda: options.make_executor(args), limits, args.published_baselines)
+    print(f"\n{outcome.board.summary}")
+    _print_verdicts(outcome)
+    if outcome.unfinished:
+        print(f"Time is up, with {counted(len(outcome.unfinished), 'cells')} left. The same command goes on from here.")
+    print(f"The board: {outcome.board.markdown_path}", flush=True)
+    if message := publish(args.out, args.wandb):
+        print(message)
+    return int(bool(outcome.failures or (plan.blocked and (args.require_all or not plan.cells))))
+
+
+def _print_verdicts(outcome: "Outcome") -> None:
+    """Sets each of the user's models against the baseline that is best on valid."""
+    rows: dict[tuple[str, str], dict[str, list]] = {}
+    for record in outcome.records:
+        if record.status == "ok" and record.kind in ("count", "neural") and not record.adaptive:
+            rows.setdefault((record.dataset, record.budget), {}).setdefault(record.name, []).append(record)
+    for (dataset, _), table in rows.items():
+        baselines = [seeds for seeds in table.values() if seeds[0].baseline]
+        for seeds in table.values():
+            if baselines and not seeds[0].baseline:
+                from benchmark.board.views.comparison import compare
+
+                best = min(baselines, key=lambda row: sum(record.valid.loss for record in row) / len(row))
+                result, pair = compare(seeds, best), f"{seeds[0].name} against {best[0].name}"
+                scope = " (one seed, so these checkpoints only)" if result.single_seed_rows else ""
+                pair += ", the best baseline of this run" * (len(baselines) > 1)
+                print(f"On {dataset}, {pair}: {result.verdict}{scope}. `compare` gives the interval and the caveats.")

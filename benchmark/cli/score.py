@@ -1,0 +1,71 @@
+"""`score`: the probability of sentences under a trained model."""
+
+import argparse
+import bisect
+import json
+import math
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmark.cli import options
+from benchmark.errors import UsageError
+
+_GIVEN = "|||"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_trained_model(parser)
+    parser.add_argument(
+        "sentences", nargs="*", metavar="SENTENCE", help=f"several are ranked; 'a {_GIVEN} b' scores b after a"
+    )
+    parser.add_argument("--file", help="a sentence on each line; - for standard input")
+    parser.add_argument("--encoding", help="of the file, if not UTF-8, UTF-16 or Windows-1252")
+    parser.add_argument("--tokens", action="store_true", help="show each token's surprisal")
+    parser.add_argument("--json", action="store_true")
+
+
+def main(args: argparse.Namespace) -> int:
+    from benchmark.board.record import exp_or_inf, plain
+
+    lines = [*args.sentences, *(_read_lines(args.file, args.encoding) if args.file else [])]
+    if not lines:
+        raise UsageError("There is nothing to score. Give sentences, or --file with a sentence on each line.")
+    pairs = [[part.strip() for part in line.split(_GIVEN, 1)] if _GIVEN in line else ["", line] for line in lines]
+    scores = options.trained_model(args).score_all([text for _, text in pairs], [prefix for prefix, _ in pairs])
+    order = sorted(range(len(scores)), key=lambda index: scores[index].bits)
+    ascending = [scores[index].bits for index in order]
+    ranks = [1 + bisect.bisect_left(ascending, score.bits) for score in scores]
+    if args.json:
+        rows = [
+            {"prefix": pairs[index][0], "text": score.text, "rank": ranks[index], "unknown": score.unknown}
+            | {name: getattr(score, name) for name in ("log_prob", "bits", "perplexity", "tokens")}
+            for index, score in enumerate(scores)
+        ]
+        print(json.dumps(plain(rows), indent=1))
+        return 0
+    print(f"{'rank':>4} {'log prob':>10} {'bits':>9} {'perplexity':>11} {'tokens':>6} {'unknown':>7}  text")
+    for index in range(len(scores)) if args.file else order:
+        score = scores[index]
+        numbers = (
+            f"{score.log_prob:10.3f} {score.bits:9.2f} {score.perplexity:11.2f} {len(score.tokens):6} {score.unknown:7}"
+        )
+        print(f"{ranks[index]:4} {numbers}  {lines[index]}")
+        for piece, bits in score.tokens if args.tokens else []:
+            print(f"{bits:25.2f}  {piece!r}")
+    if args.file:
+        bits, tokens = math.fsum(score.bits for score in scores), sum(len(score.tokens) for score in scores)
+        nats = bits * math.log(2)
+        print(f"{'all':>4} {-nats:10.3f} {bits:9.2f} {exp_or_inf(nats / tokens):11.2f} {tokens:6}")
+    return 0
+
+
+def _read_lines(name: str, encoding: str | None) -> list[str]:
+    from benchmark.datamodules.readers.text import TextFile
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(name)
+        if name == "-":  # the encoding is found by reading twice
+            path = Path(folder, "standard input")
+            path.write_bytes(sys.stdin.buffer.read())
+        return [line.rstrip("\r\n") for line in TextFile(path, encoding).lines() if line.strip()]

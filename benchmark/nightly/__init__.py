@@ -1,0 +1,1 @@
+"""Keeps a published board current."""

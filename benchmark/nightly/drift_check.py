@@ -1,0 +1,87 @@
+"""Trains one finished cell again, apart from the board, to see whether the libraries have moved its figure."""
+
+import datetime
+import math
+import shutil
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmark.board.record import Record
+from benchmark.board.store import Store
+from benchmark.board.views.comparison import DRIFT_TOLERANCE, ONE_SEED_TOLERANCE
+from benchmark.pipeline.job import Executor
+from benchmark.planning.cell import Cell
+from benchmark.planning.checkpoints import untracked_folder
+from benchmark.planning.plan import Plan
+from benchmark.scheduling.progress import Progress
+from benchmark.scheduling.scheduler import Limits, Scheduler
+
+_AFFORDABLE_SECONDS = 600
+
+
+@dataclass
+class Canary:
+    stored: Record
+    fresh: Record | None  # None when time ran out
+    seeds: Sequence[Record]  # of the stored record's row
+
+    @property
+    def drift(self) -> float:
+        """The larger of the changes in valid and test loss, in nats."""
+        assert self.fresh
+        pairs = ((self.stored.valid, self.fresh.valid), (self.stored.test, self.fresh.test))
+        changes = (
+            (new.nats - old.nats) / old.tokens if old.zero_tokens == new.zero_tokens else math.inf
+            for old, new in pairs
+            if old and new
+        )
+        return max(changes, key=abs)
+
+    @property
+    def tolerance(self) -> float:
+        """In nats. Other rounding sends training along another path, as another seed does."""
+        assert self.fresh
+        setting = ("hardware", "precision", "versions", "notes")
+        alike = all(getattr(self.stored, name) == getattr(self.fresh, name) for name in setting)
+        if self.stored.kind == "count" or (alike and "thread" in self.stored.hardware):
+            return math.log1p(DRIFT_TOLERANCE)
+        losses = [seed.test.loss for seed in self.seeds if seed.test and math.isfinite(seed.test.loss)]
+        spread = statistics.stdev(losses) if len(losses) > 1 else 0.0
+        return max(math.log1p(ONE_SEED_TOLERANCE), 3 * math.sqrt(2) * spread)  # of a difference between two runs
+
+    @property
+    def failed(self) -> bool:
+        return self.fresh is not None and (self.fresh.status != "ok" or abs(self.drift) > self.tolerance)
+
+
+def choose_canary(cells: Sequence[Cell], store: Store, day: datetime.date) -> Cell | None:
+    """The finished cells that are cheap take turns, a day each; if none is cheap, the cheapest."""
+    seconds = {}
+    for cell in cells:
+        record = store.get(cell.slot)
+        if record and record.key == cell.key and record.status == "ok" and record.kind in ("count", "neural"):
+            seconds[cell.slot] = (record.train_seconds or 0.0) * (1 + record.trials)
+    if not seconds:
+        return None
+    slots = sorted(slot for slot in seconds if seconds[slot] <= max(_AFFORDABLE_SECONDS, min(seconds.values())))
+    return next(cell for cell in cells if cell.slot == slots[day.toordinal() % len(slots)])
+
+
+def run_canary(cell: Cell, plan: Plan, out: Path, make_executor: Callable[[], Executor], limits: Limits) -> Canary:
+    scratch = untracked_folder(out, "work") / "canary"
+    shutil.rmtree(scratch, ignore_errors=True)  # nothing of an earlier night may stand in for tonight's training
+    print(f"The canary: {cell.label}.", flush=True)
+    Scheduler(Plan([cell], plan.data), scratch, make_executor(), limits, Progress([cell])).run([cell])
+    records = Store(out).load()
+    stored = next(record for record in records if record.slot == cell.slot)
+    seeds = [record for record in records if record.status == "ok" and row_of(record) == row_of(stored)]
+    canary = Canary(stored, Store(scratch).get(cell.slot), seeds)
+    if canary.fresh and not canary.failed:
+        shutil.rmtree(scratch)
+    return canary
+
+
+def row_of(record: Record) -> tuple[str, ...]:
+    return record.name, record.dataset, record.split, record.tokenizer, record.budget, record.context

@@ -1,0 +1,82 @@
+"""Plans the stored cells that lie beyond a run's grid, so that they too are kept current."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from benchmark.board.record import Record
+from benchmark.board.store import Store
+from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.datamodules.corpora import DATASETS
+from benchmark.datamodules.errors import DataError, SplitViolation
+from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.request import DataRequest
+from benchmark.errors import UsageError
+from benchmark.planning.cell import Entrant
+from benchmark.planning.model_specs import shipped_configs
+from benchmark.planning.plan import Grid, Plan, add_cells
+from benchmark.registry.builtin import built_ins
+
+
+def plan_upkeep(records: Sequence[Record], store: Store, data_dir: str | None, has_gpu: bool) -> Plan:
+    """A record that cannot be made again here is left out, and so stays on the board as it is."""
+    groups: dict[DataRequest, list[Record]] = defaultdict(list)
+    for record in records:
+        if record.data and _can_remake(record, has_gpu):
+            limits = BUDGETS[_budget(record)].limits
+            split = None if record.data.fallback_reason else record.split
+            groups[DataRequest(record.dataset, split, record.tokenizer, data_dir, limits=limits)].append(record)
+    plan = Plan()
+    for request, group in groups.items():
+        try:
+            data = prepare(request)
+        except (DataError, SplitViolation) as error:
+            print(f"The stored results on {request.dataset} ({request.tokenizer}) are left as they are: {error}")
+            continue
+        for record in group:
+            grid = Grid([], [], _budget(record), record.context, record.seed + 1)
+            if record.kind == "mixture":
+                grid = replace(grid, mixtures=[record.model])
+            else:
+                grid = replace(grid, entrants=[_entrant(record)])
+            laid_out = Plan()
+            try:
+                add_cells(laid_out, grid, data, store)
+            except (UsageError, OSError):  # a part of the mixture is gone
+                continue
+            _take(plan, laid_out, record.slot)
+    return plan
+
+
+def _take(plan: Plan, laid_out: Plan, slot: str) -> None:
+    parts = laid_out.parts.get(slot, [])
+    if all(part.entrant.source in built_ins() for part in parts):
+        cells = [cell for cell in laid_out.cells if cell.slot == slot or cell in parts]
+        plan.cells = list({cell.slot: cell for cell in [*plan.cells, *cells]}.values())
+        plan.data |= laid_out.data
+        plan.parts |= {slot: parts} if parts else {}
+
+
+def _can_remake(record: Record, has_gpu: bool) -> bool:
+    """Only built-in models on built-in data: a record does not say how a user's files were read."""
+    vectors = record.overrides.get("vectors")
+    needs_gpu = record.budget == "full" or (record.budget == RECIPE and "thread" not in record.hardware)
+    return (
+        record.dataset in DATASETS
+        and record.budget in (*BUDGETS, RECIPE)
+        and (record.source in built_ins() or record.kind == "mixture")
+        and (not vectors or Path(vectors).is_file())
+        and (has_gpu or not needs_gpu)
+    )
+
+
+def _budget(record: Record) -> str:
+    return "full" if record.budget == RECIPE else record.budget
+
+
+def _entrant(record: Record) -> Entrant:
+    shipped = shipped_configs().get(record.model)
+    if shipped and not record.variant:
+        return shipped
+    return Entrant(record.model, record.source, record.overrides, record.variant)

@@ -1,0 +1,97 @@
+"""A few steps of a cell: enough to probe the model, and to estimate what the whole cell would cost."""
+
+import resource
+import sys
+import time
+
+import numpy as np
+import torch
+
+from benchmark.budgets import BUDGETS
+from benchmark.datamodules.batches import Stream
+from benchmark.datamodules.storage.prepared import Prepared, Side
+from benchmark.hardware import describe
+from benchmark.models.base.language_model import END, LanguageModel
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.ngram.base import CountModel
+from benchmark.planning.cell import Entrant
+from benchmark.registry.loading import load_class
+from benchmark.scheduling.progress import rough_duration
+from benchmark.scoring.probes import probe
+from benchmark.scoring.scorer import score, stream_of
+from benchmark.training.build import build_model, parameter_target, resolve_settings, training_tokens
+from benchmark.training.trainer import Course, train
+
+_STEPS = 24  # enough to open a gate that starts at zero
+_CUTS = 64
+_SCORED_TOKENS = 4_000
+_FAIR_RATIO = 1.5
+
+
+class Rehearsal:
+    def __init__(self, row: Entrant, data: Prepared, budget: str, device: torch.device) -> None:
+        self.row, self.data, self.budget, self.device = row, data, budget, device
+        self.model: LanguageModel | None = None  # for explaining a failure
+
+    def run(self) -> str:
+        """The report. Raises Refused if a probe fails."""
+        data, model_class = self.data, load_class(self.row.source)
+        settings = resolve_settings(model_class, self.row.overrides, self.budget, data)
+        model = self.model = build_model(model_class, settings, data, seed=0)
+        if isinstance(model, CountModel):
+            started = time.perf_counter()
+            model.estimate(data.train.tokens)
+            training, checks = time.perf_counter() - started, 0
+        else:
+            assert isinstance(model, TrainableModel)
+            probe(model.to(self.device), data.valid.tokens, most_cuts=2)  # it explains a wrong shape best
+            epochs = model.settings.epochs if self.budget != "smoke" else 0
+            training = self._train_briefly(model) * training_tokens(self.budget, data, epochs)
+            checks = max(1, round(epochs)) if epochs else BUDGETS[self.budget].allowance.checks
+        adaptive = probe(model, data.valid.tokens, most_cuts=_CUTS)
+        started = time.perf_counter()
+        sample = score(model, _opening(data.valid, _SCORED_TOKENS), adaptive=adaptive)
+        pace = (time.perf_counter() - started) / len(sample.nats)
+        scoring = pace * ((checks + 1) * len(data.valid.tokens) + len(data.test.tokens))
+        return self._report(model, sample.adaptive, training, scoring)
+
+    def _train_briefly(self, model: TrainableModel) -> float:
+        """Returns the seconds that a token takes."""
+        tokens = _STEPS * model.settings.batch_tokens
+        course = Course(
+            stream_of(self.data.train, "document"), _opening(self.data.valid, 1), tokens, checks=1, device=self.device
+        )
+        points = np.array([(point["seconds"], point["tokens"]) for point in train(model, course).curve])
+        seconds, counts = np.diff(points, axis=0, prepend=0).T
+        return float(np.median(seconds / counts))  # not the mean: the first steps also compile kernels
+
+    def _report(self, model: LanguageModel, adaptive: bool, training: float, scoring: float) -> str:
+        rows = "" if adaptive else "independent across rows, "
+        lines = [f"{self.row.name} passes the probes: causal, {rows}normalised, repeatable."]
+        if adaptive:
+            lines.append("It changes as it reads, so it will be labelled adaptive and ranked apart.")
+        if isinstance(model, TrainableModel):
+            parameters, target = model.parameter_counts()[0], parameter_target(self.budget, self.data)
+            ratio = parameters / target
+            lines.append(f"Parameters: {parameters:,}, {ratio:.2f} times the {target:,} that baselines get here.")
+            if not 1 / _FAIR_RATIO <= ratio <= _FAIR_RATIO:
+                lines.append("Resize it for a fair comparison, or the verdict will carry a warning.")
+        lines.append(
+            f"On {self.data.name} at {self.budget}, a seed takes about {rough_duration(training)} to train, "
+            f"{rough_duration(scoring)} to score and {_peak_bytes(model.device) / 1e9:.1f} GB of memory "
+            f"({describe(model.device)})."
+        )
+        return "\n".join(lines)
+
+
+def _opening(side: Side, tokens: int) -> Stream:
+    """The side's first lines, up to the one that holds this many tokens."""
+    ends = np.flatnonzero(side.tokens == END) + 1
+    length = ends[min(int(np.searchsorted(ends, tokens)), len(ends) - 1)]
+    return Stream(side.tokens[:length], np.append(side.offsets[side.offsets < length], length))
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,197 @@
+"""A trained model in use: scoring sentences, and generating text."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmark.board.record import exp_or_inf
+from benchmark.board.store import Store
+from benchmark.board.views.comparison import find_row
+from benchmark.datamodules.batches import Stream
+from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
+from benchmark.errors import UsageError
+from benchmark.models.base.language_model import END, LanguageModel
+from benchmark.models.ngram.base import CountModel
+from benchmark.pipeline.mixtures import mix
+from benchmark.planning import checkpoints
+from benchmark.planning.model_specs import row_name
+from benchmark.registry.loading import load_class, loaded_version
+from benchmark.scoring.scorer import copy_of, evaluating, is_built_in, score
+
+LINE_END = "</s>"
+
+
+@dataclass(frozen=True)
+class TextScore:
+    """`tokens` holds each scored token with its surprisal in bits. `unknown` counts those read as `<unk>`."""
+
+    text: str
+    tokens: list[tuple[str, float]]
+    unknown: int
+
+    @property
+    def bits(self) -> float:
+        return math.fsum(bits for _, bits in self.tokens)
+
+    @property
+    def log_prob(self) -> float:
+        """In nats."""
+        return -self.bits * math.log(2)
+
+    @property
+    def perplexity(self) -> float:
+        return exp_or_inf(-self.log_prob / len(self.tokens))
+
+
+class TrainedModel:
+    """Made by `load`. A mixture has several parts; any other model, one."""
+
+    def __init__(
+        self, name: str, parts: Sequence[LanguageModel], weights: Sequence[float], tokenizer: Tokenizer
+    ) -> None:
+        self.name, self._parts, self._weights, self._tokenizer = name, parts, np.array(weights), tokenizer
+
+    def score(self, text: str, prefix: str = "") -> TextScore:
+        """Scores `text` and its line end, from an empty context, or as what follows `prefix` and a space."""
+        if not isinstance(text, str):
+            raise UsageError("score takes one text. For a list, call score_all.")
+        return self.score_all([text], [prefix])[0]
+
+    def score_all(self, texts: Sequence[str], prefixes: Sequence[str] | None = None) -> list[TextScore]:
+        """As `score`, for many texts in one pass. Each is scored alone."""
+        if isinstance(texts, str):
+            raise UsageError("score_all takes a list of texts. For one text, call score.")
+        if prefixes and (isinstance(prefixes, str) or len(prefixes) != len(texts)):
+            raise UsageError(f"score_all takes a list of prefixes, one for each of the {len(texts)} texts.")
+        prefixes = prefixes or [""] * len(texts)
+        contexts = [self._encode(prefix) for prefix in prefixes]
+        scored = [
+            [*self._encode(f" {text}" if prefix else text), END] for text, prefix in zip(texts, prefixes, strict=True)
+        ]
+        documents = [context + tokens for context, tokens in zip(contexts, scored, strict=True)]
+        if not documents:
+            return []
+        stream = Stream(np.concatenate(documents), np.cumsum([0, *map(len, documents)]))
+        bits = mix(np.stack([score(part, stream).nats for part in self._parts]), self._weights) / math.log(2)
+        return [
+            TextScore(
+                text,
+                [
+                    (self._piece(token), float(cost))
+                    for token, cost in zip(tokens, bits[end - len(tokens) : end], strict=True)
+                ],
+                sum(token == self._tokenizer.unknown_id for token in tokens),
+            )
+            for text, tokens, end in zip(texts, scored, stream.offsets[1:], strict=True)
+        ]
+
+    def next_words(self, prefix: str = "", count: int = 10) -> list[tuple[str, float]]:
+        """The likeliest next tokens, with their probabilities."""
+        if count < 1:
+            raise UsageError(f"The number of words is {count}; give 1 or more.")
+        log_probs = self._next([END, *self._encode(prefix)])
+        best = np.argsort(-log_probs, kind="stable")[:count]
+        return [(self._piece(token), math.exp(log_probs[token])) for token in best if np.isfinite(log_probs[token])]
+
+    def generate(
+        self, prefix: str = "", *, length: int = 50, temperature: float = 1.0, top_k: int = 0, seed: int | None = None
+    ) -> str:
+        """`length` more tokens of text, without the prefix. Temperature 0 is greedy; `top_k` 0 keeps every word."""
+        if not (length >= 0 and 0 <= temperature < math.inf and top_k >= 0 and (seed or 0) >= 0):
+            raise UsageError("The length, temperature, top-k and seed must each be 0 or more.")
+        random, tokens = np.random.default_rng(seed), [END, *self._encode(prefix)]
+        given = len(tokens)
+        for _ in range(length):
+            log_probs = self._next(tokens)
+            if np.isneginf(log_probs).all():  # maximum likelihood, in a context that it never saw
+                break
+            kept = np.argsort(-log_probs, kind="stable")[:top_k] if top_k else np.arange(len(log_probs))
+            noise = random.gumbel(size=len(kept)) * temperature
+            tokens.append(int(kept[np.argmax(log_probs[kept] + noise)]))
+        return self._tokenizer.decode(tokens[given:])
+
+    def write_arpa(self, path: str | Path) -> None:
+        """Exports a count model for KenLM or SRILM."""
+        model = self._parts[0]
+        if len(self._parts) > 1 or not isinstance(model, CountModel):
+            raise UsageError(f"{self.name} has no ARPA form. Export a count model, such as kneser-ney or katz.")
+        model.write_arpa(Path(path), self._tokenizer.pieces)
+
+    def _encode(self, text: str) -> list[int]:
+        return [token for line in text.split("\n") for token in (*self._tokenizer.encode(line), END)][:-1]
+
+    def _piece(self, token: int) -> str:
+        return LINE_END if token == END else self._tokenizer.pieces[token]
+
+    def _next(self, tokens: list[int]) -> np.ndarray:
+        return -mix(-np.stack([_next_log_probs(part, tokens) for part in self._parts]), self._weights)
+
+
+def _next_log_probs(model: LanguageModel, tokens: list[int]) -> np.ndarray:
+    reading, state = model.reading, None
+    if reading.per_line:
+        tokens = tokens[-1 - tokens[::-1].index(END) :]
+    inputs = torch.tensor([tokens if reading.recurrent else tokens[-reading.window :]])
+    with evaluating(model if is_built_in(model) else copy_of(model)) as reader:
+        for chunk in inputs.split(reading.window, dim=1):
+            features, state = reader.features(chunk, state)
+        return reader.log_probs(features[0, -1:])[0].double().numpy()
+
+
+def load(
+    model: str | Path,
+    out: str | Path = "runs",
+    *,
+    dataset: str | None = None,
+    split: str | None = None,
+    tokenizer: str | None = None,
+    budget: str | None = None,
+    context: str | None = None,
+) -> TrainedModel:
+    """Opens a checkpoint folder, or a row of the board under `out`. The keywords choose among rows of one name."""
+    folder = Path(model).parent if Path(model).name == checkpoints.MANIFEST else Path(model)
+    if not (folder / checkpoints.MANIFEST).is_file():
+        filters = {"dataset": dataset, "split": split, "tokenizer": tokenizer, "budget": budget, "context": context}
+        records = Store(Path(out)).load()
+        record = min(find_row(records, row_name(str(model), records), **filters), key=lambda record: record.seed)
+        folder = checkpoints.checkpoint_folder(Path(out), record.slot)
+        if record.status != "ok":
+            raise UsageError(f"{record.name} has no trained model, since it is {record.status}: {record.cause}")
+        if not folder.is_dir() or _manifest(folder)["key"] != record.key:
+            raise UsageError(
+                f"{out} has the result of {record.name} on {record.dataset}, but not its weights. Train it with `run`, "
+                "in a new --out and without --published-baselines."
+            )
+    manifest = _manifest(folder)
+    if "parts" not in manifest:
+        return TrainedModel(manifest["name"], [_restore(folder, manifest)], [1.0], Tokenizer.load(folder))
+    parts = [(folder.parent / slot, _manifest(folder.parent / slot)) for slot in manifest["parts"]]
+    if [about["key"] for _, about in parts] != manifest["settings"]["part_keys"]:
+        raise UsageError(f"A part of {manifest['name']} has been trained again since. Run its --mix again.")
+    models = [_restore(*part) for part in parts]
+    return TrainedModel(manifest["name"], models, manifest["settings"]["weights"], Tokenizer.load(folder))
+
+
+def _manifest(folder: Path) -> dict:
+    try:
+        return checkpoints.read_manifest(folder)
+    except checkpoints.DamagedCheckpoint as damage:
+        raise UsageError(f"{damage} Repeat the `run` that made it, which trains it again.") from None
+
+
+def _restore(folder: Path, manifest: dict) -> LanguageModel:
+    model_class = load_class(manifest["source"])
+    if manifest.get("plug_in_version") not in (None, loaded_version(manifest["source"])):
+        print(
+            f"warning: the code of {manifest['name']} has changed since it was trained, so its weights may no longer "
+            "fit it. Undo the edit, or train it again with `run`.",
+            file=sys.stderr,
+        )
+    model = model_class(manifest["vocab_size"], **manifest["settings"])
+    model.load_weights(folder)
+    return model.eval()

@@ -1,0 +1,123 @@
+"""A cell's folder of unfinished work. Through its files the runner and a worker, here or on a cluster, talk."""
+
+import contextlib
+import json
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from filelock import BaseFileLock, FileLock
+
+from benchmark.common.files import read_state, write_atomic
+from benchmark.planning.cell import Cell
+from benchmark.planning.checkpoints import untracked_folder
+
+
+@dataclass(eq=False)
+class Job:
+    out: Path
+    cell: Cell
+    checkpoint_seconds: float | None = None  # in place of the budget's
+    deaths: int = 0
+    _last_report: tuple[str, float] = ("", 0.0)
+
+    @property
+    def folder(self) -> Path:
+        return self.out / "work" / self.cell.slot
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+    def create(self) -> None:
+        """Keeps what an earlier attempt at the same cell left, so that it is resumed."""
+        untracked_folder(self.out, "work")
+        if read_state(self.folder / "cell.json").get("key") != self.cell.key:
+            self.remove()
+        order = self.cell.to_json() | {"checkpoint_seconds": self.checkpoint_seconds}
+        write_atomic(self.folder / "cell.json", json.dumps(order).encode())
+        for name in ("outcome.json", "progress.json"):
+            (self.folder / name).unlink(missing_ok=True)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Job":
+        order = json.loads((folder / "cell.json").read_bytes())
+        checkpoint_seconds = order.pop("checkpoint_seconds")
+        return cls(folder.parent.parent, Cell.from_json(order), checkpoint_seconds)
+
+    def lock(self) -> BaseFileLock:
+        """One run at a time works on a cell. The lock dies with its process."""
+        return FileLock(untracked_folder(self.out, "work") / f"{self.cell.slot}.lock")
+
+    @property
+    def cluster_mark(self) -> Path:
+        """Exists once the job has been sent to a cluster, where it may outlive its run."""
+        return self.folder / "submitted"
+
+    def snapshot_time(self) -> float:
+        """When its training last reached the disk; 0 if it never has."""
+        trials = self.folder.parent.glob("tuning-*/*/*.snapshot") if self.cell.trials else ()
+        times = [0.0]
+        for path in (*self.folder.glob("*.snapshot"), *trials):
+            with contextlib.suppress(OSError):
+                times.append(path.stat().st_mtime)
+        return max(times)
+
+    def last_words(self) -> str:
+        """The end of the log, in brackets, to go after the cause of a death."""
+        with contextlib.suppress(OSError, IndexError):
+            lines = self.log.read_text(errors="replace").strip().splitlines()
+            return "" if lines[-1].startswith("slurmstepd") else f" ({lines[-1][:300]})"  # of an earlier requeue
+        return ""
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def report(self, stage: str, share: float) -> None:
+        """Shows that the job is alive, and how far it is."""
+        last_stage, last_time = self._last_report
+        if stage != last_stage or time.monotonic() - last_time > 0.5:
+            self._last_report = stage, time.monotonic()
+            with contextlib.suppress(OSError):  # not worth failing a cell for
+                (self.folder / "progress.json").write_text(
+                    json.dumps({"stage": stage, "share": share, "at": time.time()})
+                )
+
+    def progress(self) -> dict[str, Any]:
+        return read_state(self.folder / "progress.json")
+
+    def finish(self, status: str, cause: str | None = None) -> None:
+        """`status` is the stored record's, or `retry`, or `died` from a cluster's node."""
+        write_atomic(self.folder / "outcome.json", json.dumps({"status": status, "cause": cause}).encode())
+
+    def outcome(self) -> dict[str, Any]:
+        return read_state(self.folder / "outcome.json")
+
+    @property
+    def parts(self) -> int:
+        """Micro-batches in a step. It grows each time that memory runs out."""
+        return read_state(self.folder / "parts.json").get("parts", 1)
+
+    @parts.setter
+    def parts(self, parts: int) -> None:
+        write_atomic(self.folder / "parts.json", json.dumps({"parts": parts}).encode())
+
+
+class Executor(Protocol):
+    """Somewhere to run jobs."""
+
+    description: str
+
+    def start(self, job: Job) -> bool:
+        """Starts the job, or attaches to it if it is still alive. False when there is no room now."""
+
+    def ended(self) -> list[tuple[Job, str | None]]:
+        """The jobs that have ended since the last call; with the reason for each that died without an outcome."""
+
+    def stop(self, job: Job) -> None:
+        """Ends a job that hangs. `ended` does not report it."""
+
+    def close(self) -> None:
+        """The run is over or interrupted."""

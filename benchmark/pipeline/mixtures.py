@@ -1,0 +1,73 @@
+"""Interpolates trained rows, with weights fitted on valid."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from benchmark.board.record import Record
+from benchmark.board.store import Store
+from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.planning import checkpoints
+from benchmark.planning.cell import Cell
+from benchmark.scoring.aggregate import total, total_in_parts
+from benchmark.scoring.breakdown import facets_of
+
+_MOST_ITERATIONS = 1000
+
+
+def fit_weights(nats: np.ndarray) -> np.ndarray:
+    """Expectation maximisation over losses [models, tokens]."""
+    nats = nats[:, np.isfinite(nats).any(0)]
+    likelihoods = np.exp(nats.min(0) - nats)
+    weights = np.full(len(nats), 1 / len(nats))
+    for _ in range(_MOST_ITERATIONS if nats.size else 0):
+        previous, weights = weights, weights * (likelihoods / (weights @ likelihoods)).mean(1)
+        if np.abs(weights - previous).max() < 1e-6:
+            break
+    return weights / weights.sum()
+
+
+def mix(nats: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return -np.logaddexp.reduce(np.log(weights)[:, None] - nats, axis=0)
+
+
+def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Store) -> Record:
+    parts, losses = [], []
+    for part in cells:
+        record = store.get(part.slot)
+        if not record or record.status != "ok" or checkpoints.condition(store.out, part.slot, part.key) != "sound":
+            return cell.record(
+                "failed", data, cause=f"Its part {part.entrant.name} has no result. Mend that row first."
+            )
+        parts.append(record)
+        with np.load(checkpoints.checkpoint_folder(store.out, part.slot) / "losses.npz") as stored:
+            losses.append((stored["valid"], stored["test"]))
+    valid, test = (np.stack(side) for side in zip(*losses, strict=True))
+    weights = fit_weights(valid)
+    settings: dict[str, Any] = {"weights": weights.tolist(), "part_keys": [part.key for part in parts]}
+    settings["seeded"] = any(part.kind == "neural" for part in parts)
+    about = {"key": cell.key, "name": cell.entrant.name, "source": cell.entrant.source, "settings": settings}
+    with checkpoints.writing(store.out, cell.slot, about | {"parts": [part.slot for part in parts]}) as folder:
+        data.tokenizer.save(folder)
+    summed = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds")
+    return cell.record(
+        "ok",
+        data,
+        settings=settings,
+        valid=total(mix(valid, weights), data.valid),
+        test=total_in_parts(
+            mix(test, weights), data.test, sum(part.test.seconds for part in parts if part.test), facets_of(data.folder)
+        ),
+        hardware="; ".join(dict.fromkeys(part.hardware for part in parts)),
+        baseline=all(part.baseline for part in parts),
+        adaptive=any(part.adaptive for part in parts),
+        trials=max(part.trials for part in parts),
+        outside_data="; ".join(part.outside_data for part in parts if part.outside_data) or None,
+        notes=[
+            "weights " + ", ".join(f"{weight:.2f} {part.name}" for weight, part in zip(weights, parts, strict=True))
+        ],
+        versions=parts[0].versions,
+        **{name: sum(getattr(part, name) for part in parts) for name in summed},
+    )

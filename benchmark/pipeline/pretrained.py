@@ -1,0 +1,156 @@
+"""Scores a Hugging Face model as a reference: no training, its own tokenizer, and the harness's scorer."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from benchmark.board.record import Record
+from benchmark.datamodules.batches import Stream
+from benchmark.datamodules.readers.download import offline
+from benchmark.datamodules.storage.prepared import Side
+from benchmark.errors import CellError, Refused
+from benchmark.hardware import describe, library_versions
+from benchmark.models.base.language_model import LanguageModel, Reading, State
+from benchmark.models.base.settings import require
+from benchmark.planning.cell import data_info
+from benchmark.scoring.aggregate import total, total_in_parts
+from benchmark.scoring.probes import probe
+
+if TYPE_CHECKING:
+    from benchmark.pipeline.run_cell import Execution
+
+_PROBED_WINDOW, _PROBED_CUTS = 32, 4  # a whole window would cost minutes; an encoder shows itself in a few tokens
+_WHAT_LOADS = "Give a causal model with safetensors weights, in a folder or on a Hub that can be reached."
+
+
+class PretrainedModel(LanguageModel):
+    name = "hf"
+
+    @dataclass(frozen=True)
+    class Settings(LanguageModel.Settings):
+        window: int = 0  # 0 for the model's own, up to 1,024
+        stride: int = 0  # 0 for half a window
+
+        def __post_init__(self) -> None:
+            require(min(self.window, self.stride) >= 0, "window and stride must be positive, or 0 for the default.")
+
+    settings: Settings
+
+    def __init__(self, name: str, **settings: Any) -> None:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        safely = {"trust_remote_code": False, "local_files_only": offline()}
+        try:
+            # Safetensors only: other weight files are pickles.
+            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+                name, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **safely
+            )
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **safely)
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+            reason = str(error).strip().splitlines()[0]
+            raise CellError(f"{name} cannot be loaded ({reason}). {_WHAT_LOADS}") from None
+        network, report = loaded
+        if missing := sorted(report["missing_keys"]):  # they would be left at random
+            raise CellError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}. {_WHAT_LOADS}")
+        config = network.config.get_text_config()
+        super().__init__(config.vocab_size, **settings)
+        self.network, self.tokenizer = network, tokenizer
+        longest = getattr(config, "max_position_embeddings", None) or 1024
+        self.window = self.settings.window or min(longest, 1024)
+        require(self.window <= longest, f"window is {self.window}, but {name} reads at most {longest} tokens.")
+        require(self.settings.stride <= self.window, f"stride must be at most the window, {self.window}.")
+        self.start_id = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        require(self.start_id is not None, f"{name} has no start or end token to open a document with.")
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.window, overlap=self.window - (self.settings.stride or max(1, self.window // 2)))
+
+    def check(self, text: np.ndarray, on_step: Callable[[], None]) -> None:
+        window, self.window = self.window, min(self.window, _PROBED_WINDOW)
+        try:
+            probe(self, text, on_step, _PROBED_CUTS)
+        except Refused as refusal:
+            raise Refused(f"{str(refusal).partition('. ')[0]}. Give a causal model, not an encoder.") from None
+        finally:
+            self.window = window
+
+    def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
+        return self.network(tokens, use_cache=False).logits, None
+
+    def log_probs(self, features: Tensor) -> Tensor:
+        return features.float().log_softmax(-1)
+
+    def parameter_counts(self) -> tuple[int, int]:
+        return self.network.num_parameters(), self.network.num_parameters(exclude_embeddings=True)
+
+    def encode(self, documents: Sequence[Sequence[str]]) -> tuple[Stream, np.ndarray]:
+        """The documents' tokens, and how many of them begin before the end of each line."""
+        tokens: list[int] = []
+        offsets, line_ends = [0], []
+        for lines in documents:
+            text = "".join(f"{line}\n" for line in lines)
+            encoded = self.tokenizer(
+                text, add_special_tokens=False, return_offsets_mapping=True, split_special_tokens=True
+            )
+            if self.tokenizer.decode(encoded["input_ids"], clean_up_tokenization_spaces=False) != text:
+                raise CellError(
+                    "This model's tokenizer does not give the text back exactly, so it has no bits per byte."
+                )
+            starts = [start for start, _ in encoded["offset_mapping"]]
+            ends = np.searchsorted(starts, np.cumsum([len(line) + 1 for line in lines]))
+            ends[-1] = len(starts)
+            line_ends.append(len(tokens) + ends)
+            tokens += encoded["input_ids"]
+            offsets.append(len(tokens))
+        return Stream(np.array(tokens), np.array(offsets), self.start_id), np.concatenate(line_ends)
+
+
+def _documents(side: Side) -> list[list[str]]:
+    lines = list(side.lines())
+    marks = np.searchsorted(np.flatnonzero(side.tokens == 0), side.offsets)
+    return [lines[start:end] for start, end in itertools.pairwise(marks)]
+
+
+def score_pretrained(execution: "Execution") -> Record:
+    cell, data = execution.cell, execution.data
+    name = cell.entrant.source.removeprefix("hf:")
+    model = PretrainedModel(name, **cell.entrant.overrides).to(execution.device)
+    (valid, _), (test, line_ends) = (model.encode(_documents(side)) for side in (data.valid, data.test))
+    if cell.context == "stream":
+        valid, test = (stream._replace(offsets=stream.offsets[[0, -1]]) for stream in (valid, test))
+    model.check(valid.tokens, lambda: execution.job.report("probing", 0))
+    (on_valid, valid_seconds), (on_test, test_seconds) = (execution.timed_score(model, side) for side in (valid, test))
+    parameters, non_embedding = model.parameter_counts()
+    own_tokens = {"valid": len(valid.tokens), "test": len(test.tokens)}
+    info = dataclasses.replace(
+        data_info(data),
+        digest=data.text_digest,
+        vocab_size=model.vocab_size,
+        lossless=True,
+        unknown_rate=0.0,
+        tokens=own_tokens,
+    )
+    record = cell.record(
+        "ok",
+        data,
+        settings=dataclasses.asdict(model.settings) | {"revision": getattr(model.network.config, "_commit_hash", None)},
+        valid=total(on_valid.nats, data.valid, valid_seconds),
+        test=total_in_parts(on_test.nats, data.test, test_seconds, {}, line_ends),
+        parameters=parameters,
+        non_embedding_parameters=non_embedding,
+        size_bytes=4 * parameters,
+        hardware=describe(model.device),
+        protocol=execution.protocol(model, on_test),
+        outside_data="pretrained on text that may hold this test set",
+        versions=library_versions(),
+    )
+    return dataclasses.replace(record, data=info)

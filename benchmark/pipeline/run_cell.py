@@ -1,0 +1,199 @@
+"""Computes one cell: build, train, probe, score, save."""
+
+import dataclasses
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import distributed
+
+from benchmark.board.record import Record
+from benchmark.budgets import BUDGETS
+from benchmark.common.files import digest
+from benchmark.datamodules.batches import Stream
+from benchmark.datamodules.storage.prepared import Prepared, Side
+from benchmark.errors import CellError
+from benchmark.hardware import describe, library_versions
+from benchmark.models.base.language_model import END, LanguageModel
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.ngram.base import CountModel
+from benchmark.pipeline.job import Job
+from benchmark.planning import checkpoints
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.loading import load_class
+from benchmark.registry.revisions import code_digest
+from benchmark.scoring.aggregate import total, total_in_parts
+from benchmark.scoring.breakdown import facets_of
+from benchmark.scoring.probes import probe
+from benchmark.scoring.scorer import Scored, score, stream_of
+from benchmark.training.build import build_model, resolve_settings, settings_of, training_tokens
+from benchmark.training.resume import Snapshots
+from benchmark.training.trainer import Course, History, train, training_precision
+from benchmark.training.tuning import trial_settings, tune
+
+_TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
+
+
+class Execution:
+    def __init__(self, job: Job, data: Prepared, device: torch.device) -> None:
+        self.job, self.cell, self.data, self.device = job, job.cell, data, device
+        self.model: LanguageModel | None = None  # the one in hand, for explaining a failure
+        self.adaptive = False  # as the last probe found
+        self.leader = not distributed.is_initialized() or distributed.get_rank() == 0
+
+    def run(self) -> Record:
+        cell, source = self.cell, self.cell.entrant.source
+        self.job.report("starting", 0)
+        if cell.entrant.kind == "pretrained":
+            from benchmark.pipeline.pretrained import score_pretrained
+
+            return score_pretrained(self)
+        self.model_class = load_class(source)
+        if source not in built_ins() and code_digest(source, cell.shown_budget, bool(cell.trials)) != cell.code_digest:
+            raise CellError("The model's code was edited after this run began. Run the command again.")
+        settings = resolve_settings(self.model_class, cell.entrant.overrides, cell.budget, self.data)
+        model = self._build(settings, cell.seed)
+        if isinstance(model, CountModel):
+            facts = self._count(model)
+        else:
+            if source not in built_ins():
+                self._probe(model.to(self.device), 0)  # before hours are spent on it
+            model, facts = self._train(settings_of(model))
+        self._probe(model, 1)
+        return self._score_and_save(model, facts)
+
+    def _build(self, settings: dict[str, Any], seed: int) -> LanguageModel:
+        self.model = None
+        self.model = build_model(self.model_class, settings, self.data, seed)
+        return self.model
+
+    def _probe(self, model: LanguageModel, share: float) -> None:
+        self.adaptive = probe(model, self.data.valid.tokens, lambda: self.job.report("probing", share))
+
+    def _count(self, model: CountModel) -> dict[str, Any]:
+        self.job.report("counting", 0)
+        started = time.perf_counter()
+        model.estimate(self.data.train.tokens, self.job.folder)
+        return {
+            "kind": "count",
+            "tokens_trained": len(self.data.train.tokens),
+            "train_seconds": time.perf_counter() - started,
+        }
+
+    def _train(self, settings: dict[str, Any]) -> tuple[LanguageModel, dict[str, Any]]:
+        cell, runs, notes = self.cell, self.cell.trials + 1, []
+        if cell.trials:
+            candidates = trial_settings(settings, cell.trials)
+
+            def valid_loss(trial: int, folder: Path) -> float:
+                _, history = self._fit(settings | candidates[trial], 0, folder, f"trial {trial + 1}", trial, runs)
+                return history.best_loss
+
+            study = digest([cell.code_digest, settings, self.data.digest, cell.budget, cell.context, candidates])
+            folder = self.job.out / "work" / f"tuning-{study[:16]}"
+            best = tune(candidates, valid_loss, folder, lambda: self.job.report("waiting for the trials", 0))
+            settings = settings | candidates[best]
+            notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in candidates[best].items()))
+            if cell.seed == 0 and self.leader and (folder / str(best)).is_dir():  # that trial is this very run
+                shutil.copytree(folder / str(best), self.job.folder, dirs_exist_ok=True)
+                shutil.rmtree(folder / str(best))
+            if distributed.is_initialized():
+                distributed.barrier()
+        model, history = self._fit(settings, cell.seed, self.job.folder, "training", runs - 1, runs)
+        if self.job.parts > 1:
+            notes.append(f"memory ran out, so each batch was worked in {self.job.parts} parts")
+        model.notes += notes
+        return model, {
+            "tokens_trained": history.tokens,
+            "train_seconds": history.seconds,
+            "curve": history.curve,
+            "precision": training_precision(model, self.device),
+            "outside_data": model.outside_data,
+        }
+
+    def _fit(
+        self, settings: dict[str, Any], seed: int, folder: Path, stage: str, run: int, runs: int
+    ) -> tuple[TrainableModel, History]:
+        cell, budget = self.cell, BUDGETS[self.cell.budget]
+        model = self._build(settings, seed)
+        assert isinstance(model, TrainableModel)
+        epochs = model.settings.epochs if cell.budget != "smoke" else 0
+        course = Course(
+            stream_of(self.data.train, cell.context),
+            stream_of(self.data.valid, cell.context),
+            training_tokens(cell.budget, self.data, epochs),
+            max(1, round(epochs)) if epochs else budget.allowance.checks,
+            seed,
+            self.device,
+            self.job.parts,
+            Snapshots(folder),
+            self.job.checkpoint_seconds or budget.checkpoint_seconds,
+            lambda share: self.job.report(stage, (run + share) / runs),
+        )
+        return model, train(model, course)
+
+    def timed_score(self, model: LanguageModel, stream: Stream) -> tuple[Scored, float]:
+        started = time.perf_counter()
+        scored = score(
+            model, stream, parts=self.job.parts, adaptive=self.adaptive, on_batch=lambda: self.job.report("scoring", 1)
+        )
+        return scored, time.perf_counter() - started
+
+    def protocol(self, model: LanguageModel, scored: Scored) -> dict[str, Any]:
+        reading, counts = scored.reading, isinstance(model, CountModel)
+        reset = "line" if counts or reading.per_line else "document" if self.cell.context == "document" else "never"
+        if reading.recurrent:
+            return {"window": None, "stride": None, "reset": reset}
+        # A model that overlaps its rows in training too has a fixed context, which every token gets in full.
+        if counts or reading.train_overlap:
+            return {"window": reading.overlap + (not counts), "stride": 1, "reset": reset}
+        return {"window": reading.window, "stride": reading.window - reading.overlap, "reset": reset}
+
+    def _score_and_save(self, model: LanguageModel, facts: dict[str, Any]) -> Record:
+        cell, data = self.cell, self.data
+        sample, _ = self.timed_score(model, _sample(data.train))
+        valid, valid_seconds = self.timed_score(model, stream_of(data.valid, cell.context))
+        test, test_seconds = self.timed_score(model, stream_of(data.test, cell.context))
+        parameters, non_embedding = model.parameter_counts()
+        record = cell.record(
+            "ok",
+            data,
+            settings=settings_of(model),
+            train=total(sample.nats),
+            valid=total(valid.nats, data.valid, valid_seconds),
+            test=total_in_parts(test.nats, data.test, test_seconds, facets_of(data.folder)),
+            parameters=parameters,
+            non_embedding_parameters=non_embedding,
+            hardware=describe(model.device),
+            protocol=self.protocol(model, test),
+            adaptive=valid.adaptive or test.adaptive,
+            notes=model.notes,
+            versions=library_versions(),
+            **facts,
+        )
+        if not self.leader:
+            return record
+        self.job.report("saving", 1)
+        about = {name: getattr(record, name) for name in ("key", "name", "source", "settings", "dataset")}
+        with checkpoints.writing(self.job.out, cell.slot, about | {"vocab_size": data.vocab_size}) as folder:
+            model.save_weights(folder)
+            size = sum(path.stat().st_size for path in folder.iterdir())
+            data.tokenizer.save(folder)
+            np.savez(folder / "losses.npz", valid=valid.nats, test=test.nats)
+        return dataclasses.replace(record, size_bytes=size)
+
+
+def _sample(side: Side) -> Stream:
+    """Whole lines from evenly spaced places, to show how far train's perplexity lies below test's."""
+    places, length = _TRAIN_SAMPLE
+    pieces = []
+    for start in range(0, len(side.tokens), max(length, len(side.tokens) // places)):
+        piece = np.asarray(side.tokens[start : start + length])
+        ends = np.flatnonzero(piece == END)
+        if len(ends) > 1:
+            pieces.append(piece[ends[0] + 1 : ends[-1] + 1])
+    pieces = pieces or [np.append(side.tokens[:length], END)]
+    return Stream(np.concatenate(pieces), np.cumsum([0, *map(len, pieces)]))

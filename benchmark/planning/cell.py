@@ -1,0 +1,118 @@
+"""A cell: one model, on one dataset, with one seed."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from benchmark.board.record import DataInfo, Record, slot_name
+from benchmark.budgets import RECIPE
+from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.registry.builtin import SCORER_VERSION, built_ins, kind_of
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A row of the board."""
+
+    model: str
+    source: str  # a built-in's name, or as `registry.identify` spells it
+    overrides: dict[str, Any] = field(default_factory=dict)
+    variant: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}[{self.variant}]" if self.variant else self.model
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.source)
+
+
+@dataclass(frozen=True)
+class Cell:
+    entrant: Entrant
+    dataset: str
+    split: str
+    tokenizer: str
+    budget: str
+    context: str
+    seed: int = 0
+    trials: int = 0
+    data_folder: str = ""
+    code_digest: str = ""
+    key: str = ""
+    work: float = 0.0  # a rough cost, for ordering cells and for the time left
+
+    @property
+    def shown_budget(self) -> str:
+        return RECIPE if self.entrant.overrides.get("epochs") and self.budget != "smoke" else self.budget
+
+    @property
+    def _place(self) -> dict[str, Any]:
+        """Where the result stands on the board."""
+        return {
+            "model": self.entrant.model,
+            "variant": self.entrant.variant,
+            "dataset": self.dataset,
+            "split": self.split,
+            "tokenizer": "own" if self.entrant.kind == "pretrained" else self.tokenizer,
+            "budget": self.shown_budget,
+            "context": self.context,
+            "seed": self.seed,
+        }
+
+    @property
+    def slot(self) -> str:
+        return slot_name(**self._place)
+
+    @property
+    def label(self) -> str:
+        return f"{self.entrant.name} on {self.dataset}" + (f", seed {self.seed}" if self.seed else "")
+
+    def record(self, status: str, data: Prepared | None, **fields: Any) -> Record:
+        known: dict[str, Any] = {
+            "key": self.key,
+            "kind": self.entrant.kind,
+            "status": status,
+            "scorer_version": SCORER_VERSION,
+            "code_digest": self.code_digest,
+            "source": self.entrant.source,
+            "overrides": self.entrant.overrides,
+            "trials": self.trials,
+            "baseline": self.entrant.source in built_ins(),
+            "data": data and data_info(data),
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        return Record(**(self._place | known | fields))
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Cell":
+        return dataclasses.replace(cls(**value), entrant=Entrant(**value["entrant"]))
+
+
+def version_of(key: str) -> str:
+    """What the keys of one row's seeds have in common."""
+    return key.partition("-")[0]
+
+
+def data_info(data: Prepared) -> DataInfo:
+    sides = {"train": data.train, "valid": data.valid, "test": data.test}
+    return DataInfo(
+        digest=data.digest,
+        text_digest=data.text_digest,
+        vocab_size=data.vocab_size,
+        lossless=data.lossless,
+        unknown_rate=data.test.unknown_rate,
+        tokens={name: len(side.tokens) for name, side in sides.items()},
+        documents={name: len(side.offsets) - 1 for name, side in sides.items()},
+        audit={
+            check: {part: data.audit[check][part] for part in ("status", "evidence")}
+            for check in ("time", "articles", "duplicates")
+        },
+        fallback_reason=data.fallback_reason,
+        notes=list(data.notes),
+    )

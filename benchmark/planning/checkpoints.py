@@ -1,0 +1,101 @@
+"""Trained models on disk: a folder with `model.json`, the weights, the tokenizer and each held-out token's loss."""
+
+import contextlib
+import json
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmark.common.files import digest, write_atomic
+from benchmark.datamodules.storage.cache import checksum
+from benchmark.errors import UsageError
+from benchmark.registry.builtin import plug_in
+
+FORMAT_VERSION = 1
+MANIFEST = "model.json"
+
+
+def untracked_folder(out: Path, name: str) -> Path:
+    """A folder under `out` that git leaves alone, since `out` may be committed."""
+    folder = out / name
+    if not (folder / ".gitignore").is_file():
+        write_atomic(folder / ".gitignore", b"*\n")
+    return folder
+
+
+def checkpoint_folder(out: Path, slot: str) -> Path:
+    return out / "checkpoints" / slot
+
+
+def _set_aside_as(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.damaged")
+
+
+@contextlib.contextmanager
+def writing(out: Path, slot: str, facts: dict[str, Any]) -> Iterator[Path]:
+    """A scratch folder to fill; it becomes the checkpoint once it is whole."""
+    if plug_in(source := facts.get("source", "")):
+        from benchmark.registry.loading import loaded_version  # it imports torch, which a mixture does not need
+
+        facts = facts | {"plug_in_version": loaded_version(source)}
+    folder = checkpoint_folder(out, slot)
+    scratch = untracked_folder(out, "checkpoints") / f"{slot}.partial"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    try:
+        yield scratch
+        files = {
+            path.name: [checksum(path), path.stat().st_size, path.stat().st_mtime_ns] for path in scratch.iterdir()
+        }
+        manifest = json.loads(json.dumps({"format": FORMAT_VERSION, **facts, "files": files}))
+        write_atomic(scratch / MANIFEST, json.dumps(manifest | {"checksum": digest(manifest)}, indent=1).encode())
+        shutil.rmtree(folder, ignore_errors=True)
+        scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+class DamagedCheckpoint(UsageError):
+    pass
+
+
+def read_manifest(folder: Path, *, thorough: bool = True) -> dict[str, Any]:
+    """Checks each file's checksum too; unless `thorough`, only if its size or time has changed."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT_VERSION:
+            raise UsageError(f"{folder} was written by a newer pplboard (format {manifest['format']}). Upgrade it.")
+        damaged = [] if manifest.pop("checksum") == digest(manifest) else [MANIFEST]
+        for name, (expected, *stamp) in manifest["files"].items():
+            path = folder / name
+            untouched = path.is_file() and [path.stat().st_size, path.stat().st_mtime_ns] == stamp and not thorough
+            if not untouched and not (path.is_file() and checksum(path) == expected):
+                damaged.append(name)
+    except UsageError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError):
+        damaged = [MANIFEST]
+    if damaged:
+        raise DamagedCheckpoint(f"{folder / damaged[0]} is missing or damaged.")
+    return manifest
+
+
+def set_aside(folder: Path) -> None:
+    shutil.rmtree(_set_aside_as(folder), ignore_errors=True)
+    with contextlib.suppress(FileNotFoundError):
+        folder.rename(_set_aside_as(folder))
+
+
+def condition(out: Path, slot: str, key: str) -> str:
+    """`sound`, `damaged`, or `missing`: never kept, deleted on purpose, or of another result."""
+    folder = checkpoint_folder(out, slot)
+    if not folder.is_dir():
+        return "damaged" if _set_aside_as(folder).is_dir() else "missing"
+    try:
+        return "sound" if read_manifest(folder, thorough=False)["key"] == key else "missing"
+    except DamagedCheckpoint as damage:
+        set_aside(folder)
+        print(f"{damage} The checkpoint was set aside, and is made again.", file=sys.stderr)
+        return "damaged"

@@ -1,0 +1,178 @@
+"""Lays out a run's cells, and finds which of them the store already holds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from benchmark.board.record import Record
+from benchmark.board.store import Store
+from benchmark.budgets import BUDGETS, LAPTOP_DATASETS, RECIPE
+from benchmark.common.files import digest
+from benchmark.datamodules.errors import DatasetUnavailable, SplitViolation
+from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.storage.cache import file_digest
+from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.errors import UsageError
+from benchmark.planning import checkpoints
+from benchmark.planning.cell import Cell, Entrant, version_of
+from benchmark.registry.builtin import SCORER_VERSION, built_ins, suggestion
+from benchmark.registry.revisions import code_digest
+
+
+@dataclass(frozen=True)
+class Grid:
+    """What a run is asked for."""
+
+    entrants: Sequence[Entrant]
+    requests: Sequence[DataRequest]
+    budget: str = "quick"
+    context: str = "document"
+    seeds: int = 1
+    mixtures: Sequence[str] = ()
+    skip_unavailable: bool = False
+
+
+@dataclass
+class Plan:
+    cells: list[Cell] = field(default_factory=list)
+    data: dict[str, Prepared] = field(default_factory=dict)  # by folder
+    parts: dict[str, list[Cell]] = field(default_factory=dict)  # of each mixture, by its slot
+    blocked: list[Record] = field(default_factory=list)  # cells whose dataset is unavailable, or breaks its split
+
+    def data_of(self, cell: Cell) -> Prepared:
+        return self.data[cell.data_folder]
+
+
+def make_plan(grid: Grid, store: Store) -> Plan:
+    plan = Plan()
+    for request in grid.requests:
+        try:
+            data = prepare(replace(request, limits=BUDGETS[grid.budget].limits))
+        except (DatasetUnavailable, SplitViolation) as error:
+            unavailable = isinstance(error, DatasetUnavailable)
+            if not grid.skip_unavailable or not (unavailable or request.dataset in LAPTOP_DATASETS):
+                raise
+            for row in grid.entrants:
+                cell = Cell(
+                    row, request.dataset, request.split or "strict", request.tokenizer, grid.budget, grid.context
+                )
+                plan.blocked.append(cell.record("unavailable" if unavailable else "failed", None, cause=str(error)))
+            continue
+        if request.vocab_size:  # a table of its own: a smaller vocabulary is an easier task
+            data.name += f"-vocab{request.vocab_size}"
+        if any(other.name == data.name and other.digest != data.digest for other in plan.data.values()):
+            raise UsageError(f"Two different datasets are called {data.name}. Rename one of them.")
+        if str(data.folder) not in plan.data:
+            add_cells(plan, grid, data, store)
+    return plan
+
+
+def add_cells(plan: Plan, grid: Grid, data: Prepared, store: Store) -> None:
+    plan.data[str(data.folder)] = data
+    cells = {cell.slot: cell for row in grid.entrants for cell in _cells_of(row, grid, data)}
+    for text in grid.mixtures:
+        rows = [_mixture_part(name.strip(), grid, data, store) for name in _split_mixture(text)]
+        by_seed = [_cells_of(row, grid, data) for row in rows]
+        cells |= {cell.slot: cell for group in by_seed for cell in group}
+        mixture = Entrant("+".join(row.name for row in rows), "mix:" + "+".join(row.name for row in rows))
+        for seed in range(max(map(len, by_seed))):
+            parts = [group[min(seed, len(group) - 1)] for group in by_seed]
+            recipe = any(part.shown_budget != grid.budget for part in parts)
+            cell = _keyed(replace(mixture, overrides={"epochs": "as its parts"} if recipe else {}), grid, data, seed)
+            cell = replace(cell, key=_key([version_of(each.key) for each in (cell, *parts)], seed))
+            cells[cell.slot], plan.parts[cell.slot] = cell, parts
+    plan.cells += cells.values()
+
+
+def _cells_of(row: Entrant, grid: Grid, data: Prepared) -> list[Cell]:
+    return [_keyed(row, grid, data, seed) for seed in range(grid.seeds if row.kind == "neural" else 1)]
+
+
+def _key(ingredients: list[object], seed: int) -> str:
+    return f"{digest(ingredients)[:32]}-{seed}"
+
+
+def _keyed(row: Entrant, grid: Grid, data: Prepared, seed: int) -> Cell:
+    trials = int(tuned[1]) if (tuned := re.search(r"(?:^|,)tune=(\d+)$", row.variant)) else 0
+    own_epochs = row.overrides.get("epochs") if grid.budget != "smoke" else None
+    code = code_digest(row.source, RECIPE if own_epochs else grid.budget, bool(trials))
+    settings = dict(row.overrides)
+    if settings.get("vectors"):
+        settings["vectors"] = file_digest(Path(settings["vectors"]))
+    content = data.text_digest if row.kind == "pretrained" else data.digest
+    place = [row.name, data.name, data.split, grid.context]
+    key = _key([code, settings, content, data.train.words, place, trials, SCORER_VERSION], seed)
+    allowance = BUDGETS[grid.budget].allowance
+    epochs = (
+        own_epochs
+        if isinstance(own_epochs, int | float)
+        else min(allowance.epochs, allowance.most_words / data.train.words)
+    )
+    work = len(data.train.tokens) * (epochs * (1 + trials) if row.kind == "neural" else 0.02)
+    return Cell(
+        row,
+        data.name,
+        data.split,
+        data.tokenizer_name,
+        grid.budget,
+        grid.context,
+        seed,
+        trials,
+        str(data.folder),
+        code,
+        key,
+        work,
+    )
+
+
+def _split_mixture(text: str) -> list[str]:
+    names = text.split("+")
+    if len(set(names)) < 2 or not all(map(str.strip, names)):
+        raise UsageError(f"--mix {text} needs two or more different rows, joined by +. For example: kneser-ney+lstm")
+    return names
+
+
+def _mixture_part(name: str, grid: Grid, data: Prepared, store: Store) -> Entrant:
+    """A row of this run; else one that is stored for this data; else a built-in model."""
+
+    def fit(record: Record) -> tuple[bool, str]:
+        return (record.budget, record.context) == (grid.budget, grid.context), record.created
+
+    stored = [
+        Entrant(record.model, record.source, record.overrides, record.variant)
+        for record in sorted(store.load(), key=fit, reverse=True)
+        if record.data and record.data.digest == data.digest and record.kind in ("count", "neural")
+    ]
+    planned = [row for row in grid.entrants if row.kind in ("count", "neural")]
+    same_model = [row for row in planned if row.model == name]
+    candidates = [*planned, *(same_model if len(same_model) == 1 else []), *stored]
+    for row in candidates:
+        if row.name == name or (len(same_model) == 1 and row is same_model[0]):
+            return row
+    if name in built_ins():
+        return Entrant(name, name)
+    known = [*(row.name for row in candidates), *built_ins()]
+    raise UsageError(
+        f"--mix cannot use '{name}' on {data.name}: no trained row has that name. {suggestion(name, known)}"
+    )
+
+
+def is_done(cell: Cell, store: Store) -> bool:
+    """A failure is worth another try; a refusal of the same code would only be repeated."""
+    record = store.get(cell.slot)
+    if record is None or record.key != cell.key or record.status not in ("ok", "refused"):
+        return False
+    return record.status == "refused" or checkpoints.condition(store.out, cell.slot, cell.key) != "damaged"
+
+
+def pending_cells(plan: Plan, store: Store) -> list[Cell]:
+    """Count models first, since they take seconds; then the longest first, so that no device ends up working alone."""
+    pending = {cell.slot: cell for cell in plan.cells if not is_done(cell, store)}
+    for slot in [slot for slot in plan.parts if slot in pending]:
+        for part in plan.parts[slot]:  # a mixture needs each token's loss, which only the checkpoint has
+            refused = (record := store.get(part.slot)) and record.status == "refused"
+            if not refused and checkpoints.condition(store.out, part.slot, part.key) != "sound":
+                pending[part.slot] = part
+    return sorted(pending.values(), key=lambda cell: (cell.entrant.kind != "count", -cell.work))

@@ -1,0 +1,159 @@
+"""Imports a model's class: a built-in, a class in a user's file, or an entry point."""
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import inspect
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torch import nn
+
+from benchmark import models
+from benchmark.common.files import digest
+from benchmark.errors import UsageError
+from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.base.module_adapter import adapt
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.ngram.base import CountModel
+from benchmark.registry.builtin import PlugIn, built_ins, plug_in, suggestion
+from benchmark.registry.source_hash import file_fingerprint
+from benchmark.registry.tracebacks import explain, is_users
+
+_imported: dict[Path, bytes] = {}  # the files of the plug-in that was loaded last, as they were then
+_versions: dict[str, str] = {}  # by source
+
+
+def loaded_version(source: str) -> str | None:
+    """A hash of a plug-in's own code as it was imported, whatever was edited since. None for any other model."""
+    return _versions.get(source)
+
+
+def load_class(source: str) -> type[LanguageModel]:
+    if built_in := built_ins().get(source):
+        return getattr(importlib.import_module(built_in.module), built_in.class_name)
+    plugin = plug_in(source)
+    if plugin is None or not plugin.file.is_file():
+        raise UsageError(f"The model {plugin.file if plugin else source} is no longer there. Put it back.")
+    try:
+        module = _import(plugin)
+    except (Exception, SystemExit) as error:
+        advice = " Put what runs as a script under `if __name__ == '__main__':`." * isinstance(error, SystemExit)
+        raise UsageError(f"{plugin.file.name} cannot be imported. {explain(error, plugin)}{advice}") from error
+    _versions[source] = digest(sorted(file_fingerprint(path) for path in plugin.own_files()))
+    try:
+        found = functools.reduce(getattr, plugin.class_name.split("."), module)
+    except AttributeError:
+        names = [name for name, value in vars(module).items() if _is_module_class(value)]
+        advice = suggestion(plugin.class_name, names) if names else "Define it as a subclass of torch.nn.Module."
+        raise UsageError(f"{plugin.file} has no class {plugin.class_name}. {advice}") from None
+    return _as_model(found, f"{plugin.class_name} in {plugin.file}")
+
+
+def _is_module_class(value: Any) -> bool:
+    return inspect.isclass(value) and issubclass(value, nn.Module)
+
+
+def _as_model(found: Any, label: str) -> type[LanguageModel]:
+    if not _is_module_class(found):
+        raise UsageError(f"{label} must be a subclass of torch.nn.Module.")
+    ours = issubclass(found, TrainableModel | CountModel)
+    try:
+        inspect.signature(found).bind(2, **({"any_setting": 0} if ours else {}))
+    except TypeError:
+        form = "take (vocab_size, **settings), and pass both on" if ours else "take vocab_size, and default the rest"
+        raise UsageError(f"The constructor of {label} must {form}.") from None
+    model_class = found if ours else adapt(found)
+    if getattr(model_class.Settings, "epochs", 0) or any(p.get("epochs") for p in model_class.presets.values()):
+        raise UsageError(
+            f"{label} sets its own `epochs`, which would overrun the budget. Give them with --set instead."
+        )
+    return model_class
+
+
+def _import(plugin: PlugIn) -> ModuleType:
+    own = plugin.own_files()
+    _forget_earlier_versions(own)
+    before = set(sys.modules)
+    module = importlib.import_module(plugin.module or _name_for_import(plugin))
+    files = (_file_of(sys.modules[name]) for name in set(sys.modules) - before)
+    if unseen := sorted(str(file) for file in files if file and file not in own and is_users(file, plugin)):
+        print(
+            f"warning: editing {', '.join(unseen)} will not make {plugin.class_name}'s rows stale. "
+            "Reach it by a plain import statement, without changing sys.path.",
+            file=sys.stderr,
+        )
+    return module
+
+
+def _forget_earlier_versions(own: set[Path]) -> None:
+    """Leaves nothing for an import to find but the files as they are now."""
+    current = {path: path.read_bytes() for path in own}
+    if current != _imported:
+        for name, module in list(sys.modules.items()):
+            if _file_of(module) in _imported and not name.startswith(f"{__package__}."):
+                del sys.modules[name]
+        _imported.clear()
+        _imported.update(current)
+    for path in own:  # Python's own check misses an edit of the same size within the same second
+        bytecode = Path(importlib.util.cache_from_source(str(path)))
+        with contextlib.suppress(OSError):
+            if bytecode.stat().st_mtime_ns <= path.stat().st_mtime_ns:
+                bytecode.unlink()
+    importlib.invalidate_caches()
+
+
+def _name_for_import(plugin: PlugIn) -> str:
+    """Arranges for the file to be imported under the name that its own repository gives it."""
+    ours = Path(models.__file__).resolve().parent
+    if plugin.file.is_relative_to(ours):
+        return ".".join([models.__name__, *plugin.file.relative_to(ours).with_suffix("").parts])
+    *first, own_folder = (str(folder) for folder in plugin.search_path)
+    checkout = ours.parent  # its `models` would hide the user's
+    rest = [entry for entry in sys.path if entry not in [*first, own_folder] and Path(entry).resolve() != checkout]
+    sys.path[:] = [*first, *rest, own_folder] if first else [own_folder, *rest]
+
+    top, *below = plugin.file.relative_to(plugin.import_root).with_suffix("").parts
+    place = plugin.import_root / top if below else plugin.file
+    holder = sys.modules.get(top)
+    if holder is None or place not in _places(holder):
+        if "." in top or top in sys.stdlib_module_names or (holder and _is_library(holder)):
+            top = f"_plugin_{top.replace('.', '_')}"
+        for name in [name for name in sys.modules if name.partition(".")[0] == top]:
+            del sys.modules[name]  # another repository's
+        _import_as(top, place)
+    return ".".join([top, *below]).removesuffix(".__init__")
+
+
+def _import_as(name: str, place: Path) -> None:
+    """By its path, since a folder without `__init__.py` loses to any installed package of its name."""
+    file = place / "__init__.py" if place.is_dir() else place
+    spec = importlib.util.spec_from_file_location(name, file) if file.is_file() else None
+    if spec is None:
+        spec = ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [str(place)]
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        if spec.loader:
+            spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+
+
+def _file_of(module: Any) -> Path | None:
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    return Path(file) if isinstance(file, str) else None
+
+
+def _places(module: ModuleType) -> list[Path]:
+    return [Path(place) for place in [*getattr(module, "__path__", []), _file_of(module)] if place]
+
+
+def _is_library(module: ModuleType) -> bool:
+    homes = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent)
+    return any("site-packages" in place.parts or any(map(place.is_relative_to, homes)) for place in _places(module))

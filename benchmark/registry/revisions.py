@@ -1,0 +1,69 @@
+"""Which versions of the source give the same results.
+
+A result's key holds a hash of the source that made it, so any edit makes it stale at once. `make pin` then trains
+small models with the new source. Where they come out as before, `revisions.json` maps the new hash to the old id.
+"""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from benchmark.common.files import digest
+from benchmark.datamodules.storage.cache import file_digest
+from benchmark.errors import UsageError
+from benchmark.registry.builtin import built_ins, kind_of, plug_in
+from benchmark.registry.source_hash import file_fingerprint, import_statements, imported_files
+
+LOCK_FILE = Path(__file__).with_name("revisions.json")
+ANY_BUDGET = "any"
+_HERE = Path(__file__).parent
+
+
+@functools.cache
+def pinned() -> dict[str, Any]:
+    return json.loads(LOCK_FILE.read_bytes())
+
+
+@functools.cache
+def source_hash(name: str) -> str:
+    """Of all the code that a worker runs for a built-in model, or for "plug-in", "tuning" or "mixture"."""
+    starts = [_HERE / ("mixtures.py" if name == "mixture" else "lifeline.py")]
+    starts += [built_ins()[name].file] if name in built_ins() else []
+    return digest(sorted(map(file_fingerprint, {path for start in starts for path in imported_files(start, [])})))
+
+
+def unpinned_id(name: str, budget: str) -> str:
+    return digest([name, budget, source_hash(name)])
+
+
+def revision(name: str, budget: str = ANY_BUDGET) -> str:
+    entry = pinned().get(name, {})
+    if entry.get("source_hash") != source_hash(name):
+        return unpinned_id(name, budget)
+    return entry["ids"][budget]
+
+
+def code_digest(source: str, budget: str, tuned: bool = False) -> str:
+    """Names the code that a result of this model depends on. Raises OSError if a plug-in's file is gone."""
+    kind = kind_of(source)
+    if kind in ("count", "mixture"):
+        return revision(source if kind == "count" else "mixture")
+    if source in built_ins():
+        parts = [revision(source, budget)]
+    elif plugin := plug_in(source):
+        own = plugin.own_files()
+        parts = [revision("plug-in", budget), plugin.class_name]
+        parts += sorted(f"{path.name} {file_fingerprint(path)}" for path in own)
+        # No trace shows whether a probe would now refuse this model.
+        parts += [file_fingerprint(_HERE / name) for name in ("probes.py", "widening.py")]
+        if any(names[0] == __package__ for path in own for _, names in import_statements(path)):  # it builds on ours
+            parts += [code_digest(name, budget) for name in built_ins()]
+    elif kind == "pretrained":
+        parts = [revision("plug-in", "smoke"), file_fingerprint(_HERE / "pretrained.py")]
+        if source.startswith("hf:/"):
+            parts += [file_digest(path) for path in sorted(Path(source[3:]).iterdir()) if path.is_file()]
+    else:
+        raise UsageError(f"This version of pplboard has no model '{source}'.")
+    parts += [revision("tuning")] if tuned else []
+    return parts[0] if len(parts) == 1 else digest(parts)

@@ -1,0 +1,1 @@
+"""Runs many cells in other processes, on this machine or on Slurm."""

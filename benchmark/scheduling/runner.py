@@ -1,0 +1,116 @@
+"""Carries out a plan: what is missing or stale is computed, and the board is rewritten."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import Timeout
+
+from benchmark.board.record import Record
+from benchmark.board.store import Store, shipped_records
+from benchmark.board.views.writer import Board
+from benchmark.errors import UsageError
+from benchmark.pipeline.job import Executor, Job
+from benchmark.planning.cell import Cell, data_info
+from benchmark.planning.model_specs import check_settings
+from benchmark.planning.plan import Plan, pending_cells
+from benchmark.planning.staleness import refresh_board
+from benchmark.registry.builtin import built_ins
+from benchmark.scheduling.progress import Progress, describe_plan, describe_replacements
+from benchmark.scheduling.scheduler import Limits, Scheduler
+
+
+@dataclass
+class Outcome:
+    board: Board
+    records: list[Record]  # of the plan's cells that are finished, well or badly
+    computed: list[Cell]
+    unfinished: list[Cell]
+
+    @property
+    def failures(self) -> list[Record]:
+        return [record for record in self.records if record.status in ("failed", "refused")]
+
+
+def carry_out(
+    plan: Plan, out: Path, make_executor: Callable[[], Executor], limits: Limits, published_baselines: bool = False
+) -> Outcome:
+    store = Store(out)
+    if published_baselines:
+        _take_published(plan, store)
+    pending = pending_cells(plan, store)
+    trained = [cell for cell in pending if cell.entrant.kind != "mixture"]
+    for row in {cell.entrant.name: cell.entrant for cell in trained}.values():
+        if row.overrides or row.source not in built_ins():
+            check_settings(row)
+    executor = make_executor() if trained else None
+    print(describe_plan(plan, pending) + (f"\nRunning on {executor.description}." if executor else ""), flush=True)
+    if replaced := describe_replacements(plan, pending, store):
+        print("warning:", *replaced, file=sys.stderr)
+    _note_blocked(plan, store)
+    _update_audits(plan, store)
+    _clear_finished_work(plan, pending, out)
+
+    progress = Progress(pending)
+    unfinished = Scheduler(plan, out, executor, limits, progress).run(trained) if executor else []
+    for cell in pending:
+        if parts := plan.parts.get(cell.slot):
+            if any(part in unfinished for part in parts):
+                unfinished.append(cell)
+                continue
+            from benchmark.pipeline.mixtures import score_mixture
+
+            store.save(mixture := score_mixture(cell, parts, plan.data_of(cell), store))
+            progress.finish(cell, mixture)
+    records = [record for cell in plan.cells if cell not in unfinished and (record := store.get(cell.slot))]
+    computed = [cell for cell in pending if cell not in unfinished]
+    return Outcome(refresh_board(out, plan.cells), records + plan.blocked, computed, unfinished)
+
+
+def _take_published(plan: Plan, store: Store) -> None:
+    shipped = {(record.slot, record.key): record for record in shipped_records() if record.status == "ok"}
+    if not shipped:
+        raise UsageError("This installation holds no published baselines. Run without --published-baselines.")
+    pending = pending_cells(plan, store)
+    for cell in pending:
+        if record := shipped.get((cell.slot, cell.key)):
+            store.save(dataclasses.replace(record, published=True))
+
+
+def _update_audits(plan: Plan, store: Store) -> None:
+    """Dates and ids can change while the tokens do not. The figure then stands, but not the audit above it."""
+    for cell in plan.cells:
+        if (record := store.get(cell.slot)) and record.key == cell.key and record.data:
+            now = data_info(plan.data_of(cell))
+            info = dataclasses.replace(
+                record.data, audit=now.audit, fallback_reason=now.fallback_reason, notes=now.notes
+            )
+            if info != record.data:
+                store.save(dataclasses.replace(record, data=info))
+
+
+def _clear_finished_work(plan: Plan, pending: list[Cell], out: Path) -> None:
+    """A cell that ended while no run was watching has left its snapshots behind."""
+    for cell in plan.cells:
+        if (job := Job(out, cell)).folder.is_dir() and cell not in pending:
+            with contextlib.suppress(Timeout), job.lock().acquire(timeout=0):
+                job.remove()
+
+
+def _note_blocked(plan: Plan, store: Store) -> None:
+    """A dataset that is away today takes no result off the board; one that is back loses its `unavailable` rows."""
+    records = store.load()
+    present = {data.name for data in plan.data.values()}
+    for record in records:
+        if record.data is None and record.dataset in present:
+            store.remove(record.slot)
+    held = {(record.name, record.dataset, record.tokenizer, record.budget) for record in records if record.data}
+    for record in plan.blocked:
+        old = store.get(record.slot)
+        if (record.name, record.dataset, record.tokenizer, record.budget) not in held and (
+            not old or old.cause != record.cause
+        ):
+            store.save(record)

@@ -1,0 +1,158 @@
+"""Hands cells to an executor, watches them, tries the dead ones again, and rewrites the board as they finish."""
+
+import contextlib
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import BaseFileLock, Timeout
+
+from benchmark.board.store import Store
+from benchmark.budgets import BUDGETS
+from benchmark.pipeline.job import Executor, Job
+from benchmark.planning.cell import Cell
+from benchmark.planning.checkpoints import untracked_folder
+from benchmark.planning.plan import Plan, pending_cells
+from benchmark.planning.staleness import refresh_board
+from benchmark.scheduling.local import NO_ROOM
+from benchmark.scheduling.progress import Progress, rough_duration
+
+_MOST_DEATHS = 3  # in a row, with no checkpoint between them
+_POLL_SECONDS = 0.1
+
+
+@dataclass
+class Limits:
+    deadline: float = math.inf  # on the monotonic clock
+    stall_seconds: float | None = None
+    checkpoint_seconds: float | None = None
+
+
+class Scheduler:
+    def __init__(self, plan: Plan, out: Path, executor: Executor, limits: Limits, progress: Progress) -> None:
+        self.plan, self.out, self.executor, self.limits, self.progress = plan, out, executor, limits, progress
+        self.store = Store(out)
+        self.waiting: list[Job] = []
+        self.running: dict[Job, tuple[float, float]] = {}  # the last sign of life, and when it was seen
+        self.locks: dict[Job, BaseFileLock] = {}
+        self.held_elsewhere: set[Job] = set()
+        self.snapshot_times: dict[Job, float] = {}  # as each attempt found them
+
+    def run(self, cells: Sequence[Cell]) -> list[Cell]:
+        """Returns the cells that the deadline left unfinished."""
+        self.waiting = [Job(self.out, cell, self.limits.checkpoint_seconds) for cell in cells]
+        try:
+            self._start_what_fits()
+            while (self.waiting or self.running) and time.monotonic() < self.limits.deadline:
+                time.sleep(_POLL_SECONDS)
+                finished = [self._collect(job, death) for job, death in self.executor.ended()]
+                finished += [self._time_out(job) for job in list(self.running) if self._stalled(job)]
+                self._start_what_fits()
+                if any(finished):
+                    refresh_board(self.out, self.plan.cells, pictures=False)
+                self.progress.show(self.running)
+        finally:
+            self.executor.close()
+            self.progress.clear()
+            for lock in self.locks.values():
+                lock.release()
+        return [job.cell for job in [*self.running, *self.waiting]]
+
+    def _start_what_fits(self) -> None:
+        full: set[str] = set()
+        for job in list(self.waiting):
+            if job.cell.entrant.kind in full or time.monotonic() >= self.limits.deadline or not self._claim(job):
+                continue
+            if self._done_meanwhile(job.cell):
+                self.waiting.remove(job)
+                self._finish(job)
+            elif self.executor.start(job):
+                self.snapshot_times[job] = job.snapshot_time()
+                self.waiting.remove(job)
+                self.running[job] = (0.0, time.monotonic())
+            else:
+                full.add(job.cell.entrant.kind)
+                self.locks.pop(job).release()
+
+    def _claim(self, job: Job) -> bool:
+        lock = self.locks.get(job) or job.lock()
+        try:
+            if not lock.is_locked:
+                lock.acquire(timeout=0)
+        except Timeout:
+            if job not in self.held_elsewhere:
+                self.held_elsewhere.add(job)
+                self.progress.say(f"{job.cell.label} is in the hands of another run, which this one will wait for.")
+            return False
+        self.locks[job] = lock
+        return True
+
+    def _done_meanwhile(self, cell: Cell) -> bool:
+        record = self.store.get(cell.slot)
+        if record is None or record.key != cell.key or record.status not in ("ok", "refused"):
+            return False
+        return cell in self.plan.cells and cell not in pending_cells(self.plan, self.store)
+
+    def _collect(self, job: Job, death: str | None) -> bool:
+        del self.running[job]
+        self._relay_damage(job)
+        if self._done_meanwhile(job.cell) if death else job.outcome().get("status") != "retry":
+            return self._finish(job)
+        if death:
+            job.deaths = 1 if job.snapshot_time() > self.snapshot_times[job] else job.deaths + 1
+            if job.deaths >= _MOST_DEATHS or death == NO_ROOM:
+                return self._fail(
+                    job, f"It stopped because {death}. The same command goes on from its last checkpoint."
+                )
+        self.progress.say(f"{job.cell.label}: {death or 'memory ran out'}. Going on from its last checkpoint.")
+        self.waiting.insert(0, job)
+        return False
+
+    def _relay_damage(self, job: Job) -> None:
+        for path in job.folder.glob("*.damaged"):
+            kept = untracked_folder(self.out, "work") / f"{job.cell.slot}.{path.name}"
+            path.replace(kept)
+            self.progress.say(
+                f"The checkpoint {path.with_suffix('.snapshot')} was damaged, and is set aside as {kept}."
+            )
+
+    def _stall_seconds(self, job: Job) -> float:
+        return self.limits.stall_seconds or BUDGETS[job.cell.budget].stall_seconds
+
+    def _stalled(self, job: Job) -> bool:
+        """By this machine's clock, since a node's may differ. A job that has not begun is queued, not stalled."""
+        state, (sign, seen) = job.progress(), self.running[job]
+        if state.get("stage") == "queued" or state.get("at", sign) != sign or not (sign or state):
+            self.running[job] = (state.get("at", sign), time.monotonic())
+            return False
+        return time.monotonic() - seen > self._stall_seconds(job)
+
+    def _time_out(self, job: Job) -> bool:
+        stage = job.progress().get("stage", "running")
+        self.executor.stop(job)
+        del self.running[job]
+        waited = rough_duration(self._stall_seconds(job))
+        return self._fail(
+            job, f"Timed out: no progress for {waited} while {stage}. If it is only slow, raise --timeout."
+        )
+
+    def _fail(self, job: Job, cause: str) -> bool:
+        try:
+            self.store.save(job.cell.record("failed", self.plan.data_of(job.cell), cause=cause))
+        except OSError:
+            self.progress.say(f"{job.cell.label}: {cause}")
+            raise
+        return self._finish(job)
+
+    def _finish(self, job: Job) -> bool:
+        record = self.store.get(job.cell.slot)
+        self.progress.finish(job.cell, record)
+        if record and record.status != "failed" and record.key == job.cell.key:
+            job.remove()
+        elif job.log.is_file():
+            self.progress.say(f"    Its log: {job.log}")
+        with contextlib.suppress(KeyError):
+            self.locks.pop(job).release()
+        return True

@@ -1,0 +1,129 @@
+"""The process that runs jobs. It imports Lightning once, and then takes one job after another."""
+
+import contextlib
+import datetime
+import errno
+import functools
+import gc
+import logging
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from benchmark.board.record import Record
+from benchmark.board.store import Store
+from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.errors import CellError, NotFinite, Refused
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.pipeline.job import Job
+from benchmark.pipeline.run_cell import Execution
+from benchmark.registry.builtin import plug_in
+from benchmark.registry.revisions import code_digest
+from benchmark.registry.tracebacks import explain, explain_nan
+from benchmark.scheduling.worker_main import DISK_FULL
+
+_SHORT_LINE = 8  # tokens
+
+
+def quieten_lightning() -> None:
+    for name in ("pytorch_lightning", "lightning_fabric", "lightning"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric|torchmetrics")
+
+
+def join_ranks(device: str, rank: int, world: int, rendezvous: str) -> None:
+    """The ranks of a cell share one machine: they meet through a file, and talk over loopback."""
+    os.environ.update(LOCAL_RANK="0", NODE_RANK=str(rank))  # tells Lightning that the ranks are started
+    os.environ.update(GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0", NCCL_SOCKET_IFNAME="lo")
+    backend = "nccl" if device.startswith("cuda") else "gloo"
+    # A rank may wait for hours while another tunes or scores. It is the runner that notices a hang.
+    store, patience = distributed.FileStore(rendezvous, world), datetime.timedelta(days=7)
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=patience)
+
+
+def serve(folders: Iterable[str], device: str, rank: int = 0, world: int = 1, rendezvous: str = "") -> None:
+    if device.startswith("cuda"):
+        torch.cuda.set_device(torch.device(device))
+    if world > 1:
+        join_ranks(device, rank, world, rendezvous)
+    for folder in folders:
+        try:
+            job = Job.open(Path(folder))
+            with job.log.open("a") as log:
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+            run_job(job, torch.device(device))
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                os._exit(DISK_FULL)  # there is no room even to say so
+            raise
+
+
+def run_job(job: Job, device: torch.device) -> None:
+    """Leaves a record in the store and an outcome in the job's folder, whatever the model does."""
+    quieten_lightning()
+    torch.set_flush_denormal(True)  # tiny odds would slow the CPU's products down
+    data = Prepared.open(job.cell.data_folder)
+    while (record := _attempt(job, data, device)) is None:
+        if distributed.is_initialized():  # the other ranks are waiting in mid-step, so all must start anew
+            return job.finish("retry")
+        gc.collect()
+        torch.cuda.empty_cache()
+    sys.stdout.flush()
+    if record.status != "ok" or not distributed.is_initialized() or distributed.get_rank() == 0:
+        Store(job.out).save(record)
+        job.finish(record.status, record.cause)
+    return None
+
+
+@functools.cache
+def _check_code(source: str, budget: str, tuned: bool, planned: str) -> None:
+    """A worker may start days after the plan was made. Once it has imported the code, an edit no longer matters."""
+    if code_digest(source, budget, tuned) != planned:
+        raise CellError("The code was edited after this run began. Run the command again.")
+
+
+def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
+    """None when memory ran out, and a smaller micro-batch is worth trying."""
+    execution, parts = Execution(job, data, device), job.parts
+    try:
+        _check_code(job.cell.entrant.source, job.cell.shown_budget, bool(job.cell.trials), job.cell.code_digest)
+        return execution.run()
+    except Refused as refusal:
+        return job.cell.record("refused", data, cause=str(refusal))
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
+        model = execution.model
+        if _is_out_of_memory(error) and isinstance(model, TrainableModel):
+            reading = model.reading
+            row = _SHORT_LINE if reading.per_line else reading.train_window or reading.window
+            rows = model.settings.batch_tokens // row
+            if parts * (distributed.get_world_size() if distributed.is_initialized() else 1) < rows:
+                job.parts = 2 * parts
+                return None
+        return job.cell.record("failed", data, cause=cause_of(error, execution.model, job.cell.entrant.source))
+
+
+def cause_of(error: Exception, model: object, source: str) -> str:
+    if _is_out_of_memory(error):
+        return (
+            "Memory ran out, even with the smallest batch. Lower the model's window or width, or use a larger device."
+        )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return "The disk is full. Make room and run the same command: it goes on from the last checkpoint."
+    plugin, trained = plug_in(source), model if isinstance(model, TrainableModel) else None
+    if isinstance(error, NotFinite) and trained:
+        return f"{error} {explain_nan(trained, error.inputs, plugin)}"
+    return explain(error, plugin, trained)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    phrases = ("out of memory", "can't allocate memory", "ALLOC_FAILED", "bad_alloc")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(phrase in str(error) for phrase in phrases)

@@ -1,0 +1,68 @@
+"""Sorts the test tokens into kinds, so that `compare` can say where a model wins."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from benchmark.datamodules.storage.prepared import Prepared
+
+Facets = dict[str, tuple[list[str], np.ndarray]]
+"""For each way of sorting: the buckets' labels, and each token's bucket."""
+
+_LONGEST_NGRAM = 4
+_CHUNK = 2**22
+_FILTER_BITS = 26
+_DAY = 86_400
+
+
+@functools.lru_cache(maxsize=2)
+def facets_of(data_folder: Path) -> Facets:
+    data = Prepared.open(data_folder)
+    tokens, lengths = np.asarray(data.test.tokens), np.diff(data.test.offsets)
+    position = np.arange(len(tokens)) - np.repeat(data.test.offsets[:-1], lengths)
+    facets = {
+        "frequency": (
+            ["under 10", "10-99", "100-999", "1,000-9,999", "10,000+"],
+            np.digitize(data.unigram_counts[tokens], [10, 100, 1_000, 10_000]),
+        ),
+        "position": (["1-4", "5-16", "17-64", "65-256", "257+"], np.digitize(position, [4, 16, 64, 256])),
+        "ngram": (
+            ["new 2-gram", "2-gram seen", "3-gram seen", "4-gram seen"],
+            _longest_seen(tokens, data.train.tokens),
+        ),
+    }
+    days = np.floor((data.test.earliest - data.train.latest.max()) / _DAY + 0.5)
+    if np.isfinite(days).all() and 0 <= days.min() < days.max():
+        edges = np.unique(np.quantile(days, [0, 0.25, 0.5, 0.75], method="higher"))
+        bucket = np.digitize(days, edges) - 1
+        spans = [(days[bucket == at].min(), days[bucket == at].max()) for at in range(len(edges))]
+        labels = [f"{low:,.0f} days" if low == high else f"{low:,.0f}-{high:,.0f} days" for low, high in spans]
+        facets["time"] = (labels, np.repeat(bucket, lengths))
+    return facets
+
+
+def _ngram_hashes(tokens: np.ndarray) -> list[np.ndarray]:
+    """For n from 2 up, a hash of the n-gram that ends at each token. Line ends stand before the first."""
+    padded = np.concatenate([np.zeros(_LONGEST_NGRAM - 1, np.uint64), tokens.astype(np.uint64)])
+    hashes = [np.zeros(len(tokens), np.uint64)]
+    for back in range(_LONGEST_NGRAM):
+        mixed = (hashes[-1] + padded[_LONGEST_NGRAM - 1 - back : len(padded) - back]) * np.uint64(0x9E3779B97F4A7C15)
+        hashes.append(mixed ^ (mixed >> np.uint64(29)))
+    return hashes[2:]
+
+
+def _longest_seen(test: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """How many of the orders from 2 up train holds. Train streams past, so its size costs no memory."""
+    wanted = [np.unique(hashes, return_inverse=True) for hashes in _ngram_hashes(test)]
+    seen = [np.zeros(len(unique), bool) for unique, _ in wanted]
+    shift, maybe = np.uint64(64 - _FILTER_BITS), np.zeros(2**_FILTER_BITS, bool)
+    for unique, _ in wanted:
+        maybe[unique >> shift] = True
+    for at in range(0, len(train), _CHUNK):
+        lead = min(at, _LONGEST_NGRAM - 1)
+        for hashes, (unique, _), found in zip(_ngram_hashes(train[at - lead : at + _CHUNK]), wanted, seen, strict=True):
+            candidates = np.sort(hashes[lead:][maybe[hashes[lead:] >> shift]])
+            places = np.searchsorted(unique, candidates).clip(max=len(unique) - 1)
+            found[places[unique[places] == candidates]] = True
+    return np.sum([found[inverse] for found, (_, inverse) in zip(seen, wanted, strict=True)], axis=0)

@@ -1,0 +1,257 @@
+"""Checks that a model's scores can be believed: causal, independent across rows, normalised and repeatable."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmark.errors import NotFinite, Refused
+from benchmark.models.base.errors import ModelError
+from benchmark.models.base.language_model import END, LanguageModel, State
+from benchmark.models.base.module_adapter import PlainModel
+from benchmark.models.base.neural import NeuralModel
+from benchmark.models.ngram.base import CountModel
+from benchmark.scoring.float64 import NoticeHalfPrecision, Widened, widen
+from benchmark.scoring.scorer import copy_of, evaluating, is_built_in
+
+_ROWS = 3
+_TOLERANCE = 1e-3  # nats
+_HALF_PRECISION_TOLERANCE = 0.25  # only between batches of different shapes, whose sums run in another order
+_MASS_TOLERANCE = 1e-3
+_ROUNDING_GAIN = 0.01  # the most, in nats a token, that is put down to rounding
+
+
+def probe(
+    model: LanguageModel, text: np.ndarray, on_step: Callable[[], None] = lambda: None, most_cuts: int = 128
+) -> bool:
+    """Raises Refused, naming the first bad position. `text` holds real tokens to probe with.
+
+    Returns whether the model changes as it reads. If so, it was probed as it must be scored: one row at a time.
+    """
+    with evaluating(model):
+        prober = _Prober(model, text, on_step)
+        if adaptive := not is_built_in(model) and prober.changes():
+            prober = _Prober(model, text, on_step, adaptive=True)
+        prober.repeatable()
+        prober.sums_to_one()
+        try:
+            prober.independent(most_cuts)
+        except Refused:
+            if isinstance(model, CountModel) or not _is_rounding(prober, text, most_cuts):
+                raise
+    return adaptive
+
+
+def _is_rounding(prober: "_Prober", text: np.ndarray, most_cuts: int) -> bool:
+    """An FFT, or a batch of another shape, rounds differently. That vanishes in wider floats, and a leak does not."""
+    try:
+        wide = _Prober(prober.model, text, prober.on_step, prober.adaptive, widened=True)
+        wide.independent(most_cuts)
+        # A model may take another path in wide floats, so the two must also score alike.
+        if (prober.expected - wide.expected).mean().abs() <= _ROUNDING_GAIN:
+            return True
+    except Refused:
+        raise
+    except Exception:  # such as a kernel that takes half precision only
+        pass
+    with NoticeHalfPrecision() as half:
+        prober.read(prober.inputs)
+    if half.seen:
+        prober.reshaped_tolerance = _HALF_PRECISION_TOLERANCE
+        prober.independent(most_cuts)
+    return half.seen
+
+
+class _Prober:
+    reshaped_tolerance = _TOLERANCE
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        text: np.ndarray,
+        on_step: Callable[[], None],
+        adaptive: bool = False,
+        widened: bool = False,
+    ) -> None:
+        self.on_step, self.adaptive = on_step, adaptive
+        self.arithmetic = Widened(model.device) if widened else contextlib.nullcontext()
+        self.model = widen(copy_of(model)) if widened else model
+        self.window = model.reading.window
+        # A model with a memory reads a second chunk too, so that the probes reach what it does with that memory.
+        self.length = self.window + (self.window if adaptive else min(32, self.window) * model.reading.recurrent)
+        self.random = np.random.default_rng(0)
+        places = self.random.integers(len(text), size=(1 if adaptive else _ROWS, 1)) + np.arange(self.length + 1)
+        tokens = torch.from_numpy(np.asarray(text[places % len(text)], dtype=np.int64)).to(model.device)
+        tokens[0, 0] = END
+        self.inputs, self.targets = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
+        self.expected = self.read(self.inputs)
+        if self.expected.isnan().any():
+            raise NotFinite("The model gives NaN.", self.inputs[:, : self.window])
+
+    def subject(self) -> LanguageModel:
+        """A copy, unless the model is known to learn nothing from a probe."""
+        self.on_step()
+        return self.model if is_built_in(self.model) else copy_of(self.model)
+
+    def chunks(self, model: LanguageModel, inputs: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """For each window: where it starts, its features, and the original targets."""
+        state: State = None
+        for start in range(0, inputs.shape[1], self.window):
+            chunk = inputs[:, start : start + self.window]
+            features, state = model.features(chunk.clone(), state if model.reading.recurrent else None)
+            _check_shapes(model, chunk, features, state)
+            yield start, features, self.targets[: len(chunk), start : start + chunk.shape[1]]
+
+    def read(self, inputs: Tensor, model: LanguageModel | None = None) -> Tensor:
+        """What the scorer would give the original targets after these inputs."""
+        model = self.subject() if model is None else model
+        with self.arithmetic:
+            parts = [
+                model.target_log_probs(features.flatten(0, 1), targets.flatten()).view(targets.shape)
+                for _, features, targets in self.chunks(model, inputs)
+            ]
+        return torch.cat(parts, dim=1).cpu().double()
+
+    def altered(self, tokens: Tensor) -> Tensor:
+        shift = self.random.integers(1, max(2, self.model.vocab_size), size=tuple(tokens.shape))
+        return (tokens + torch.from_numpy(shift).to(tokens.device)) % self.model.vocab_size
+
+    def first_moved(self, got: Tensor, tolerance: float = _TOLERANCE) -> int | None:
+        expected = self.expected[: got.shape[0], : got.shape[1]]
+        moved = (~torch.isclose(got, expected, rtol=0, atol=tolerance)).any(0).nonzero()
+        return int(moved[0]) if len(moved) else None
+
+    def changes(self) -> bool:
+        model = self.subject()
+        self.read(self.inputs, model)
+        return self.first_moved(self.read(self.inputs, model)) is not None
+
+    def repeatable(self) -> None:
+        if (position := self.first_moved(self.read(self.inputs))) is not None:
+            raise Refused(
+                f"Scoring the same tokens twice differs, first at position {position}. Switch off dropout and noise "
+                "when `self.training` is false, and keep no state outside the module."
+            )
+
+    def distributions(self) -> Iterator[tuple[int, Tensor]]:
+        """The first row's, one position at a time, so that no other position's features or target can be seen."""
+        model, positions = self.subject(), self.spread(self.length, 32)
+        with self.arithmetic:
+            for start, features, targets in self.chunks(model, self.inputs):
+                if isinstance(model, PlainModel) and _are_probabilities(features[0]):
+                    raise Refused(
+                        "forward returns probabilities, from position 0 on. Return logits: leave out the softmax."
+                    )
+                found = [
+                    (position, model.log_probs(features[0, position - start][None])[0].cpu().double())
+                    for position in positions
+                    if 0 <= position - start < self.window
+                ]
+                yield from found
+                if self.adaptive:  # it may learn from the targets that it has scored
+                    model.target_log_probs(features.flatten(0, 1), targets.flatten())
+
+    def sums_to_one(self) -> None:
+        for position, log_probs in list(self.distributions()):
+            mass = float(log_probs.exp().sum())
+            # Maximum likelihood has no distribution in a context that it never saw; that only ever costs it.
+            if not abs(mass - 1) <= _MASS_TOLERANCE and not (mass == 0 and is_built_in(self.model)):
+                raise Refused(
+                    f"The distribution at position {position} sums to {mass:.4g}, not 1. "
+                    "`log_probs` must end in a float32 log-softmax over the whole vocabulary."
+                )
+
+    def independent(self, most_cuts: int) -> None:
+        """A prediction depends on nothing but its own row's tokens so far."""
+        self.blind_to_targets()
+        try:
+            if not self.adaptive:
+                self.rows_apart()
+        except Refused:
+            self.causal(most_cuts, rows=1)  # the graver fault, if a row also sees its own future
+            raise
+        self.causal(most_cuts)
+        self.blind_to_length(most_cuts)
+
+    def blind_to_targets(self) -> None:
+        for position, log_probs in list(self.distributions()):
+            claimed, true = self.expected[0, position], log_probs[int(self.targets[0, position])]
+            if not torch.isclose(claimed, true, rtol=0, atol=self.reshaped_tolerance):
+                raise Refused(
+                    f"At position {position} the target is given probability {claimed.exp():.4g}, but the whole "
+                    f"distribution gives it {true.exp():.4g}. `target_log_probs` must agree with `log_probs`."
+                )
+
+    def causal(self, most_cuts: int, rows: int = _ROWS) -> None:
+        leaks = []
+        # Padding too, which crowds a router or shifts a mean as random tokens do not.
+        for change, most in ((self.altered, most_cuts), (_padding, min(8, most_cuts))):
+            for cut in self.spread(self.length - 1, most):
+                inputs = self.inputs.clone()
+                inputs[:rows, cut + 1 :] = change(inputs[:rows, cut + 1 :])
+                if (position := self.first_moved(self.read(inputs)[:rows, : cut + 1])) is not None:
+                    leaks.append((position, cut))
+                    if position == 0:
+                        break
+        if leaks:
+            raise Refused(
+                "The model sees the future: its prediction at position {} changes with the tokens after position {}. "
+                "Mask or pad so that each position reads only itself and earlier ones.".format(*min(leaks))
+            )
+
+    def blind_to_length(self, most_cuts: int) -> None:
+        for cut in self.spread(self.length - 1, min(6, most_cuts)):
+            position = self.first_moved(self.read(self.inputs[:, : cut + 1]), self.reshaped_tolerance)
+            if position is not None:
+                raise Refused(
+                    f"The model sees the future: its prediction at position {position} changes with the number of "
+                    "tokens that follow. Nothing may depend on the length of the row."
+                )
+
+    def rows_apart(self) -> None:
+        moved = [self.first_moved(self.read(self.inputs[:1]), self.reshaped_tolerance)]
+        for row, change in [*((row, self.altered) for row in range(_ROWS)), (_ROWS - 1, _padding)]:
+            inputs = change(self.inputs)
+            inputs[row] = self.inputs[row]
+            got = self.expected.clone()
+            got[row] = self.read(inputs)[row]
+            moved.append(self.first_moved(got))
+        if positions := [position for position in moved if position is not None]:
+            raise Refused(
+                f"A row's prediction at position {min(positions)} depends on the other rows of the batch. Tokens are "
+                "[batch, time]: check `batch_first`, and any statistic or capacity that spans the batch."
+            )
+
+    def spread(self, count: int, most: int) -> list[int]:
+        """All of range(count), or both ends and a random choice: a regular one could miss a periodic fault."""
+        if count <= most:
+            return list(range(count))
+        return sorted({0, count - 1, *self.random.choice(count, most - 2, replace=False).tolist()})
+
+
+def _padding(tokens: Tensor) -> Tensor:
+    return torch.full_like(tokens, END)
+
+
+def _are_probabilities(rows: Tensor) -> bool:
+    return bool(rows.min() >= 0 and (rows.float().sum(1) - 1).abs().max() < 0.02)
+
+
+def _check_shapes(model: LanguageModel, tokens: Tensor, features: Tensor, state: State) -> None:
+    wanted = [*tokens.shape, getattr(model, "embedding_size", None) if _shares_softmax(model) else features.shape[-1]]
+    if list(features.shape) != wanted:
+        raise ModelError(f"The features are {list(features.shape)}; they must be [batch, time, size], here {wanted}.")
+    if state is None:
+        return
+    if not model.reading.recurrent:
+        raise ModelError("A state is returned, but would never be carried. Set `recurrent = True`, or return None.")
+    if not isinstance(state, tuple | list) or not all(
+        isinstance(part, Tensor) and part.shape[:1] == tokens.shape[:1] for part in state
+    ):
+        raise ModelError("The state must be a flat tuple of tensors, each with the batch first, as in `(hidden,)`.")
+
+
+def _shares_softmax(model: LanguageModel) -> bool:
+    return type(model).log_probs is NeuralModel.log_probs

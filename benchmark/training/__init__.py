@@ -1,0 +1,1 @@
+"""Builds, trains and tunes one neural model."""

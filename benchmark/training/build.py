@@ -1,0 +1,82 @@
+"""Builds a model for a dataset and a budget: its settings, its width, and the tokens that it may train on."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+
+from benchmark.budgets import BUDGETS
+from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.base.neural import NeuralModel
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.layers.softmax import build_softmax
+
+LARGE_CORPUS = 5_000_000  # words
+_WIDTH_STEP = 16
+
+
+def training_tokens(budget: str, data: Prepared, epochs: float = 0) -> int:
+    """The budget is counted in words, so that every tokenizer reads the same text."""
+    allowance = BUDGETS[budget].allowance
+    if not epochs or budget == "smoke":
+        epochs = min(allowance.epochs, allowance.most_words / data.train.words)
+    return max(1, round(epochs * len(data.train.tokens)))
+
+
+def parameter_target(budget: str, data: Prepared) -> int:
+    allowance = BUDGETS[budget].allowance
+    width, depth = allowance.width, allowance.depth
+    if allowance.large_width and data.train.words >= LARGE_CORPUS:
+        width, depth = allowance.large_width, allowance.large_depth
+    with torch.device("meta"):
+        tables = build_softmax("auto", data.vocab_size, width, tied=True)
+    return sum(param.numel() for param in tables.parameters()) + depth * 8 * width**2
+
+
+def resolve_settings(
+    model_class: type[LanguageModel], overrides: Mapping[str, Any], budget: str, data: Prepared
+) -> dict[str, Any]:
+    if overrides.get("epochs") and budget != "smoke":
+        return dict(overrides)  # a recipe stands by itself, whatever the budget
+    settings = dict(model_class.presets.get(budget, {}))
+    if data.train.words >= LARGE_CORPUS:
+        settings |= model_class.presets.get(f"{budget}-large", {})
+    settings |= overrides
+    if issubclass(model_class, NeuralModel) and "width" not in settings:
+        settings["width"] = _fit_width(model_class, settings, data.vocab_size, parameter_target(budget, data))
+    return settings
+
+
+def build_model(
+    model_class: type[LanguageModel], settings: Mapping[str, Any], data: Prepared, seed: int
+) -> LanguageModel:
+    pl.seed_everything(seed, verbose=False)
+    model = model_class(data.vocab_size, **settings)
+    if isinstance(model, TrainableModel):
+        model.start_from(data.unigram_counts, data.tokenizer.pieces)
+    return model
+
+
+def settings_of(model: LanguageModel) -> dict[str, Any]:
+    return dataclasses.asdict(model.settings)
+
+
+def _fit_width(model_class: type[NeuralModel], settings: Mapping[str, Any], vocab_size: int, target: int) -> int:
+    def size(steps: int) -> int:
+        arguments = {**settings, "width": steps * _WIDTH_STEP}
+        try:
+            with torch.device("meta"):
+                return model_class(vocab_size, **arguments).parameter_counts()[0]
+        except (RuntimeError, NotImplementedError, TypeError):  # a constructor that reads its tensors' values
+            return model_class(vocab_size, **arguments).parameter_counts()[0]
+
+    low, high = 1, 2
+    while size(high) < target and high < 1024:
+        low, high = high, 2 * high
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if size(middle) < target else (low, middle)
+    return _WIDTH_STEP * min(low, high, key=lambda steps: abs(size(steps) - target))

@@ -1,0 +1,141 @@
+"""LightningDataModules. Whoever trains with one, the harness or a user's own Trainer, gets an enforced split."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pytorch_lightning import LightningDataModule
+
+from benchmark.datamodules.batches import Batch, Reading, Stream, TrainingBatches, scoring_batches
+from benchmark.datamodules.corpus import Corpus, Document
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.storage.prepared import Prepared, Side
+
+
+@dataclass(frozen=True)
+class _PlainWindows:
+    window: int
+    overlap: int = 0
+    train_overlap: int = 0
+    recurrent: bool = False
+    per_line: bool = False
+    train_window: int = 0
+
+
+class CorpusDataModule(LightningDataModule):
+    """Serves a built-in dataset or a path. A new dataset is a subclass that writes `documents`, or a `Corpus`.
+
+    Batches follow the model's `reading`. For a module that has none, they are rows of `window` tokens.
+    `options` are those of the command line: `split`, `tokenizer`, `data_dir`, `text_column` and so on.
+    """
+
+    dataset: ClassVar[str] = ""
+
+    def __init__(
+        self,
+        dataset: str | Corpus | None = None,
+        *,
+        window: int = 64,
+        batch_tokens: int | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self._corpus = dataset if isinstance(dataset, Corpus) else None
+        if type(self).documents is not CorpusDataModule.documents:
+            self._corpus = Corpus()
+            self._corpus.documents = self.documents  # type: ignore[method-assign]
+        elif not (dataset or self.dataset):
+            raise DataError("Give a dataset's name or path, or subclass CorpusDataModule and write `documents`.")
+        name = str(dataset) if dataset and not isinstance(dataset, Corpus) else self.dataset
+        if options.get("data_dir"):
+            options["data_dir"] = str(options["data_dir"])
+        self.request = DataRequest(name or type(dataset or self).__name__, **options)
+        self.window, self.batch_tokens, self.seed = window, batch_tokens, seed
+        self._prepared: Prepared | None = None
+
+    def documents(self) -> Iterable[Document]:
+        raise NotImplementedError
+
+    @property
+    def prepared(self) -> Prepared:
+        """The audited tokens. Raises SplitViolation rather than serve a strict split that is broken."""
+        self._prepared = self._prepared or prepare(self.request, self._corpus)
+        return self._prepared
+
+    @property
+    def vocab_size(self) -> int:
+        return self.prepared.vocab_size
+
+    @property
+    def audit(self) -> dict[str, Any]:
+        return self.prepared.audit
+
+    def prepare_data(self) -> None:
+        self.setup()
+
+    def setup(self, stage: str | None = None) -> None:
+        _ = self.prepared
+
+    def train_dataloader(self) -> TrainingBatches:
+        trainer, side = self.trainer, self.prepared.train
+        batches = TrainingBatches(
+            Stream(side.tokens, side.offsets), self._reading(), self._batch_tokens(), seed=self.seed
+        )
+        if trainer:
+            batches.rank, batches.world = trainer.global_rank, trainer.world_size
+            batches.current_epoch = lambda: trainer.current_epoch
+        return batches
+
+    def val_dataloader(self) -> Iterable[Batch]:
+        return self._held_out(self.prepared.valid)
+
+    def test_dataloader(self) -> Iterable[Batch]:
+        return self._held_out(self.prepared.test)
+
+    def _held_out(self, side: Side) -> Iterable[Batch]:
+        # Every rank gets all of it: shares of unequal length would hang a Trainer that syncs its logs.
+        return _Replayed(Stream(side.tokens, side.offsets), self._reading(), self._batch_tokens())
+
+    def _reading(self) -> Reading:
+        return getattr(self.trainer and self.trainer.lightning_module, "reading", None) or _PlainWindows(self.window)
+
+    def _batch_tokens(self) -> int:
+        settings = getattr(self.trainer and self.trainer.lightning_module, "settings", None)
+        return self.batch_tokens or getattr(settings, "batch_tokens", 1024)
+
+
+@dataclass
+class _Replayed:
+    stream: Stream
+    reading: Reading
+    tokens: int
+
+    def __iter__(self) -> Any:
+        return scoring_batches(self.stream, self.reading, self.tokens)
+
+
+class PTBDataModule(CorpusDataModule):
+    dataset = "ptb"
+
+
+class WikiText2DataModule(CorpusDataModule):
+    dataset = "wikitext-2"
+
+
+class WikiText103DataModule(CorpusDataModule):
+    dataset = "wikitext-103"
+
+
+class BillionWordSmallDataModule(CorpusDataModule):
+    dataset = "billion-word-small"
+
+
+class BillionWordDataModule(CorpusDataModule):
+    dataset = "billion-word"
+
+
+class SOTUDataModule(CorpusDataModule):
+    dataset = "sotu"

@@ -1,0 +1,1 @@
+"""From files and downloads to text, rows and dates."""

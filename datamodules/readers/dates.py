@@ -1,0 +1,184 @@
+"""Reads the dates of one column, however they are spelt, and refuses to guess between two readings."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, timedelta
+from functools import cached_property, lru_cache
+from typing import Any
+
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.periods import Period, month_period, period_of, year_period
+
+ORDERS = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
+EXCEL = "excel"
+_IF_MISSING = "give it one, remove it, or pass --date-column none"
+_BLANK = {"", "nan", "nat", "na", "n/a", "#n/a", "null", "none", "-"}
+_NUMERIC = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d{1,2})[./ -] ?(\d{1,2})[./ -] ?(\d{4}|\d\d)\.?(?:(?:,? |T)(.+))?")
+_YEAR_FIRST = re.compile(r"(\d{4})[./ 年-] ?(\d{1,2})(?:月|[./ 月-] ?(\d{1,2})[日.]?(?:(?:,? |T)(.+))?)?")
+_ZONE_HOURS = {"UTC": 0, "UT": 0, "GMT": 0, "Z": 0, "WET": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+_ZONE_HOURS |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEST": 10, "AEDT": 11}
+
+
+class DateReader:
+    """`column` gives all the column's values again: they are read if one date alone leaves day and month in doubt."""
+
+    def __init__(
+        self, date_format: str | None, column: Callable[[], Iterable[Any]], if_missing: str = _IF_MISSING
+    ) -> None:
+        if date_format and date_format not in (*ORDERS, EXCEL) and not re.search("%[YyGcx]", date_format):
+            raise DataError(
+                f"Cannot use --date-format {date_format!r}: give {', '.join(ORDERS)}, {EXCEL}, "
+                "or a strptime pattern with a year, such as %d/%m/%Y."
+            )
+        self._format, self._column, self._if_missing = date_format, column, if_missing
+        self._parse = lru_cache(1 << 16)(self._parse_text)
+
+    def read(self, value: Any, where: str) -> Period:
+        if isinstance(value, date):
+            return period_of(value)
+        if is_blank(value):
+            raise DataError(f"{where}, has no date: {self._if_missing}.")
+        try:
+            return self._parse(_tidy(value))
+        except DataError as error:
+            raise DataError(f"{where}: {error}") from None
+        except (ValueError, OverflowError, re.error):
+            raise DataError(
+                f"{where}: cannot read {str(value)[:60]!r} as a date. Mend it, or see --date-format and --date-column."
+            ) from None
+
+    def _parse_text(self, text: str) -> Period:
+        if self._format and "%" in self._format:
+            return _by_pattern(text, self._format)
+        if re.fullmatch(r"-?\d+(\.\d+)?", text) and not re.fullmatch(r"\d{4}\.\d\d|\d\d?\.\d{4}", text):
+            return self._from_number(text)
+        if match := _NUMERIC.fullmatch(text):
+            return _at(self._settled_day(match), match[4])
+        if match := _YEAR_FIRST.fullmatch(text):
+            year, month = int(match[1]), int(match[2])
+            return _at(date(year, month, int(match[3])), match[4]) if match[3] else month_period(year, month)
+        if match := re.fullmatch(r"(\d\d?)[./-](\d{4})", text):
+            return month_period(int(match[2]), int(match[1]))
+        if re.fullmatch(r"\d{8}T.+|\d{4}-?W\d\d-?\d", text):
+            return period_of(datetime.fromisoformat(text) if "T" in text else date.fromisoformat(text))
+        return _from_words(text)
+
+    def _from_number(self, text: str) -> Period:
+        number = float(text)
+        digits = len(str(int(abs(number))))
+        if self._format == EXCEL:
+            moment = datetime(1899, 12, 30) + timedelta(seconds=round(number * 86_400))
+            return period_of(moment.date() if number.is_integer() else moment)
+        if digits == 5 and number > 0:
+            raise DataError(f"{text} may be a spreadsheet's day number: if so, pass --date-format {EXCEL}.")
+        if number > 0 and number.is_integer():
+            whole = text.split(".")[0]
+            if digits == 4:
+                return year_period(int(number))
+            if digits == 8:
+                return period_of(date.fromisoformat(whole))
+            if digits in (12, 14) and whole.startswith(("19", "20")):
+                return period_of(datetime.fromisoformat(f"{whole[:8]}T{whole[8:]}"))
+        if not 9 <= digits <= 19:
+            raise ValueError
+        moment_seconds = number / 1000 ** max(0, math.ceil((digits - 10) / 3))  # Unix time, down to nanoseconds
+        return moment_seconds, moment_seconds
+
+    def _settled_day(self, match: re.Match[str]) -> date:
+        readings = _readings(match)
+        if self._format in ORDERS:
+            readings = {order: day for order, day in readings.items() if order == self._format}
+        elif readings:
+            readings = {order: day for order, day in readings.items() if order in self._possible_orders}
+        if not readings:
+            raise ValueError
+        if len(set(readings.values())) > 1:
+            choices = " or ".join(f"--date-format {order} ({day})" for order, day in readings.items())
+            raise DataError(f"{match[0]!r} is ambiguous, and no other date settles it: pass {choices}.")
+        return next(iter(readings.values()))
+
+    @cached_property
+    def _possible_orders(self) -> set[str]:
+        orders, witness = set(ORDERS), ""
+        for value in self._column():
+            if (match := _NUMERIC.fullmatch(_tidy(value))) and (readings := set(_readings(match))):
+                if not orders & readings:
+                    raise DataError(
+                        f"the dates {witness!r} and {match[0]!r} put day and month in different orders: "
+                        "write them all one way, best as 2020-03-31."
+                    )
+                if not orders <= readings:
+                    orders, witness = orders & readings, match[0]
+        return orders
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or str(value).strip().lower() in _BLANK
+
+
+def _tidy(value: Any) -> str:
+    return " ".join(str(value).split()).lstrip("'")
+
+
+def _readings(match: re.Match[str]) -> dict[str, date]:
+    readings = {}
+    for name, order in ORDERS.items():
+        parts = dict(zip(order, match.groups(), strict=False))
+        if len(parts["y"]) > 1:
+            try:
+                readings[name] = date(_full_year(int(parts["y"])), int(parts["m"]), int(parts["d"]))
+            except ValueError:
+                continue
+    return readings
+
+
+def _full_year(year: int) -> int:
+    return year if year >= 100 else year + (1900 if year >= 69 else 2000)
+
+
+def _at(day: date, time: str | None) -> Period:
+    if not time:
+        return period_of(day)
+    try:
+        return period_of(datetime.fromisoformat(f"{day}T{time}"))
+    except ValueError:
+        return _from_words(f"{day} {time}")
+
+
+def _by_pattern(text: str, pattern: str) -> Period:
+    moment = datetime.strptime(text, pattern)
+    if re.search("%[HIXc]", pattern):
+        return period_of(moment)
+    if re.search("%[djx]", pattern):
+        return period_of(moment.date())
+    return month_period(moment.year, moment.month) if re.search("%[mbB]", pattern) else year_period(moment.year)
+
+
+def _zone(name: str | None, offset: int | None) -> int | None:
+    if offset is not None or name is None:
+        return offset
+    if name not in _ZONE_HOURS:
+        raise DataError(f"the time zone {name} is unknown or has several meanings: write its offset, such as -06:00.")
+    return 3600 * _ZONE_HOURS[name]
+
+
+def _from_words(text: str) -> Period:
+    """Parsed over two different defaults: what differs between the results was not in the text."""
+    from dateutil import parser
+
+    if not re.search(r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|\d{4}-\d\d-\d\d", text):
+        raise ValueError  # dateutil would guess which number is the month
+    # dateutil reads GMT+2 as POSIX does, two hours west, and people mean east.
+    text = re.sub(r"(?:GMT|UTC) ?(?=[+-]\d)| \([A-Za-z ]+\)$", "", text)
+    defaults = datetime(2000, 1, 1, 0), datetime(2004, 3, 2, 1)
+    one, other = (parser.parse(text, default=default, tzinfos=_zone) for default in defaults)
+    if one.year != other.year:
+        raise ValueError
+    if not re.search(rf"(?<![\d+-]){one.year}|[A-Za-z]-{one.year}", text):  # dateutil's century moves with the clock
+        one = one.replace(year=_full_year(one.year % 100))
+    if one.month != other.month:
+        raise ValueError
+    if one.day != other.day:
+        return month_period(one.year, one.month)
+    return period_of(one if one.hour == other.hour else one.date())

@@ -1,0 +1,1 @@
+"""Assigns documents to train, valid and test, and audits the result."""

@@ -1,0 +1,140 @@
+"""Finds held-out documents that an earlier side has already shown, whatever the tokenizer."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmark.datamodules.storage.arrays import GOLDEN, Ragged, groups, hash_segments, mix, offsets_of, segment_sums
+from benchmark.datamodules.storage.interned import Spool
+
+GRAM = 13
+THRESHOLD = 0.5
+PORTION_CHUNKS = 12 << 20  # of held-out text in memory at once
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han: each character stands for a word
+_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
+
+
+class PlainWords:
+    """The text as runs of letters and digits: case, spacing and punctuation do not disguise a copy."""
+
+    def __init__(self, spool: Spool) -> None:
+        self.spool = spool
+        numbers: dict[str, int] = {}
+        self._table = Ragged.of(
+            [numbers.setdefault(word, len(numbers)) for word in _WORD.findall(_folded(chunk))] for chunk in spool.chunks
+        )
+        self.size = len(numbers)
+
+    def blocks(self, documents: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Documents, their words, and the offsets of the one into the other."""
+        for block in self.spool.blocks(self.spool.select(documents)):
+            yield block.documents, *self._table.expand(block.chunks, block.offsets)
+
+
+def _folded(text: str) -> str:
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+
+
+class Overlap(NamedTuple):
+    """For each later document: the share of its words seen earlier, whether it is a copy, and where it was seen."""
+
+    documents: np.ndarray
+    shares: np.ndarray
+    exact: np.ndarray
+    sources: np.ndarray
+
+    @property
+    def duplicate(self) -> np.ndarray:
+        return self.shares >= THRESHOLD
+
+
+class _Sightings:
+    """A set of hashes, each with the first document in which it was met."""
+
+    def __init__(self, hashes: np.ndarray) -> None:
+        self._keys = np.sort(hashes)
+        self._sources = np.full(len(hashes), -1, np.int32)
+        # Most hashes miss. A table of their top bits says so at a fraction of the cost of a search.
+        bits = min(28, len(hashes).bit_length() + 4)
+        self._shift = np.uint64(64 - bits)
+        self._maybe = np.zeros(1 << bits, bool)
+        self._maybe[self._keys >> self._shift] = True
+
+    def _find(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        candidates = np.flatnonzero(self._maybe[hashes >> self._shift])
+        candidates = candidates[np.argsort(hashes[candidates])]
+        slots = np.minimum(np.searchsorted(self._keys, hashes[candidates]), len(self._keys) - 1)
+        hit = self._keys[slots] == hashes[candidates]
+        return candidates[hit], slots[hit]
+
+    def meet(self, hashes: np.ndarray, documents: np.ndarray) -> None:
+        places, slots = self._find(hashes)
+        fresh = self._sources[slots] < 0
+        self._sources[slots[fresh]] = np.iinfo(np.int32).max
+        np.minimum.at(self._sources, slots[fresh], documents[places[fresh]].astype(np.int32))
+
+    def sources(self, hashes: np.ndarray) -> np.ndarray:
+        places, slots = self._find(hashes)
+        sources = np.full(len(hashes), -1, np.int32)
+        sources[places] = self._sources[slots]
+        return sources
+
+
+class _Hashed(NamedTuple):
+    documents: np.ndarray
+    offsets: np.ndarray
+    wholes: np.ndarray  # one hash a document
+    grams: np.ndarray  # one hash for each 13-gram within a document
+    starts: np.ndarray  # of the grams, in words
+    owners: np.ndarray  # of the grams, as indices into `documents`
+
+
+def _hashed(words: PlainWords, documents: np.ndarray) -> Iterator[_Hashed]:
+    for members, numbers, offsets in words.blocks(documents):
+        hashes = mix(numbers.astype(np.uint64) + GOLDEN)
+        owners = np.repeat(np.arange(len(members), dtype=np.int32), np.diff(offsets))
+        count = max(0, len(hashes) - GRAM + 1)
+        grams = hashes[:count].copy()
+        for position in range(1, GRAM):
+            grams *= GOLDEN
+            grams += hashes[position : position + count]
+        starts = np.flatnonzero(owners[:count] == owners[GRAM - 1 : GRAM - 1 + count])
+        yield _Hashed(members, offsets, hash_segments(hashes, offsets), grams[starts], starts, owners[starts])
+
+
+def find_overlap(words: PlainWords, later: np.ndarray, earlier: np.ndarray) -> Overlap:
+    """Hashes a portion of `later` at a time, and streams `earlier` past it."""
+    parts = [Overlap(later[:0], np.zeros(0), np.zeros(0, bool), np.zeros(0, np.int32))]
+    for portion in groups(words.spool.lengths[later], PORTION_CHUNKS):
+        keys = [(block.grams, block.wholes) for block in _hashed(words, later[portion])]
+        grams, wholes = (_Sightings(np.concatenate(column)) for column in zip(*keys, strict=True))
+        del keys
+        for block in _hashed(words, earlier):
+            grams.meet(block.grams, block.documents[block.owners])
+            wholes.meet(block.wholes, block.documents)
+        parts += [_judge(block, grams, wholes) for block in _hashed(words, later[portion])]
+    return Overlap(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+def _judge(block: _Hashed, grams: _Sightings, wholes: _Sightings) -> Overlap:
+    gram_sources = grams.sources(block.grams)
+    seen = gram_sources >= 0
+    steps = np.zeros(block.offsets[-1] + 1, np.int8)
+    steps[block.starts[seen]] += 1
+    steps[block.starts[seen] + GRAM] -= 1
+    covered = offsets_of(steps)[1:-1] > 0
+    shares = segment_sums(covered, block.offsets) / np.maximum(1, np.diff(block.offsets))
+
+    pairs, votes = np.unique(block.owners[seen].astype(np.int64) << 32 | gram_sources[seen], return_counts=True)
+    pairs = pairs[np.lexsort((-votes, pairs >> 32))]
+    owners, best = np.unique(pairs >> 32, return_index=True)
+    sources = np.full(len(block.documents), -1, np.int32)
+    sources[owners] = pairs[best] & 0xFFFFFFFF
+
+    originals = wholes.sources(block.wholes)
+    exact = originals >= 0
+    return Overlap(block.documents, np.where(exact, 1.0, shares), exact, np.where(exact, originals, sources))

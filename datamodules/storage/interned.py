@@ -1,0 +1,163 @@
+"""A corpus read once and kept on disk as numbers, so that every later pass is array work.
+
+A line is cut before each space into *chunks*, and the line end is a chunk too: joined, they give the text back
+exactly. Whatever is asked of the text (its words, tokens, bytes) is worked out once for each distinct chunk.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from benchmark.datamodules.corpus import Batch
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.storage.arrays import groups, hash_segments, hash_text, offsets_of, ranges, segment_sums
+
+BLOCK_CHUNKS = 1 << 19
+MAX_DISTINCT_CHUNKS = 20_000_000
+MAX_DOCUMENTS = 100_000_000
+_SPACE, _LINE_FEED = 32, 10
+
+
+class Selection(NamedTuple):
+    """Some documents in some order, each cut to its first `lengths` chunks."""
+
+    documents: np.ndarray
+    lengths: np.ndarray
+
+
+class Block(NamedTuple):
+    documents: np.ndarray
+    chunks: np.ndarray
+    offsets: np.ndarray
+
+
+class Spool:
+    """The chunks stay on disk; memory holds the distinct chunks and a few numbers for each document."""
+
+    def __init__(self, batches: Iterable[Batch], folder: Path) -> None:
+        self._chunks_file, self._ids_file = folder / "chunks", folder / "ids"
+        self._numbers = {"\n": 0}
+        self._chunk_hashes = np.zeros(1, np.uint64)
+        self.chunk_words = np.ones(1, np.int32)
+        self._documents = 0
+        parts: dict[str, list[np.ndarray]] = defaultdict(list)
+        with self._chunks_file.open("wb") as chunks_file, self._ids_file.open("w", encoding="ascii") as ids_file:
+            for batch in batches:
+                chunks, offsets = self._cut(batch)
+                chunks_file.write(chunks.tobytes())
+                if batch.ids:
+                    ids_file.write(f"{self._documents} {len(batch.ids)} {json.dumps(list(batch.ids))}\n")
+                for name, column in self._columns(batch, chunks, offsets).items():
+                    parts[name].append(column)
+                self._documents += len(batch.ends)
+                self._check_limits()
+        if not any(part.any() for part in parts["lengths"]):
+            raise DataError("The corpus holds no text: check that it is the right file, and the right column.")
+        self.lengths, self.words, self.text_hashes, self.id_hashes, self.has_id = (
+            np.concatenate(parts.pop(name)) for name in ("lengths", "words", "text_hashes", "id_hashes", "has_id")
+        )
+        self.earliest, self.latest, self.given_sides = (
+            np.concatenate(parts.pop(name)) for name in ("earliest", "latest", "sides")
+        )
+        self._starts = offsets_of(self.lengths)
+        self.chunks = list(self._numbers)
+        self._numbers.clear()
+        self._strings = pa.array(self.chunks, pa.large_string())
+        self.chunk_bytes = np.diff(np.frombuffer(self._strings.buffers()[1], np.int64, len(self.chunks) + 1))
+
+    def __len__(self) -> int:
+        return self._documents
+
+    def _cut(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        data = np.frombuffer(batch.text, np.uint8)
+        begins = np.ones(len(data) + 1, bool)
+        begins[1:-1] = (data[1:] == _SPACE) | (data[1:] == _LINE_FEED) | (data[:-1] == _LINE_FEED)
+        edges = np.flatnonzero(begins).astype(np.int64)
+        strings = pa.LargeStringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(batch.text))
+        encoded = strings.dictionary_encode()
+        distinct = encoded.dictionary.to_pylist()
+        known = len(self._numbers)
+        numbers = np.array([self._numbers.setdefault(chunk, len(self._numbers)) for chunk in distinct], np.int32)
+        new = [distinct[index] for index in np.flatnonzero(numbers >= known)]
+        self._chunk_hashes = np.append(self._chunk_hashes, np.array([hash_text(chunk) for chunk in new], np.uint64))
+        self.chunk_words = np.append(self.chunk_words, np.array([len(chunk.split()) for chunk in new], np.int32))
+        indices = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(encoded))
+        return numbers[indices], np.searchsorted(edges, np.append(0, batch.ends))
+
+    def _columns(self, batch: Batch, chunks: np.ndarray, offsets: np.ndarray) -> dict[str, np.ndarray]:
+        text_hashes = hash_segments(self._chunk_hashes[chunks], offsets)
+        has_id = np.zeros(len(batch.ends), bool)
+        id_hashes = text_hashes.copy()  # a document without an id goes by its text
+        if batch.ids:
+            has_id[:] = [name is not None for name in batch.ids]
+            id_hashes[has_id] = np.array([hash_text(name) for name in batch.ids if name is not None], np.uint64)
+        return {
+            "lengths": np.diff(offsets).astype(np.int32),
+            "words": segment_sums(self.chunk_words[chunks], offsets).astype(np.int32),
+            "text_hashes": text_hashes,
+            "id_hashes": id_hashes,
+            "has_id": has_id,
+            "earliest": batch.earliest,
+            "latest": batch.latest,
+            "sides": batch.sides,
+        }
+
+    def _check_limits(self) -> None:
+        if len(self._numbers) > MAX_DISTINCT_CHUNKS:
+            raise DataError(f"The corpus has over {MAX_DISTINCT_CHUNKS:,} distinct words, the limit: use a part of it.")
+        if self._documents > MAX_DOCUMENTS:
+            raise DataError(f"The corpus has over {MAX_DOCUMENTS:,} documents, the limit: use a part of it.")
+
+    def closed_periods(self) -> tuple[np.ndarray, np.ndarray]:
+        """What is certain of an interval with an open end is its other end. An undated one runs from +inf to -inf."""
+        return (
+            np.where(np.isfinite(self.earliest), self.earliest, self.latest),
+            np.where(np.isfinite(self.latest), self.latest, self.earliest),
+        )
+
+    def select(self, documents: np.ndarray) -> Selection:
+        return Selection(documents, self.lengths[documents])
+
+    def blocks(self, selection: Selection) -> Iterator[Block]:
+        for group in groups(selection.lengths, BLOCK_CHUNKS):
+            documents, lengths = selection.documents[group], selection.lengths[group]
+            # Mapped anew for each block, so that the pages read so far do not stay with this process.
+            stream = np.memmap(self._chunks_file, np.int32, "r")
+            chunks = np.asarray(stream[ranges(self._starts[documents], lengths)])
+            del stream
+            yield Block(documents, chunks, offsets_of(lengths))
+
+    def read(self, document: int) -> np.ndarray:
+        return np.fromfile(self._chunks_file, np.int32, self.lengths[document], offset=4 * self._starts[document])
+
+    def counts(self, selection: Selection) -> np.ndarray:
+        """How often each distinct chunk occurs."""
+        counts = np.zeros(len(self.chunks), np.int64)
+        for block in self.blocks(selection):
+            counts += np.bincount(block.chunks, minlength=len(counts))
+        return counts
+
+    def text(self, chunks: np.ndarray) -> bytes:
+        indices = pa.Array.from_buffers(pa.int32(), len(chunks), [None, pa.py_buffer(chunks)])
+        return self._strings.take(indices).buffers()[2][: int(self.chunk_bytes[chunks].sum())].to_pybytes()
+
+    def excerpt(self, document: int, width: int = 100) -> str:
+        text = " ".join(self.text(self.read(document)[: 2 * width]).decode().split())
+        return text if len(text) <= width else text[: width - 3] + "..."
+
+    def names(self, documents: Iterable[int]) -> list[str]:
+        """The ids of a few documents; one without an id is called by its place in the source."""
+        wanted = [int(document) for document in documents]
+        found: dict[int, str | None] = {}
+        with self._ids_file.open(encoding="ascii") as file:
+            for line in file if wanted else ():
+                first, count, ids = line.split(" ", 2)
+                if here := [document for document in wanted if 0 <= document - int(first) < int(count)]:
+                    names = json.loads(ids)
+                    found |= {document: names[document - int(first)] for document in here}
+        return [found.get(document) or f"document {document + 1}" for document in wanted]

@@ -1,0 +1,100 @@
+"""A dataset that is split, audited and tokenized, read from its folder through memory maps."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmark.datamodules.errors import DamagedCache, DataError
+from benchmark.datamodules.storage.cache import checksum, file_digest, json_digest
+from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
+
+ALWAYS_CHECKED = 128 << 20  # bytes: a smaller file is read in full at every opening
+MANIFEST = "manifest.json"
+UNIGRAM_COUNTS = "unigram_counts"
+COLUMNS = {
+    "tokens": "<i4",
+    "offsets": "<i8",
+    "line_bytes": "<i8",
+    "line_words": "<i4",
+    "earliest": "<f8",
+    "latest": "<f8",
+}
+
+
+class Side:
+    """Document `i` is `tokens[offsets[i]:offsets[i + 1]]`, and every line ends with id 0.
+
+    Bytes and words are those of the source text, with one of each for every line end.
+    """
+
+    def __init__(self, folder: Path, name: str, totals: dict[str, Any]) -> None:
+        self.folder, self.name = folder, name
+        self.tokens, self.offsets = self._map("tokens"), np.asarray(self._map("offsets"))
+        self.line_bytes, self.line_words = np.asarray(self._map("line_bytes")), np.asarray(self._map("line_words"))
+        self.earliest, self.latest = np.asarray(self._map("earliest")), np.asarray(self._map("latest"))
+        self.bytes: int = totals["bytes"]
+        self.words: int = totals["words"]
+        self.unknown_rate: float = totals["unknown_rate"]
+
+    def _map(self, column: str) -> np.ndarray:
+        return np.memmap(self.folder / f"{self.name}.{column}", COLUMNS[column], "r")
+
+    def lines(self) -> Iterator[str]:
+        """The source text of valid or test, in token order, without line ends."""
+        if self.name == "train":
+            raise DataError("Only valid and test keep their source text.")
+        with (self.folder / f"{self.name}.text").open("rb") as file:
+            for line in file:
+                yield line[:-1].decode()
+
+
+class Prepared:
+    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+        self.folder = folder
+        self._files: dict[str, dict[str, Any]] = manifest["files"]
+        self._check(lambda path: checksum(path) if path.stat().st_size < ALWAYS_CHECKED else file_digest(path))
+        self.name: str = manifest["name"]
+        self.split: str = manifest["split"]
+        self.tokenizer_name: str = manifest["tokenizer"]
+        self.digest: str = manifest["digest"]
+        self.text_digest: str = manifest["text_digest"]
+        self.vocab_size: int = manifest["vocab_size"]
+        self.lossless: bool = manifest["lossless"]
+        self.fallback_reason: str | None = manifest["fallback_reason"]
+        self.notes: list[str] = manifest["notes"]
+        self.audit: dict[str, Any] = manifest["audit"]
+        self.train = Side(folder, "train", manifest["sides"]["train"])
+        self.valid = Side(folder, "valid", manifest["sides"]["valid"])
+        self.test = Side(folder, "test", manifest["sides"]["test"])
+        self.unigram_counts = np.fromfile(folder / UNIGRAM_COUNTS, "<i8")
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "Prepared":
+        """Checks every file on the way; a very large one only if it has been written to since its last check."""
+        path = Path(folder) / MANIFEST
+        try:
+            stored = json.loads(path.read_bytes())
+            intact = json_digest(stored["content"]) == stored["checksum"]
+        except (OSError, ValueError, KeyError, TypeError):
+            intact = False
+        if not intact:
+            raise DamagedCache(f"The cache file {path} is missing or damaged.")
+        return cls(Path(folder), stored["content"])
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer.load(self.folder)
+
+    def verify(self) -> None:
+        """Reads every byte again, and raises DamagedCache if one has changed."""
+        self._check(checksum)
+
+    def _check(self, digest: Callable[[Path], str]) -> None:
+        for name, expected in self._files.items():
+            path = self.folder / name
+            if not path.is_file() or path.stat().st_size != expected["bytes"] or digest(path) != expected["sha256"]:
+                raise DamagedCache(f"The cache file {path} is missing or damaged.")

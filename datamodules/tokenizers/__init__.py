@@ -1,0 +1,1 @@
+"""Tokenizers, and how they are learnt from train."""

@@ -1,0 +1,148 @@
+"""Tokenizers as they are used and stored. Id 0 is the line end in all of them."""
+
+import json
+import re
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from benchmark.datamodules.errors import DataError
+
+LINE_END = "\n"
+UNKNOWN = "<unk>"
+BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
+FIRST_LEARNT = 1 + len(BYTE_PIECES)
+
+_FILE = "tokenizer.json"
+_CHUNK = re.compile(r"\n| [^ \n]*|[^ \n]+")
+
+
+class Tokenizer:
+    name: str
+    pieces: list[str]
+    unknown_id: int | None = None
+    lossless = False
+
+    def encode(self, line: str) -> list[int]:
+        """The ids of a line, without its line end. A line feed within it becomes id 0."""
+        return [token for chunk in _CHUNK.findall(line) for token in self.encode_chunk(chunk)]
+
+    def encode_chunk(self, chunk: str) -> list[int]:
+        """The ids of a line end, or of one word with the space before it. No token crosses these."""
+        return [0] if chunk == LINE_END else self._encode(chunk)
+
+    def _encode(self, chunk: str) -> list[int]:
+        raise NotImplementedError
+
+    def decode(self, ids: Any) -> str:
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def save(self, folder: str | Path) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        (Path(folder) / _FILE).write_text(json.dumps(self.state()), encoding="ascii")
+
+    @staticmethod
+    def load(folder: str | Path) -> "Tokenizer":
+        path = Path(folder) / _FILE
+        try:
+            state = json.loads(path.read_bytes())
+            if state["name"] == "word":
+                return WordTokenizer(state["pieces"], state["pretokenized"])
+            return LosslessTokenizer(state["name"], state["learnt"], state["scores"], state["merges"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise DataError(f"{path} is not a readable tokenizer ({error}): restore it, or train again.") from error
+
+
+class WordRule:
+    """Pre-tokenised text is split at spaces. Raw text is lower-cased, and each punctuation mark is a word."""
+
+    def __init__(self, pretokenized: bool) -> None:
+        from tokenizers import Regex, normalizers, pre_tokenizers
+
+        pattern = r"[^ \t]+" if pretokenized else rf"{UNKNOWN}|\w+|[^\w\s]"
+        self._splitter = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
+        self._normalizer = None if pretokenized else normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
+
+    def split(self, chunk: str) -> list[str]:
+        if chunk == LINE_END:
+            return [LINE_END]
+        word = chunk.lstrip(" ")
+        if word.isascii() and word.isalnum():  # most chunks, and ten times as fast
+            return [word.lower() if self._normalizer else word]
+        if self._normalizer:
+            word = self._normalizer.normalize_str(word)
+        return [piece for piece, _ in self._splitter.pre_tokenize_str(word)]
+
+
+class WordTokenizer(Tokenizer):
+    name = "word"
+    unknown_id: int
+
+    def __init__(self, pieces: list[str], pretokenized: bool) -> None:
+        self.pieces = pieces
+        self.pretokenized = pretokenized
+        self.unknown_id = pieces.index(UNKNOWN)
+
+    @cached_property
+    def _rule(self) -> WordRule:
+        return WordRule(self.pretokenized)
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {piece: number for number, piece in enumerate(self.pieces)}
+
+    def _encode(self, chunk: str) -> list[int]:
+        return [self.ids.get(word, self.unknown_id) for word in self._rule.split(chunk)]
+
+    def decode(self, ids: Any) -> str:
+        return re.sub(" ?\n ?", LINE_END, " ".join(self.pieces[token] for token in ids))
+
+    def state(self) -> dict[str, Any]:
+        return {"name": self.name, "pieces": self.pieces, "pretokenized": self.pretokenized}
+
+
+class LosslessTokenizer(Tokenizer):
+    """Characters, or subwords of them; a character outside the vocabulary is spelt in UTF-8 bytes.
+
+    Bytes are told apart by id and spaces stay spaces, so no text can be mistaken for a marker.
+    """
+
+    lossless = True
+
+    def __init__(
+        self, name: str, learnt: list[str], scores: list[float] | None = None, merges: list[list[str]] | None = None
+    ) -> None:
+        self.name, self._learnt, self._scores, self._merges = name, learnt, scores, merges
+        self.pieces = [LINE_END, *BYTE_PIECES, *learnt]
+        self._numbers = {piece: number for number, piece in enumerate(learnt)}
+        self._bytes = [b"\n", *(bytes([byte]) for byte in range(256)), *(piece.encode() for piece in learnt)]
+
+    @cached_property
+    def _model(self) -> Any:
+        from tokenizers import models
+
+        if self._scores is not None:
+            return models.Unigram(list(zip(self._learnt, self._scores, strict=True)))
+        return models.BPE(self._numbers, [(left, right) for left, right in self._merges or []])
+
+    def _encode(self, chunk: str) -> list[int]:
+        ids = []
+        for known, characters in groupby(chunk, self._numbers.__contains__):
+            run = "".join(characters)
+            if not known:
+                ids += [1 + byte for byte in run.encode()]
+            elif self.name == "char":
+                ids += [FIRST_LEARNT + self._numbers[character] for character in run]
+            else:
+                ids += [FIRST_LEARNT + token.id for token in self._model.tokenize(run)]
+        return ids
+
+    def decode(self, ids: Any) -> str:
+        return b"".join(self._bytes[token] for token in ids).decode(errors="replace")
+
+    def state(self) -> dict[str, Any]:
+        return {"name": self.name, "learnt": self._learnt, "scores": self._scores, "merges": self._merges}

@@ -1,0 +1,1 @@
+"""The base classes of every model, and the adapter for a plain module."""

@@ -1,0 +1,103 @@
+"""What the harness asks of every model."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import safetensors.torch
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+
+from benchmark.models.base.errors import ModelError
+from benchmark.models.base.settings import build_settings
+
+END = 0
+"""The id that ends every line. As an input it also opens a document."""
+
+State = tuple[Tensor, ...] | None
+"""What a recurrent model carries between chunks, each tensor with the batch first. None, like zeros, is empty."""
+
+
+class Reading(NamedTuple):
+    """How a model takes in a document."""
+
+    window: int  # positions in one row of a batch
+    overlap: int = 0  # of those, how many only repeat the row before as context, when scoring
+    train_overlap: int = 0  # the same, when training
+    recurrent: bool = False  # state is carried from row to row, and rows do not overlap
+    per_line: bool = False  # context restarts at each line
+    train_window: int = 0  # the window when training, if that is another
+
+
+class LanguageModel(LightningModule):
+    """Turns tokens into features, and features into a distribution over the next token."""
+
+    name: ClassVar[str]
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}  # settings by budget, over the defaults
+
+    @dataclass(frozen=True)
+    class Settings:
+        pass
+
+    settings: Settings
+
+    def __init__(self, vocab_size: int, **settings: Any) -> None:
+        super().__init__()
+        self.vocab_size = vocab_size
+        self.settings = build_settings(self.Settings, settings, getattr(self, "name", type(self).__name__))
+        self.save_hyperparameters({"vocab_size": vocab_size, **dataclasses.asdict(self.settings)})
+        self.notes: list[str] = []  # remarks for the model's row on the board
+        self._carried: State = None
+
+    @property
+    def reading(self) -> Reading:
+        raise NotImplementedError
+
+    def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
+        """Maps tokens [batch, time] to features [batch, time, any]. Position t predicts token t + 1."""
+        raise NotImplementedError
+
+    def log_probs(self, features: Tensor) -> Tensor:
+        """Maps features [n, any] to natural log-probabilities [n, vocab], in float32 or better."""
+        raise NotImplementedError
+
+    def target_log_probs(self, features: Tensor, targets: Tensor) -> Tensor:
+        """The targets' entries of `log_probs`. A shortcut here is probed against the whole distribution."""
+        rows = max(1, 2**22 // self.vocab_size)
+        slices = zip(features.split(rows), targets.split(rows), strict=True)
+        return torch.cat([self.log_probs(part).gather(1, wanted[:, None])[:, 0] for part, wanted in slices])
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Log-probabilities [batch, time, vocab], from an empty context."""
+        features, _ = self.features(tokens)
+        return self.log_probs(features.flatten(0, 1)).unflatten(0, tokens.shape)
+
+    def parameter_counts(self) -> tuple[int, int]:
+        """All parameters, and those outside the embeddings and the output layer."""
+        raise NotImplementedError
+
+    def save_weights(self, folder: Path) -> None:
+        tensors = {key: value.detach().cpu().contiguous().clone() for key, value in self.state_dict().items()}
+        (folder / "weights.safetensors").write_bytes(safetensors.torch.save(tensors))
+
+    def load_weights(self, folder: Path) -> None:
+        try:
+            self.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
+        except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+            raise ModelError(
+                f"The weights in {folder} are damaged or do not fit this model ({error}). Train it again with `run`."
+            ) from None
+
+    # These two serve a user's own Trainer. The board's figures come from the harness's scorer.
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        self._log_held_out("valid_loss", batch)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self._log_held_out("test_loss", batch)
+
+    def _log_held_out(self, name: str, batch: Any) -> None:
+        features, self._carried = self.features(batch.inputs, self._carried if batch.continued else None)
+        loss = -self.target_log_probs(features.flatten(0, 1)[batch.scored], batch.targets).double().mean()
+        self.log(name, loss, batch_size=len(batch.targets), sync_dist=True)

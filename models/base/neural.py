@@ -1,0 +1,130 @@
+"""The base of the neural models: embeddings in, an architecture's own body, a shared softmax out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmark.models.base.language_model import Reading, State
+from benchmark.models.base.settings import require
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.layers.dropout import dropout, keep_mask
+from benchmark.models.layers.softmax import AdaptiveSoftmax, build_softmax
+from benchmark.models.layers.word_vectors import read_vectors
+
+
+class NeuralModel(TrainableModel):
+    """A subclass builds its layers in `__init__` and writes `body`. Set `recurrent` to have its state carried."""
+
+    recurrent = False
+
+    @dataclass(frozen=True)
+    class Settings(TrainableModel.Settings):
+        width: int = 256  # the harness picks the one that meets the budget's parameter count
+        embedding: int = 0  # size of the token vectors; 0 for `width`
+        window: int = 64  # tokens of context; for a recurrent model, the steps that a gradient goes back
+        dropout: float = 0.1
+        input_dropout: float = -1.0  # on the embeddings; below 0 for `dropout`
+        embedding_dropout: float = 0.0  # of whole word types
+        locked_dropout: bool = False  # one mask for all time steps
+        softmax: Literal["auto", "full", "adaptive"] = "auto"
+        tied: bool = True
+        input_scale: float = 1.0  # on the embeddings as inputs; a tied table's size is set by the softmax
+        init_range: float = 0.0  # above 0, every weight starts uniform within it, as in the older recipes
+        vectors: str = ""  # a word2vec or GloVe file to start the embeddings from
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            self.require_positive("width", "window", "input_scale")
+            self.require_rates("dropout", "embedding_dropout")
+            require(self.input_dropout < 1, f"input_dropout is {self.input_dropout}; give a rate below 1.")
+            require(self.embedding >= 0, f"embedding is {self.embedding}; give a size, or 0 for the model's width.")
+
+    settings: Settings
+
+    def __init__(self, vocab_size: int, **settings: Any) -> None:
+        super().__init__(vocab_size, **settings)
+        self.embedding_size = self.settings.embedding or self.settings.width
+        self.tokens = build_softmax(self.settings.softmax, vocab_size, self.embedding_size, self.settings.tied)
+
+    def body(self, x: Tensor, state: State) -> tuple[Tensor, State]:
+        """Maps embeddings [batch, time, embedding_size] to features of the same shape, and passes the state on."""
+        raise NotImplementedError
+
+    @property
+    def reading(self) -> Reading:
+        window = self.settings.window
+        return Reading(window, recurrent=True) if self.recurrent else Reading(window, overlap=window // 2)
+
+    def drop(self, x: Tensor, rate: float | None = None) -> Tensor:
+        rate = self.settings.dropout if rate is None or rate < 0 else rate
+        return dropout(x, rate, self.training, locked=self.settings.locked_dropout)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        x = self.tokens.embed(tokens)
+        if self.settings.input_scale != 1:
+            x = x * self.settings.input_scale
+        if self.training and self.settings.embedding_dropout:
+            x = x * keep_mask((self.vocab_size, 1), self.settings.embedding_dropout, x)[tokens]
+        return self.drop(x, self.settings.input_dropout)
+
+    def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
+        hidden, state = self.body(self.embed(tokens), state)
+        return self.drop(hidden), state
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
+        if isinstance(self.tokens, AdaptiveSoftmax):
+            self.tokens.foresee(moved.targets, batch.targets)
+        return moved
+
+    def loss(self, features: Tensor, targets: Tensor, scale: float) -> Tensor:
+        return self.tokens.loss(features, targets, scale)
+
+    def log_probs(self, features: Tensor) -> Tensor:
+        return self.tokens.log_probs(features)
+
+    def target_log_probs(self, features: Tensor, targets: Tensor) -> Tensor:
+        return self.tokens.target_log_probs(features, targets)
+
+    def embedding_parameters(self) -> list[nn.Parameter]:
+        tables = [module.weight for module in self.modules() if isinstance(module, nn.Embedding)]
+        return [*self.tokens.parameters(), *(table for table in tables if isinstance(table, nn.Parameter))]
+
+    @torch.no_grad()
+    def start_from(self, counts: np.ndarray, pieces: Sequence[str]) -> None:
+        super().start_from(counts, pieces)
+        if limit := self.settings.init_range:
+            for param in self.parameters():
+                param.uniform_(-limit, limit)
+        else:
+            self.tokens.start_from(torch.tensor(counts + 0.5))
+        if self.settings.vectors:
+            self._load_vectors(Path(self.settings.vectors), counts, pieces)
+
+    def input_tables(self) -> list[list[Tensor]]:
+        """Each input embedding, as its bands in the order of their ids."""
+        return [self.tokens.input_tables()]
+
+    def _load_vectors(self, path: Path, counts: np.ndarray, pieces: Sequence[str]) -> None:
+        """Fills the found words' leading dimensions with the vectors' principal components, at the table's scale."""
+        vectors, found = read_vectors(path, pieces)
+        require(found.sum() > 1, f"{path} has none of this vocabulary's words. Give vectors of the same language.")
+        centred = torch.from_numpy(vectors - vectors[found].mean(0))
+        known = torch.from_numpy(found)
+        components = centred @ torch.linalg.eigh(centred[known].T @ centred[known]).eigenvectors.flip(1)
+        for bands in self.input_tables():
+            sizes = [len(table) for table in bands]
+            for table, rows, has in zip(bands, components.split(sizes), known.split(sizes), strict=True):
+                if has.any():
+                    values = rows[has, : table.shape[1]]
+                    table[has, : values.shape[1]] = values * (table.std() / values.square().mean().sqrt())
+        self.outside_data = f"word vectors from {path.name}"
+        self.notes.append(
+            f"{path.name} covers {found.mean():.1%} of the vocabulary, {counts[found].sum() / counts.sum():.1%} of "
+            "train's tokens; the other words started at random"
+        )

@@ -1,0 +1,43 @@
+"""A model's settings: a frozen dataclass, filled from keywords that are checked by name and type."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from benchmark.models.base.errors import ModelError
+
+SettingsT = TypeVar("SettingsT")
+_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def build_settings(kind: type[SettingsT], values: Mapping[str, Any], model: str) -> SettingsT:
+    hints = get_type_hints(kind)
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    for key in values:
+        if key not in names:
+            close = difflib.get_close_matches(key, names, n=1)
+            advice = f"Did you mean '{close[0]}'?" if close else f"Its settings: {', '.join(names) or 'none'}."
+            raise ModelError(f"{model} has no setting '{key}'. {advice}")
+    checked = {key: _checked(value, hints[key], f"{model}.{key}") for key, value in values.items()}
+    try:
+        return kind(**checked)
+    except ModelError as error:
+        raise ModelError(f"{model}: {error}") from None
+
+
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise ModelError(message)
+
+
+def _checked(value: Any, hint: Any, where: str) -> Any:
+    if get_origin(hint) is Literal:
+        require(value in get_args(hint), f"{where} is {value!r}; choose from {', '.join(map(str, get_args(hint)))}.")
+    elif hint is float and type(value) in (int, float):
+        require(math.isfinite(value), f"{where} is {value!r}; give a finite number.")
+        return float(value)
+    elif hint in _TYPE_NAMES:
+        require(type(value) is hint, f"{where} is {value!r}; give {_TYPE_NAMES[hint]}.")
+    return value

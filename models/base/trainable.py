@@ -1,0 +1,206 @@
+"""Training by gradient descent: the step, the optimizer, its schedule, and weight averaging."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmark.models.base.language_model import LanguageModel, State
+from benchmark.models.base.settings import require
+from benchmark.models.optim.muon import MuonAdamW
+from benchmark.models.optim.precision import has_bf16_recurrences, keep_recurrences_in_float32
+
+
+class TrainableModel(LanguageModel):
+    @dataclass(frozen=True)
+    class Settings(LanguageModel.Settings):
+        optimizer: Literal["muon", "adamw", "sgd"] = "muon"
+        lr: float = 0.006
+        matrix_lr_share: float = 1.0  # of lr, for the hidden matrices
+        weight_decay: float = 0.1
+        clip: float = 0.0  # largest gradient norm; 0 for no limit
+        batch_tokens: int = 1024
+        schedule: Literal["linear", "cosine", "constant", "step", "plateau"] = "linear"
+        warmup: float = 0.02  # share of training
+        lr_factor: float = 0.5  # `step`: each epoch after `steady_epochs`. `plateau`: when valid does not improve
+        steady_epochs: int = 0
+        average_from: float = 1.0  # share of training after which the weights are averaged
+        average_patience: int = 0  # or once valid is worse than it was this many checks ago
+        epochs: float = 0.0  # replaces the budget's tokens, and takes the row out of the budget's table
+        precision: Literal["auto", "bf16", "fp32"] = "auto"  # of training; scoring is always fp32
+        compile: bool = False
+
+        def __post_init__(self) -> None:
+            self.require_positive("lr", "matrix_lr_share", "batch_tokens", "lr_factor")
+            for name in ("weight_decay", "clip", "steady_epochs", "average_patience", "epochs", "average_from"):
+                require(getattr(self, name) >= 0, f"{name} is {getattr(self, name)}; give 0 or more.")
+            self.require_rates("warmup")
+
+        def require_positive(self, *names: str) -> None:
+            for name in names:
+                require(getattr(self, name) > 0, f"{name} is {getattr(self, name)}; give a number above 0.")
+
+        def require_rates(self, *names: str) -> None:
+            for name in names:
+                require(0 <= getattr(self, name) < 1, f"{name} is {getattr(self, name)}; give at least 0, below 1.")
+
+    settings: Settings
+
+    def __init__(self, vocab_size: int, **settings: Any) -> None:
+        super().__init__(vocab_size, **settings)
+        self.outside_data: str | None = None
+        self.lane_states: dict[int, State] = {}  # by micro-batch
+        self._valid_losses: list[float] = []
+        self._average: list[Tensor] = []
+        self._averaged_steps = 0
+        self._progress, self._epoch = 0.0, 0
+        self._started = False
+        self._hooks: list[Any] = []
+
+    def start_from(self, counts: np.ndarray, pieces: Sequence[str]) -> None:
+        """Called once before training, with train's count and the text of each token."""
+        self._started = True
+
+    # Under a user's own Trainer, these three do what the harness otherwise does.
+    def setup(self, stage: str) -> None:
+        data = getattr(getattr(self.trainer, "datamodule", None), "prepared", None)
+        if stage == "fit" and data is not None and not self._started:
+            self.start_from(data.unigram_counts, data.tokenizer.pieces)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self._started = True
+        return super().load_state_dict(*args, **kwargs)
+
+    def on_validation_end(self) -> None:
+        loss = self.trainer.callback_metrics.get("valid_loss")
+        if loss is not None and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self.note_valid_loss(float(loss))
+
+    def loss(self, features: Tensor, targets: Tensor, scale: float) -> Tensor:
+        """The summed loss of features [n, any], times `scale`."""
+        return -self.target_log_probs(features, targets).sum() * scale
+
+    def penalty(self) -> Tensor | None:
+        """A term to add to the mean loss of the batch that was just read."""
+        return None
+
+    def embedding_parameters(self) -> list[nn.Parameter]:
+        """Tables that are indexed by token or position, at either end of the model."""
+        tables = {id(module.weight) for module in self.modules() if isinstance(module, nn.Embedding)}
+        return [param for param in self.parameters() if id(param) in tables or self.vocab_size in param.shape]
+
+    def parameter_counts(self) -> tuple[int, int]:
+        total = sum(param.numel() for param in self.parameters())
+        return total, total - sum(param.numel() for param in self.embedding_parameters())
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        self._epoch = batch.epoch
+        self._progress = batch.progress if batch.progress is not None else self._trainer_progress()
+        state = self.lane_states.get(batch.part) if batch.continued else None
+        if state is not None:
+            state = tuple(part * batch.keep.view(-1, *[1] * (part.dim() - 1)) for part in state)
+        features, state = self.features(batch.inputs, state)
+        if batch.continued and state is not None:
+            self.lane_states[batch.part] = tuple(part.detach() for part in state)
+        features = features.flatten(0, 1)
+        if len(batch.scored) < len(features):
+            features = features.index_select(0, batch.scored)
+        loss = self.loss(features, batch.targets, batch.weight)
+        self.step_loss = loss.detach()
+        penalty = self.penalty()
+        return loss if penalty is None else loss + penalty
+
+    def _trainer_progress(self) -> float:
+        return min(1.0, self.global_step / max(1, self.trainer.estimated_stepping_batches))
+
+    def configure_optimizers(self) -> Any:
+        settings = self.settings
+        params = [param for param in self.parameters() if param.requires_grad]
+        if settings.optimizer == "sgd":
+            return torch.optim.SGD(params, settings.lr, weight_decay=settings.weight_decay, fused=True)
+        tables = {id(param) for param in self.embedding_parameters()}
+        groups: list[dict[str, Any]] = [
+            {"params": [], "weight_decay": 0.0},
+            {"params": [], "weight_decay": settings.weight_decay},
+            {"params": [], "weight_decay": settings.weight_decay, "muon": settings.optimizer == "muon"},
+        ]
+        groups[2]["lr"] = settings.lr * settings.matrix_lr_share
+        for param in params:
+            is_matrix = param.dim() > 1 and min(param.flatten(1).shape) >= 16 and not param.is_complex()
+            groups[0 if param.dim() < 2 else 2 if is_matrix and id(param) not in tables else 1]["params"].append(param)
+        return MuonAdamW([group for group in groups if group["params"]], settings.lr, bf16=settings.precision != "fp32")
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.settings.clip:
+            nn.utils.clip_grad_norm_(self.parameters(), self.settings.clip, foreach=self.device.type != "mps")
+        if not self.trainer.lr_scheduler_configs:
+            factor = self.lr_factor(self._progress, self._epoch)
+            for group in optimizer.param_groups:
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+
+    def lr_factor(self, progress: float, epoch: int) -> float:
+        """A function of the budget spent and the valid losses alone, so a resumed run takes the same rates."""
+        settings, losses = self.settings, self._valid_losses
+        factor = min(1.0, 0.1 + 0.9 * progress / settings.warmup) if settings.warmup else 1.0
+        match settings.schedule:
+            case "linear":
+                return factor * (1 - progress)
+            case "cosine":
+                return factor * (1 + math.cos(math.pi * progress)) / 2
+            case "step":
+                return factor * settings.lr_factor ** max(0, epoch + 1 - settings.steady_epochs)
+            case "plateau":
+                stalls = sum(losses[check] >= min(losses[:check]) for check in range(1, len(losses)))
+                return factor * settings.lr_factor**stalls
+        return factor
+
+    def note_valid_loss(self, loss: float) -> None:
+        self._valid_losses.append(loss)
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        patience, losses = self.settings.average_patience, self._valid_losses
+        stalled = 0 < patience < len(losses) and losses[-1] > min(losses[:-patience])
+        if self._average or stalled or self._progress > self.settings.average_from:
+            weights = [param.detach() for param in self.parameters()]
+            self._average = self._average or [weight.clone() for weight in weights]
+            self._averaged_steps += 1
+            for mean, weight in zip(self._average, weights, strict=True):
+                mean.lerp_(weight, 1 / self._averaged_steps)
+
+    def _swap_average(self) -> None:
+        for mean, param in zip(self._average, self.parameters(), strict=False):
+            current = param.detach().clone()
+            param.data.copy_(mean)
+            mean.copy_(current)
+
+    @contextlib.contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Puts the averaged weights in place for a while, once averaging has begun."""
+        self._swap_average()
+        try:
+            yield
+        finally:
+            self._swap_average()
+
+    def on_train_start(self) -> None:
+        self._average = [mean.to(self.device) for mean in self._average]
+        if "mixed" in self.trainer.precision and not has_bf16_recurrences(self.device.type):
+            self._hooks = keep_recurrences_in_float32(self, self.device.type)
+
+    def on_train_end(self) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+        self._swap_average()
+        self._average, self._averaged_steps, self.lane_states = [], 0, {}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["schedule"] = [self._valid_losses, self._average, self._averaged_steps]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._valid_losses, self._average, self._averaged_steps = checkpoint["schedule"]

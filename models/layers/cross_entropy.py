@@ -1,0 +1,96 @@
+"""A linear layer and its softmax loss in one, worked in slices so that a batch's logits never exist at once."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from benchmark.models.optim.precision import compute_dtype
+
+# Logits in one slice: what stays in a CPU's cache, or what keeps a GPU busy.
+SLICE_ELEMENTS = {"cpu": 2**22, "other": 2**27}
+_ENOUGH_ROWS = 384
+_BITS_PER_NAT = 1 / math.log(2)
+_LARGEST_EXPONENT = 90  # keeps training finite when a target is over 62 nats behind; scoring has no such limit
+
+
+def slice_rows(classes: int, device: torch.device) -> int:
+    rows = SLICE_ELEMENTS.get(device.type, SLICE_ELEMENTS["other"]) // classes
+    # Each slice reads the whole table, so for a large one a few hundred rows matter more than the cache.
+    return max(32, max(rows, min(_ENOUGH_ROWS, 4 * rows)) // 32 * 32)
+
+
+def linear_log_probs(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+    """The exact log-probability of each target."""
+    rows = slice_rows(len(weight), hidden.device)
+    parts = [
+        functional.linear(part, weight, bias).float().log_softmax(1).gather(1, wanted[:, None])[:, 0]
+        for part, wanted in zip(hidden.split(rows), targets.split(rows), strict=True)
+    ]
+    return torch.cat(parts)
+
+
+def linear_cross_entropy(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, scale: float) -> Tensor:
+    """The summed loss, times `scale`."""
+    dtype = compute_dtype(weight)
+    if dtype == torch.float16:  # too narrow a range for odds
+        dtype = torch.float32
+    with torch.autocast(hidden.device.type, enabled=False):
+        return _LinearCrossEntropy.apply(hidden, weight, bias, targets, scale, dtype)
+
+
+class _LinearCrossEntropy(torch.autograd.Function):
+    """Takes the gradients in the forward pass, while each slice of logits is still at hand.
+
+    Passes over the logits cost as much as the products, so all else is done on the narrow matrices. The bias rides in
+    extra columns. So does the target's logit, which is subtracted in place of the row's maximum: each entry is then the
+    odds of a word against the target. Their sum is 1 / p(target), and divides the narrow matrices afterwards.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, scale: float, dtype: torch.dtype
+    ) -> Tensor:
+        (count, width), classes = hidden.shape, len(weight)
+        # Each new shape costs the CPU a new kernel, so the slices are padded to a few sizes.
+        slices = max(1, -(-count // slice_rows(classes, hidden.device)))
+        rows = max(1, -(-count // (16 * slices))) * 16
+        table = weight.new_empty(classes, (width + 10) // 8 * 8, dtype=dtype)
+        table[:, :width], table[:, width:] = weight, 1
+        table[:, width] = bias
+        table[:, width + 1] = bias - table[:, width]  # what bfloat16 rounded off
+        inputs = functional.pad(hidden.to(weight.dtype), (0, table.shape[1] - width, 0, slices * rows - count))
+        inputs[:count, width : width + 2] = 1
+        inputs[:count, width + 2] = -(hidden * weight[targets]).sum(1) - bias[targets]
+        exponents = (inputs * _BITS_PER_NAT).to(dtype)
+        wanted = functional.pad(targets, (0, slices * rows - count))
+        each_row = torch.arange(rows, device=hidden.device)
+        zero = table.new_zeros(())  # assigning a Python number would wait for a GPU
+
+        odds = table.new_empty(rows, classes)
+        input_grad, table_grad = torch.empty_like(exponents), torch.empty_like(table)
+        totals, hits = inputs.new_empty(2, slices * rows, 1)
+        for at in range(0, slices * rows, rows):
+            part = slice(at, at + rows)
+            torch.mm(exponents[part], table.T, out=odds).clamp_max_(_LARGEST_EXPONENT).exp2_()
+            target = (each_row, wanted[part])  # indexed, since `scatter_` would copy the whole slice to float32
+            hits[part, 0] = odds[target]
+            odds[target] = zero
+            others = odds.sum(1)
+            totals[part, 0] = others + hits[part, 0]
+            odds[target] = -others
+            torch.mm(odds, table, out=input_grad[part])
+            table_grad.addmm_(odds.T, (inputs[part] * (scale / totals[part])).to(dtype), beta=1 if at else 0)
+        ctx.save_for_backward((input_grad * (scale / totals))[:count, :width], table_grad)
+        ctx.hidden_dtype, ctx.weight_dtype = hidden.dtype, weight.dtype
+        return (totals / hits)[:count].log().sum() * scale
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        hidden_grad, table_grad = ctx.saved_tensors
+        width = hidden_grad.shape[1]
+        weight_grad = table_grad[:, :width].to(ctx.weight_dtype, copy=True).mul_(grad)
+        bias_grad = table_grad[:, width].to(ctx.weight_dtype) * grad
+        return (hidden_grad * grad).to(ctx.hidden_dtype), weight_grad, bias_grad, None, None, None

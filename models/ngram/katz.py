@@ -1,0 +1,81 @@
+"""Back-off with Good-Turing discounts (Katz, 1987)."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from benchmark.models.base.settings import require
+from benchmark.models.ngram.base import CountModel
+from benchmark.models.ngram.engine.levels import Block, Counts, Level
+from benchmark.models.ngram.engine.trie import Trie
+from benchmark.models.ngram.unigram import word_frequencies
+
+FALLBACK_DISCOUNT = 0.5
+
+
+class Katz(CountModel):
+    """Katz back-off: Good-Turing discounts pay for the n-grams that train lacks."""
+
+    name = "katz"
+    interpolates = False
+    precision = np.float64  # back-off factors divide by 1 - (a sum of weights), which can be tiny
+
+    @dataclass(frozen=True)
+    class Settings(CountModel.Settings):
+        order: int = 3
+        max_discounted: int = 10  # higher counts are trusted as they are
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            require(2 <= self.max_discounted <= 100, f"max_discounted is {self.max_discounted}; give 2 to 100.")
+
+    settings: Settings
+
+    def smooth(self, counts: Counts, tokens: np.ndarray) -> list[Level]:
+        levels, fell_back = [counts.weigh(0, word_frequencies, self.precision)], []
+        for level in range(1, len(counts.levels)):
+            discounts = good_turing_discounts(counts.counts_of_counts(level, self.settings.max_discounted + 1))
+            if discounts is None:
+                discounts = np.array([0, FALLBACK_DISCOUNT])
+                if len(counts.levels[level]):
+                    fell_back.append(f"{level + 1}-grams")
+            rule = partial(_back_off, counts.trie, level, levels[-1].weights, discounts)
+            levels.append(counts.weigh(level, rule, self.precision))
+        if fell_back:
+            self.notes.append(
+                f"Good-Turing discounts cannot be estimated for {', '.join(fell_back)}: "
+                f"fell back to a fixed discount of {FALLBACK_DISCOUNT}."
+            )
+        return levels
+
+
+def good_turing_discounts(counts_of_counts: np.ndarray) -> np.ndarray | None:
+    """What is taken from a count of 0, 1, 2...; the last entry, 0, serves all higher counts.
+
+    Fewer counts are discounted if that is what it takes to leave each of them above 0 and below itself.
+    """
+    n = counts_of_counts
+    for highest in range(len(n) - 2, 1, -1):
+        if not n[1 : highest + 2].all() or (trusted := (highest + 1) * n[highest + 1] / n[1]) >= 1:
+            continue
+        counts = np.arange(1, highest + 1)
+        taken = (counts - (counts + 1) * n[counts + 1] / n[counts]) / (1 - trusted)
+        if ((taken > 0) & (taken < counts)).all():
+            return np.array([0, *taken, 0])
+    return None
+
+
+def _back_off(trie: Trie, level: int, lower_weights: np.ndarray, discounts: np.ndarray, block: Block) -> Level:
+    # A context that every word has followed has no use for spare mass, and keeps its counts.
+    lacks_words = np.bincount(block.owners) < trie.vocab_size
+    taken = discounts.take(block.counts, mode="clip") * lacks_words[block.owners]
+    spare = block.sum_by_context(taken)
+    # One whose counts are all trusted would leave the other words nothing: it gets one more observation, for them.
+    extra = lacks_words & (spare == 0)
+    totals = block.totals + extra
+
+    shortened = trie.locate(trie.spell(level, block.rows)[:, 1:])
+    lower_unseen = 1 - block.sum_by_context(lower_weights[shortened])
+    backoffs = np.divide((spare + extra) / totals, lower_unseen, out=np.ones(len(totals)), where=lacks_words)
+    return Level((block.counts - taken) / totals[block.owners], backoffs)

@@ -1,0 +1,84 @@
+"""Muon (Jordan et al., 2024) for hidden matrices and AdamW for the rest, as one optimizer."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from benchmark.models.optim.precision import has_fast_bf16
+
+_QUINTIC = (3.4445, -4.7750, 2.0315)
+_ITERATIONS = 5
+
+
+def orthogonalize(matrices: Tensor, bf16: bool = False) -> Tensor:
+    """Moves the singular values of a stack of wide matrices close to one, by Newton-Schulz iteration."""
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = x.to(torch.bfloat16 if bf16 and has_fast_bf16(x.device.type) else torch.float32)
+    a, b, c = _QUINTIC
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        x = factor @ x
+    return x
+
+
+class MuonAdamW(torch.optim.Optimizer):
+    """Groups with `muon=True` take Muon's step, sized like AdamW's so that one learning rate serves both."""
+
+    def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float = 0.9, bf16: bool = False) -> None:
+        self.bf16 = bf16
+        super().__init__(groups, {"lr": lr, "momentum": momentum, "weight_decay": 0.0, "muon": False})
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        with torch.no_grad():
+            for group in self.param_groups:
+                if params := [param for param in group["params"] if param.grad is not None]:
+                    (self._muon if group["muon"] else self._adamw)(group, params)
+        return loss
+
+    def _muon(self, group: dict[str, Any], params: list[Any]) -> None:
+        by_shape = defaultdict(list)
+        for param in params:
+            state = self.state[param]
+            if not state:
+                state["momentum"] = torch.zeros_like(param)
+            state["momentum"].lerp_(param.grad, 1 - group["momentum"])
+            ahead = param.grad.lerp(state["momentum"], group["momentum"]).flatten(1)
+            tall = ahead.shape[0] > ahead.shape[1]
+            wide = ahead.T if tall else ahead
+            by_shape[wide.shape].append((param, wide, tall))
+        for shape, members in by_shape.items():
+            updates = orthogonalize(torch.stack([wide for _, wide, _ in members]), self.bf16)
+            size = 0.2 * shape[1] ** 0.5
+            for (param, _, tall), update in zip(members, updates, strict=True):
+                param.mul_(1 - group["lr"] * group["weight_decay"])
+                param.add_((update.T if tall else update).reshape(param.shape), alpha=-group["lr"] * size)
+
+    def _adamw(self, group: dict[str, Any], params: list[Any]) -> None:
+        for param in params:
+            if not self.state[param]:
+                step = torch.zeros((), device=param.device)
+                self.state[param].update(steps=step, mean=torch.zeros_like(param), square=torch.zeros_like(param))
+        means, squares, steps = ([self.state[param][key] for param in params] for key in ("mean", "square", "steps"))
+        adamw(
+            params,
+            [param.grad for param in params],
+            means,
+            squares,
+            [],
+            steps,
+            fused=all(param.dtype == torch.float32 for param in params),
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.99,
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=1e-10,
+            maximize=False,
+        )

@@ -1,0 +1,218 @@
+"""The nightly refresh, against a bare git repository on this machine."""
+
+import dataclasses
+import datetime
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from benchmark.board.record import Score
+from benchmark.board.store import Store
+from benchmark.cli import main, parse
+from benchmark.datamodules.request import DataRequest
+from benchmark.nightly.drift_check import Canary, choose_canary
+from benchmark.nightly.git import Repository
+from benchmark.nightly.refresh import Move, Night, summarize
+from benchmark.nightly.stored_cells import plan_upkeep
+from benchmark.planning.cell import Entrant
+from benchmark.planning.plan import Grid, make_plan, pending_cells
+
+ROOT = Path(__file__).parents[3]
+NIGHT = ["nightly", "--budget", "smoke", "--devices", "cpu", "--wandb", "off"]
+
+
+def git(folder, *arguments):
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    answer = subprocess.run(["git", "-C", folder, *author, *arguments], capture_output=True, text=True, check=True)
+    return answer.stdout.strip()
+
+
+@pytest.fixture
+def remote(tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    git(tmp_path, "init", "--bare", "--initial-branch=main", "remote.git")
+    return tmp_path / "remote.git"
+
+
+def clone(remote, name):
+    git(remote.parent, "clone", remote, name)
+    return remote.parent / name
+
+
+def push_all(checkout, message):
+    git(checkout, "add", "--all")
+    git(checkout, "commit", "--allow-empty", "--message", message)
+    git(checkout, "push", "--set-upstream", "origin", "HEAD:main")
+
+
+def play(checkout):
+    command = [sys.executable, "-m", "benchmark", *NIGHT, "--push", "--summary", checkout.parent / "summary.md"]
+    command += ["--model", "lstm", "--model", "unigram", "--dataset", "sotu"]
+    night = subprocess.run(command, cwd=checkout, capture_output=True, text=True)
+    return night.returncode, night.stdout + night.stderr
+
+
+def cells_run(output):
+    return [line.split()[1] for line in output.splitlines() if ": valid " in line]
+
+
+def results_in_last_commit(remote):
+    names = git(remote, "show", "--name-only", "--format=", "main").splitlines()
+    return sorted(Path(name).name.split("_")[0] for name in names if "/results/" in name)
+
+
+def test_three_nights(remote):
+    first = clone(remote, "first")
+    for name in ("benchmark", "datamodules", "models"):
+        shutil.copytree(ROOT / name, first / name, ignore=shutil.ignore_patterns("__pycache__"))
+    (first / "leaderboards").mkdir()
+    for path in (ROOT / "leaderboards").glob("*.py"):
+        shutil.copy(path, first / "leaderboards")
+    (first / ".gitignore").write_text("__pycache__/\n")
+    push_all(first, "Add the code")
+    (first / "leaderboards" / "notes.txt").write_text("staged by someone, and no part of the board")
+    git(first, "add", "--all")
+
+    status, output = play(first)
+    assert (status, cells_run(output)) == (0, ["unigram", "lstm"]), output
+    assert results_in_last_commit(remote) == ["lstm", "unigram"]
+    committed = git(remote, "show", "--name-only", "--format=", "main").splitlines()
+    kinds = {Path(name).parts[1] for name in committed}
+    assert kinds == {"results", "figures", "tables", "leaderboard.md", "leaderboard.json"}
+    board = git(remote, "rev-parse", "main")
+
+    second = clone(remote, "second")  # a runner that has kept nothing
+    status, output = play(second)
+    assert (status, len(cells_run(output))) == (0, 1), output
+    assert "gave the same figure again" in output and "Nothing to commit" in output
+    assert git(remote, "rev-parse", "main") == board
+    assert git(second, "status", "--porcelain") == ""
+
+    model = second / "models" / "lstm.py"
+    model.write_text(model.read_text() + "\n    def lr_factor(self, progress, epoch):\n        return 0.0\n")
+    git(second, "commit", "--all", "--message", "Stop the LSTM from learning")
+    push_all(first, "Move the branch on while the night runs")
+    status, output = play(second)
+    assert (status, cells_run(output)) == (1, ["unigram", "lstm"]), output  # the canary, then the edited model
+    assert results_in_last_commit(remote) == ["lstm"]
+    reports = (remote.parent / "summary.md").read_text().split("## Nightly refresh: ")[1:]
+    assert [report.split()[0] for report in reports] == ["passed", "passed", "failed"]
+    assert "worse by more than seed noise" in reports[2] and "| lstm on sotu" in reports[2]
+
+
+def test_an_unavailable_dataset_fails_every_night_but_is_committed_once(remote, capsys):
+    checkout = clone(remote, "checkout")
+    command = [*NIGHT, "--model", "unigram", "--dataset", "ptb", "--out", str(checkout / "board")]
+    assert [main(command), main(command)] == [1, 1]
+    assert "- ptb: unavailable." in capsys.readouterr().out
+    assert git(checkout, "rev-list", "--count", "HEAD") == "1"
+
+
+@pytest.mark.parametrize(
+    ("out", "flags", "advice"),
+    [
+        ("elsewhere", [], "not in a git repository"),
+        ("checkout/ignored", [], "Git ignores"),
+        ("checkout/board", ["--push"], "--set-upstream"),
+    ],
+)
+def test_a_board_that_could_not_be_committed_is_refused_before_training(remote, out, flags, advice, capsys):
+    (clone(remote, "checkout") / ".gitignore").write_text("ignored/\n")
+    assert main([*NIGHT, "--out", str(remote.parent / out), *flags]) == 2
+    assert advice in capsys.readouterr().err
+
+
+def stored(cell, data, loss=5.0, **fields):
+    score = Score(tokens=100, nats=100 * loss)
+    return cell.record("ok", data, valid=score, test=score, **fields)
+
+
+def test_results_of_an_interrupted_night_are_set_against_the_last_commit(remote, smoke_plan):
+    out = clone(remote, "checkout") / "a board"
+    plan, repository = smoke_plan(out, "lstm"), Repository(out)
+    Store(out).save(old := stored(plan.cells[0], plan.data_of(plan.cells[0])))
+    assert repository.changed_results() == {old.slot: None}
+    assert repository.commit("Add a result")
+    Store(out).save(dataclasses.replace(old, key="another"))
+    assert repository.changed_results() == {old.slot: old}
+
+
+def test_cells_beyond_the_grid_are_planned_with_their_own_keys_and_rerun_only_when_stale(tmp_path):
+    store = Store(tmp_path)
+    rows = [Entrant("lstm", "lstm", {"layers": 2}, "layers=2"), Entrant("katz", "katz")]
+    request = DataRequest("sotu", tokenizer="char")
+    plan = make_plan(Grid(rows, [request], "smoke", "stream", seeds=2, mixtures=["katz+lstm"]), store)
+    (data,) = plan.data.values()
+    for cell in plan.cells:
+        store.save(stored(cell, data))
+    upkeep = plan_upkeep(store.load(), store, None, has_gpu=False)
+    assert {cell.slot: cell.key for cell in upkeep.cells} == {cell.slot: cell.key for cell in plan.cells}
+    assert upkeep.parts == plan.parts
+    assert pending_cells(upkeep, store) == []
+
+    second_seed = plan.cells[1]
+    store.save(stored(second_seed, data, key="of older code"))
+    assert pending_cells(plan_upkeep(store.load(), store, None, has_gpu=False), store) == [second_seed]
+
+    record = stored(second_seed, data)
+    others = [{"budget": "full"}, {"source": "/home/./mine.py:Mine"}, {"dataset": "my-corpus"}, {"dataset": "ptb"}]
+    others.append({"dataset": "sotu-vocab999"})
+    records = [dataclasses.replace(record, **fields) for fields in others]
+    assert plan_upkeep(records, store, None, has_gpu=False).cells == []
+
+
+CPU = {"hardware": "A processor, 1 thread", "precision": "bf16", "versions": {"torch": "2.12"}}
+
+
+@pytest.mark.parametrize(
+    ("model", "then", "loss", "seeds", "fails"),
+    [
+        ("lstm", {}, 5.0, [], False),
+        ("lstm", {}, 5.002, [], True),
+        ("lstm", {"precision": "fp32"}, 5.01, [], False),
+        ("lstm", {"versions": {"torch": "2.13"}}, 5.01, [], False),
+        ("lstm", {"hardware": "A GPU"}, 4.95, [], True),  # a figure that improves by itself is drift too
+        ("lstm", {"hardware": "A GPU"}, 5.05, [4.98, 5.0, 5.02], False),
+        ("katz", {"hardware": "Another processor, 2 threads"}, 5.002, [], True),
+    ],
+)
+def test_the_canary_is_held_to_what_its_hardware_can_repeat(model, then, loss, seeds, fails, smoke_plan, tmp_path):
+    plan = smoke_plan(tmp_path, model)
+    cell, data = plan.cells[0], plan.data_of(plan.cells[0])
+    row = [stored(cell, data, seed_loss) for seed_loss in seeds]
+    canary = Canary(stored(cell, data, **CPU), stored(cell, data, loss, **CPU | then), row)
+    night = Night(canary, 0, 0, [], [], [], changed=False)
+    assert night.failed == fails
+    assert ("beyond its" in summarize(night)) == fails
+
+
+def test_cheap_finished_cells_take_turns_as_the_canary(smoke_plan, tmp_path):
+    plan, store = smoke_plan(tmp_path, "lstm", "rnn", "transformer", "katz"), Store(tmp_path)
+    for cell, seconds in zip(plan.cells, (60, 90, 7200), strict=False):
+        store.save(stored(cell, plan.data_of(cell), train_seconds=seconds))
+    chosen = [choose_canary(plan.cells, store, datetime.date(2026, 3, day)).entrant.model for day in (1, 2, 3, 4)]
+    assert sorted(chosen) == ["lstm", "lstm", "rnn", "rnn"]
+
+
+def test_names_and_causes_stay_text_in_the_summary(smoke_plan, tmp_path):
+    plan = smoke_plan(tmp_path, "lstm")
+    record = plan.cells[0].record("failed", plan.data_of(plan.cells[0]), model="a|b", cause="<img src=x>\n# big")
+    summary = summarize(Night(None, 1, 2, [record], [Move([], [record])], [], changed=True))
+    assert r"| a\|b on sotu" in summary and r"\<img src=x> # big" in summary
+    assert "2 wait for the next night" in summary
+
+
+def test_the_workflow_calls_the_command_with_flags_that_it_has():
+    workflow = yaml.safe_load((ROOT / ".github" / "workflows" / "nightly.yml").read_text())
+    (step,) = [step for step in workflow["jobs"]["refresh"]["steps"] if "nightly" in step.get("run", "")]
+    values = {"BUDGET": "quick", "DEVICES": "cpu", "WANDB": "off", "GITHUB_STEP_SUMMARY": "summary.md"}
+    words = [values.get(word.strip('"$'), word) for word in step["run"].split()]
+    args = parse(words[words.index("nightly") :])
+    assert args.push and args.out.name == "leaderboards"
+    assert args.max_time < 60 * step["timeout-minutes"]

@@ -1,0 +1,152 @@
+"""Whatever befalls a run on one machine, the same command ends with the figures of an unbroken one."""
+
+import dataclasses
+import resource
+import signal
+import sys
+
+import pytest
+import torch
+
+from benchmark.board.store import Store
+from benchmark.cli import main
+from benchmark.models.lstm import LSTM
+
+SMALL_DEVICE = """
+import torch
+from benchmark import LSTM
+
+class OnSmallDevice(LSTM):
+    def training_step(self, batch, batch_idx):
+        if self.global_rank == 1 and batch.step == 5 and len(batch.inputs) > 8:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return super().training_step(batch, batch_idx)
+"""
+EXACT = {"dropout": 0.0, "precision": "fp32", "optimizer": "adamw", "batch_tokens": 1024, "window": 32}
+
+
+def figures(record):
+    return record.valid.nats, record.test.nats, record.tokens_trained, [point["train_loss"] for point in record.curve]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
+def test_one_cell_outlasts_every_kind_of_interruption(runs, unbroken_lstm, wait_for):
+    runs.hold(3, 6, 9, 12, 15)
+    for count, number in ((3, signal.SIGINT), (6, signal.SIGTERM)):
+        run = runs.start("--model", "lstm")
+        runs.held_worker(run, count)
+        run.send_signal(number)
+        status, output = runs.finish(run)
+        assert status == 128 + number
+        assert "The same command goes on" in output and "Traceback" not in output
+        assert runs.processes() == []
+
+    run = runs.start("--model", "lstm")
+    runs.held_worker(run, 9)
+    assert len(runs.processes()) == 2
+    run.kill()
+    wait_for(lambda: not runs.processes(), "the worker to die with its runner")
+
+    run = runs.start("--model", "lstm")
+    runs.held_worker(run, 12).kill()
+    runs.held_worker(run, 15).rlimit(resource.RLIMIT_FSIZE, (0, 0))
+    runs.release(15)
+    status, output = runs.finish(run)
+    assert status == 1
+    assert "its process was killed" in output and "the disk is full" in output
+    assert [record.status for record in Store(runs.out).load()] == ["failed"]
+
+    (snapshot,) = runs.out.glob("work/*/previous.snapshot")
+    content = snapshot.read_bytes()
+    snapshot.with_name("latest.snapshot").write_bytes(content[: len(content) // 2])
+    status, output = runs.finish(runs.start("--model", "lstm"))
+    assert status == 0
+    assert "latest.snapshot was damaged, and is set aside" in output
+
+    (record,) = Store(runs.out).load()
+    assert figures(record) == figures(unbroken_lstm)
+    steps = record.tokens_trained // record.settings["batch_tokens"]
+    assert len(runs.saves()) < steps + 12  # each interruption cost a step; starting over would cost 15 or more
+    assert not any(path.is_dir() for path in runs.out.glob("work/*"))
+    assert runs.processes() == []
+
+
+def test_two_runs_on_one_folder_share_the_mending_of_a_result_and_a_checkpoint(runs, smoke_plan, run_here):
+    lstm, counts, sound = smoke_plan(runs.out, "lstm", "kneser-ney", "unigram").cells
+    before = {cell.slot: run_here(runs.out, cell) for cell in (lstm, counts, sound)}
+    result = runs.out / "results" / f"{lstm.slot}.json"
+    result.write_bytes(result.read_bytes()[:200])
+    losses = runs.out / "checkpoints" / counts.slot / "losses.npz"
+    losses.write_bytes(losses.read_bytes()[::-1])
+
+    runs.hold(2)
+    models = ["--model", "lstm", "--model", "kneser-ney", "--model", "unigram"]
+    first = runs.start(*models)
+    runs.held_worker(first, 2)
+    second = runs.start(*models)
+    runs.wait(second, lambda: "in the hands of another run" in second.output(), "the second run")
+    runs.release(2)
+
+    assert [runs.finish(run)[0] for run in (first, second)] == [0, 0]
+    assert f"{result} is damaged" in first.output() and f"{losses} is missing or damaged" in first.output()
+    assert len(set(runs.saves())) == 1  # one worker did all the training
+    after = {record.slot: record for record in Store(runs.out).load()}
+    assert {slot: figures(after[slot]) for slot in after} == {slot: figures(before[slot]) for slot in before}
+    assert after[sound.slot] == before[sound.slot]
+    assert losses.read_bytes().startswith(b"PK")
+    assert (runs.out / "results" / "damaged" / result.name).is_file()
+
+
+@pytest.fixture(scope="module")
+def with_room(tmp_path_factory, smoke_plan, run_here):
+    out = tmp_path_factory.mktemp("room")
+    return run_here(out, smoke_plan(out, "lstm", **EXACT).cells[0])
+
+
+def limit_rows(monkeypatch, most):
+    training_step = LSTM.training_step
+
+    def limited(self, batch, batch_idx):
+        if len(batch.inputs) > most:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return training_step(self, batch, batch_idx)
+
+    monkeypatch.setattr(LSTM, "training_step", limited)
+
+
+def test_out_of_memory_halves_the_micro_batch_and_keeps_the_figure(
+    with_room, smoke_plan, run_here, tmp_path, monkeypatch
+):
+    limit_rows(monkeypatch, 8)
+    record = run_here(tmp_path, smoke_plan(tmp_path, "lstm", **EXACT).cells[0])
+    assert "memory ran out, so each batch was worked in 4 parts" in record.notes
+    assert record.tokens_trained == with_room.tokens_trained
+    assert record.test.loss == pytest.approx(with_room.test.loss, abs=1e-4)
+
+
+def test_a_cell_that_fits_no_batch_fails_with_the_remedy(smoke_plan, run_here, tmp_path, monkeypatch):
+    limit_rows(monkeypatch, 0)
+    record = run_here(tmp_path, smoke_plan(tmp_path, "lstm").cells[0])
+    assert record.status == "failed"
+    assert "even with the smallest batch" in record.cause
+
+
+def test_two_ranks_give_the_figure_of_one_even_when_one_runs_out_of_memory(with_room, tmp_path, capsys):
+    (tmp_path / "small_device.py").write_text(SMALL_DEVICE)
+    command = ["run", "--model", f"{tmp_path}/small_device.py:OnSmallDevice", "--dataset", "sotu", "--budget", "smoke"]
+    command += ["--devices", "cpu,cpu", "--devices-per-cell", "2", "--checkpoint-every", "0.00001s"]
+    command += [f"--set=OnSmallDevice.{key}={value}" for key, value in EXACT.items()]
+    assert main([*command, "--out", str(tmp_path / "out"), "--wandb", "off"]) == 0
+
+    assert "memory ran out. Going on from its last checkpoint" in capsys.readouterr().out
+    (record,) = Store(tmp_path / "out").load()
+    assert record.hardware.startswith("2 x ")
+    assert (record.tokens_trained, record.test.tokens) == (with_room.tokens_trained, with_room.test.tokens)
+    assert record.test.loss == pytest.approx(with_room.test.loss, abs=1e-4)
+
+
+def test_code_that_was_edited_after_the_plan_gives_no_figure_under_the_old_key(smoke_plan, run_here, tmp_path):
+    (cell,) = smoke_plan(tmp_path, "lstm").cells
+    record = run_here(tmp_path, dataclasses.replace(cell, code_digest="of the code before"))
+    assert record.status == "failed"
+    assert "edited after this run began" in record.cause
