@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint types pin
+.PHONY: run test lint pin
 
 run: .venv/installed
 	$(BIN)/python -m benchmark run --all $(ARGS)
@@ -13,15 +13,11 @@ test: .venv/installed-dev
 pin: .venv/installed
 	$(BIN)/python -m tools.pin $(ARGS)
 
-lint: .venv/installed-dev types
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-
-# mypy reads the source laid out as it is installed: the three sibling packages inside `benchmark`.
-types:
-	layout=$$(mktemp -d) && cp -r benchmark $$layout && cp -r datamodules leaderboards models $$layout/benchmark && \
-	cd $$layout && "$(CURDIR)/$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" --cache-dir "$(CURDIR)/.mypy_cache" benchmark; \
-	status=$$?; rm -rf $$layout; exit $$status
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/mypy
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -6,7 +6,7 @@ LAPTOP_DATASETS = ("sotu", "ptb", "wikitext-2", "billion-word-small")
 
 
 @dataclass(frozen=True)
-class Allowance:
+class ModelBudget:
     """The part of a budget that a result depends on."""
 
     epochs: float
@@ -22,7 +22,7 @@ class Allowance:
 @dataclass(frozen=True)
 class Budget:
     purpose: str
-    allowance: Allowance
+    allowance: ModelBudget
     checkpoint_seconds: float
     stall_seconds: float  # a cell that shows no progress for this long is stopped
     datasets: tuple[str, ...] = LAPTOP_DATASETS
@@ -31,13 +31,13 @@ class Budget:
 
 BUDGETS = {
     "smoke": Budget(
-        "seconds a cell, on a slice of each split", Allowance(2, 10**6, 32, 1, 2), 20, 300, limits=(20_000, 3_000)
+        "seconds a cell, on a slice of each split", ModelBudget(2, 10**6, 32, 1, 2), 20, 300, limits=(20_000, 3_000)
     ),
-    "quick": Budget("minutes a cell on a laptop", Allowance(2, 2 * 10**6, 160, 1, 3), 20, 900),
-    "long": Budget("up to an hour a cell on 2 cores", Allowance(8, 12 * 10**6, 208, 2, 4), 60, 1800),
+    "quick": Budget("minutes a cell on a laptop", ModelBudget(2, 2 * 10**6, 160, 1, 3), 20, 900),
+    "long": Budget("up to an hour a cell on 2 cores", ModelBudget(8, 12 * 10**6, 208, 2, 4), 60, 1800),
     "full": Budget(
         "published sizes, on GPUs",
-        Allowance(40, 2 * 10**9, 650, 2, 40, large_width=1024, large_depth=4),
+        ModelBudget(40, 2 * 10**9, 650, 2, 40, large_width=1024, large_depth=4),
         180,
         4 * 3600,
         (*LAPTOP_DATASETS, "wikitext-103", "billion-word"),

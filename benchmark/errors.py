@@ -21,3 +21,15 @@ class NotFinite(FloatingPointError):
     def __init__(self, message: str, inputs: Any) -> None:
         super().__init__(message)
         self.inputs = inputs
+
+
+class BoardError(ValueError):
+    """A record that cannot be read, or rows that cannot be found or compared."""
+
+
+class NewerFormatError(BoardError):
+    """A sound record that this version cannot read, and so must leave alone."""
+
+
+class ModelError(ValueError):
+    """A bad setting, file or output of a model."""

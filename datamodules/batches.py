@@ -3,30 +3,15 @@
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from benchmark.common.context_window import ContextWindow
+
 _SHAPE_STEP = 8  # rows are padded to a multiple of this, so that kernels meet few shapes
-
-
-class Reading(Protocol):
-    """How a model takes in a document; the models' `Reading` explains the fields."""
-
-    @property
-    def window(self) -> int: ...
-    @property
-    def overlap(self) -> int: ...
-    @property
-    def train_overlap(self) -> int: ...
-    @property
-    def recurrent(self) -> bool: ...
-    @property
-    def per_line(self) -> bool: ...
-    @property
-    def train_window(self) -> int: ...
 
 
 class Stream(NamedTuple):
@@ -34,8 +19,8 @@ class Stream(NamedTuple):
     offsets: np.ndarray  # context is empty at each of these
     start_id: int = 0  # the input from which a document's first token is predicted
 
-    def read_by(self, reading: Reading) -> "Stream":
-        if not reading.per_line:
+    def read_by(self, context_window: ContextWindow) -> "Stream":
+        if not context_window.per_line:
             return self
         return self._replace(offsets=np.concatenate([[0], np.flatnonzero(self.tokens == 0) + 1]))
 
@@ -116,16 +101,16 @@ def _group_by_length(lengths: np.ndarray, tokens: int) -> list[slice]:
 
 
 def scoring_batches(
-    stream: Stream, reading: Reading, tokens: int, *, rank: int = 0, world: int = 1, in_order: bool = False
+    stream: Stream, context_window: ContextWindow, tokens: int, *, rank: int = 0, world: int = 1, in_order: bool = False
 ) -> Iterator[Batch]:
     """Batches of about `tokens` positions that, over all ranks, hold each target once.
 
     `in_order` gives single rows in the order of the text, for a model that learns as it reads.
     """
-    stream = stream.read_by(reading)
-    starts, ends, window = stream.offsets[:-1], stream.offsets[1:], reading.window
-    if not reading.recurrent:
-        rows = _cut(starts, ends, window, reading.overlap)
+    stream = stream.read_by(context_window)
+    starts, ends, window = stream.offsets[:-1], stream.offsets[1:], context_window.window
+    if not context_window.recurrent:
+        rows = _cut(starts, ends, window, context_window.overlap)
         if not in_order:
             rows = rows.take(np.argsort(-rows.length, kind="stable"))
         for group in _group_by_length(rows.length, 1 if in_order else tokens)[rank::world]:
@@ -148,7 +133,7 @@ class TrainingBatches:
     """
 
     stream: Stream
-    reading: Reading
+    context_window: ContextWindow
     batch_tokens: int
     budget: int | None = None
     seed: int = 0
@@ -159,12 +144,14 @@ class TrainingBatches:
     current_epoch: Callable[[], int] = int
 
     def __post_init__(self) -> None:
-        self.stream = self.stream.read_by(self.reading)
-        self.window = self.reading.train_window or self.reading.window
+        self.stream = self.stream.read_by(self.context_window)
+        self.window = self.context_window.train_window or self.context_window.window
         mean_length = len(self.stream.tokens) / (len(self.stream.offsets) - 1)
         # Lanes of sentence-long documents would be half padding; those are read whole instead.
-        self.in_lanes = self.reading.recurrent and not self.reading.per_line and mean_length >= 2 * self.window
-        if self.reading.recurrent and not self.in_lanes and not self.reading.per_line:
+        self.in_lanes = (
+            self.context_window.recurrent and not self.context_window.per_line and mean_length >= 2 * self.window
+        )
+        if self.context_window.recurrent and not self.in_lanes and not self.context_window.per_line:
             self.window *= 4
 
     def __len__(self) -> int:
@@ -203,7 +190,7 @@ class TrainingBatches:
 
     def _windows(self, random: np.random.Generator) -> Iterator[_Rows]:
         starts, ends = self.stream.offsets[:-1], self.stream.offsets[1:]
-        overlap = self.reading.train_overlap
+        overlap = self.context_window.train_overlap
         # A long document is cut at other places in each epoch.
         first = np.where(ends - starts > self.window, random.integers(1, self.window + 1, len(starts)), self.window)
         rows = _cut(starts, ends, self.window, overlap, first)

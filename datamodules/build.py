@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmark.datamodules.arrays import Ragged, segment_sums
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import SplitViolation
 from benchmark.datamodules.request import SIDES, DataRequest
@@ -14,7 +15,6 @@ from benchmark.datamodules.splitting.audit import describe
 from benchmark.datamodules.splitting.checks import counted, listed, refusal
 from benchmark.datamodules.splitting.duplicates import PlainWords
 from benchmark.datamodules.splitting.splits import Split, make_split
-from benchmark.datamodules.storage.arrays import Ragged, segment_sums
 from benchmark.datamodules.storage.interned import Selection, Spool
 from benchmark.datamodules.storage.writer import Part, write_prepared
 from benchmark.datamodules.tokenizers.tokenizer import UNKNOWN, Tokenizer

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from pytorch_lightning import LightningDataModule
 
-from benchmark.datamodules.batches import Batch, Reading, Stream, TrainingBatches, scoring_batches
+from benchmark.common.context_window import ContextWindow
+from benchmark.datamodules.batches import Batch, Stream, TrainingBatches, scoring_batches
 from benchmark.datamodules.corpus import Corpus, Document
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import prepare
@@ -14,20 +15,10 @@ from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.prepared import Prepared, Side
 
 
-@dataclass(frozen=True)
-class _PlainWindows:
-    window: int
-    overlap: int = 0
-    train_overlap: int = 0
-    recurrent: bool = False
-    per_line: bool = False
-    train_window: int = 0
-
-
 class CorpusDataModule(LightningDataModule):
     """Serves a built-in dataset or a path. A new dataset is a subclass that writes `documents`, or a `Corpus`.
 
-    Batches follow the model's `reading`. For a module that has none, they are rows of `window` tokens.
+    Batches follow the model's `context_window`. For a module that has none, they are rows of `window` tokens.
     `options` are those of the command line: `split`, `tokenizer`, `data_dir`, `text_column` and so on.
     """
 
@@ -82,7 +73,7 @@ class CorpusDataModule(LightningDataModule):
     def train_dataloader(self) -> TrainingBatches:
         trainer, side = self.trainer, self.prepared.train
         batches = TrainingBatches(
-            Stream(side.tokens, side.offsets), self._reading(), self._batch_tokens(), seed=self.seed
+            Stream(side.tokens, side.offsets), self._context_window(), self._batch_tokens(), seed=self.seed
         )
         if trainer:
             batches.rank, batches.world = trainer.global_rank, trainer.world_size
@@ -97,10 +88,12 @@ class CorpusDataModule(LightningDataModule):
 
     def _held_out(self, side: Side) -> Iterable[Batch]:
         # Every rank gets all of it: shares of unequal length would hang a Trainer that syncs its logs.
-        return _Replayed(Stream(side.tokens, side.offsets), self._reading(), self._batch_tokens())
+        return _Replayed(Stream(side.tokens, side.offsets), self._context_window(), self._batch_tokens())
 
-    def _reading(self) -> Reading:
-        return getattr(self.trainer and self.trainer.lightning_module, "reading", None) or _PlainWindows(self.window)
+    def _context_window(self) -> ContextWindow:
+        model = self.trainer and self.trainer.lightning_module
+        own = getattr(model, "context_window", None) or getattr(model, "reading", None)  # its name in version 0.1
+        return own or ContextWindow(self.window)
 
     def _batch_tokens(self) -> int:
         settings = getattr(self.trainer and self.trainer.lightning_module, "settings", None)
@@ -110,11 +103,11 @@ class CorpusDataModule(LightningDataModule):
 @dataclass
 class _Replayed:
     stream: Stream
-    reading: Reading
+    context_window: ContextWindow
     tokens: int
 
     def __iter__(self) -> Any:
-        return scoring_batches(self.stream, self.reading, self.tokens)
+        return scoring_batches(self.stream, self.context_window, self.tokens)
 
 
 class PTBDataModule(CorpusDataModule):

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmark.common.files import json_digest
+from benchmark.datamodules.arrays import GOLDEN, groups, hash_segments, mix, offsets_of, ranges
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import cached, code_digest, prepare
 from benchmark.datamodules.request import DataRequest
-from benchmark.datamodules.storage.arrays import GOLDEN, groups, hash_segments, mix, offsets_of, ranges
-from benchmark.datamodules.storage.cache import json_digest
 from benchmark.datamodules.storage.prepared import Prepared, Side
 from benchmark.datamodules.storage.writer import Part, write_prepared
 

@@ -8,11 +8,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from benchmark.common.files import checksum, json_digest
+from benchmark.common.paths import ROOT
 from benchmark.datamodules.corpora import open_corpus
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import DamagedCache, DataError, DatasetUnavailable, SplitViolation
 from benchmark.datamodules.request import DataRequest
-from benchmark.datamodules.storage.cache import cache_root, checksum, json_digest, locked, set_aside, staged, unwritable
+from benchmark.datamodules.storage.cache import cache_root, locked, set_aside, staged, unwritable
 from benchmark.datamodules.storage.prepared import Prepared
 
 _SETTINGS = ("name", "pretokenized", "min_count", "cuts", "heldout_words", "drops_undated", "keeps_order")
@@ -87,7 +89,7 @@ def cached(label: str, key: str, make: Callable[[Path], None]) -> Prepared:
 @cache
 def code_digest() -> str:
     """Part of every cache key, so that no entry outlives the code that made it. Results do not depend on it."""
-    package = Path(__file__).parent
-    files = [*package.glob("*.py"), *package.glob("corpora/*.*")]
-    consumers = {package / name for name in ("__init__.py", "batches.py", "module.py", "report.py")}
+    package = ROOT / "datamodules"
+    files = [*package.rglob("*.py"), *package.glob("corpora/*.*"), *(ROOT / "common").glob("*.py")]
+    consumers = {package / name for name in ("batches.py", "datamodule.py", "splitting/report.py")}
     return json_digest([checksum(path) for path in sorted(set(files) - consumers)])

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from benchmark.models.base.language_model import END, LanguageModel, Reading, State
+from benchmark.common.context_window import ContextWindow
+from benchmark.models.base.language_model import END, LanguageModel, State
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.base.settings import require
 from benchmark.models.layers.cross_entropy import slice_rows
@@ -73,10 +74,10 @@ class FeedForward(NeuralModel):
             nn.init.zeros_(self.direct.weight)
 
     @property
-    def reading(self) -> Reading:
+    def context_window(self) -> ContextWindow:
         history = self.settings.window - 1
         # Short training rows let one batch draw on many places in the text.
-        return Reading(history + 64, overlap=history, train_overlap=history, train_window=history + 16)
+        return ContextWindow(history + 64, overlap=history, train_overlap=history, train_window=history + 16)
 
     def input_tables(self) -> list[list[Tensor]]:
         if isinstance(self.first, nn.Embedding):

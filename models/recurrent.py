@@ -6,7 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from benchmark.models.base.language_model import Reading, State
+from benchmark.common.context_window import ContextWindow
+from benchmark.models.base.language_model import State
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.base.settings import require
 from benchmark.models.layers.dropout import dropout
@@ -56,10 +57,10 @@ class RecurrentModel(NeuralModel):
                         nn.init.orthogonal_(gate)
 
     @property
-    def reading(self) -> Reading:
+    def context_window(self) -> ContextWindow:
         if self.settings.bptt == "full":
-            return Reading(_SCORING_CHUNK, recurrent=True, per_line=True, train_window=_LONGEST_LINE)
-        return Reading(_SCORING_CHUNK, recurrent=True, train_window=self.settings.window)
+            return ContextWindow(_SCORING_CHUNK, recurrent=True, per_line=True, train_window=_LONGEST_LINE)
+        return ContextWindow(_SCORING_CHUNK, recurrent=True, train_window=self.settings.window)
 
     def body(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         per_layer = 2 if self.settings.cell == "lstm" else 1
@@ -92,3 +93,45 @@ class RecurrentModel(NeuralModel):
     def penalty(self) -> Tensor | None:
         penalty, self._penalty = self._penalty, None
         return penalty
+
+
+class LSTM(RecurrentModel):
+    """Stacked LSTM; with cell=gru, a GRU."""
+
+    name = "lstm"
+    presets = {
+        "smoke": {"lr": 0.02, "batch_tokens": 256},
+        "quick": {"lr": 0.02, "weight_decay": 0.05},
+        "quick-large": {"weight_decay": 0.02, "dropout": 0.0},
+        "long": {
+            "lr": 0.015, "weight_decay": 0.06, "dropout": 0.2, "embedding_dropout": 0.05, "weight_dropout": 0.15,
+            "softmax": "adaptive",
+        },
+        "long-large": {"weight_decay": 0.02, "dropout": 0.0, "embedding_dropout": 0.0, "weight_dropout": 0.0},
+        # The tied 2 x 650 recipe of pytorch/examples.
+        "full": {
+            "layers": 2, "window": 35, "batch_tokens": 700, "dropout": 0.5, "init_range": 0.1, "optimizer": "sgd",
+            "lr": 20.0, "clip": 0.25, "weight_decay": 0.0, "warmup": 0.0, "schedule": "plateau", "lr_factor": 0.25,
+        },
+        "full-large": {"layers": 4, "window": 70, "batch_tokens": 8960, "dropout": 0.1},
+    }  # fmt: skip
+
+
+class ElmanRNN(RecurrentModel):
+    """Elman's simple recurrent network."""
+
+    name = "rnn"
+    presets = {
+        "smoke": {"lr": 0.02, "batch_tokens": 256},
+        "quick": {"lr": 0.016, "weight_decay": 0.1},
+        "quick-large": {"weight_decay": 0.03, "dropout": 0.0},
+        "long": {"lr": 0.01, "weight_decay": 0.12, "dropout": 0.2, "softmax": "adaptive"},
+        "long-large": {"weight_decay": 0.03, "dropout": 0.0},
+        "full": {"lr": 0.004, "weight_decay": 0.15, "dropout": 0.5, "clip": 1.0},
+        "full-large": {"weight_decay": 0.05, "dropout": 0.1, "batch_tokens": 8192},
+    }
+
+    @dataclass(frozen=True)
+    class Settings(RecurrentModel.Settings):
+        cell: Literal["elman", "lstm", "gru"] = "elman"
+        matrix_lr_share: float = 0.4

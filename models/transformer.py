@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmark.models.base.language_model import Reading, State
+from benchmark.common.context_window import ContextWindow
+from benchmark.models.base.language_model import State
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.base.settings import require
 from benchmark.models.layers.dropout import dropout
@@ -57,31 +58,31 @@ class Transformer(NeuralModel):
         self.places = nn.Embedding(window, width) if self.settings.positions == "learned" else None
         if self.places is not None:
             nn.init.normal_(self.places.weight, std=0.2)
-        self.blocks = nn.ModuleList(Block(self.settings, head_size) for _ in range(self.settings.layers))
+        self.blocks = nn.ModuleList(TransformerBlock(self.settings, head_size) for _ in range(self.settings.layers))
         self.norm = nn.LayerNorm(width)
         self.narrow = nn.Linear(width, self.embedding_size, bias=False) if narrowed else nn.Identity()
         angles = torch.outer(torch.arange(window), 1000 ** (-torch.arange(0, head_size, 2) / head_size))
-        self.turns: Tensor
-        turns = torch.stack([angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], dim=1)])
-        self.register_buffer("turns", turns, persistent=False)
+        self.rope_cos_sin: Tensor
+        rope_cos_sin = torch.stack([angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], dim=1)])
+        self.register_buffer("rope_cos_sin", rope_cos_sin, persistent=False)
 
     @property
-    def reading(self) -> Reading:
+    def context_window(self) -> ContextWindow:
         window = self.settings.window
-        return Reading(window, overlap=window - (self.settings.stride or max(1, window // 2)))
+        return ContextWindow(window, overlap=window - (self.settings.stride or max(1, window // 2)))
 
     def body(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         time = x.shape[1]
         x = self.widen(x).float()
         if self.places is not None:
             x = x + self.places.weight[:time]
-        turns = self.turns[:, :time] if self.places is None else None
+        rope_cos_sin = self.rope_cos_sin[:, :time] if self.places is None else None
         for block in self.blocks:
-            x = block(x, turns)
+            x = block(x, rope_cos_sin)
         return self.narrow(self.norm(x)), None
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     def __init__(self, settings: Transformer.Settings, head_size: int) -> None:
         super().__init__()
         width, inner = settings.width, max(1, round(settings.width * settings.expansion))
@@ -94,15 +95,15 @@ class Block(nn.Module):
         nn.init.zeros_(self.merge.weight)
         nn.init.zeros_(self.down.weight)
 
-    def forward(self, x: Tensor, turns: Tensor | None) -> Tensor:
-        x = x + dropout(self.attend(self.attention_norm(x), turns), self.rate, self.training)
+    def forward(self, x: Tensor, rope_cos_sin: Tensor | None) -> Tensor:
+        x = x + dropout(self.attend(self.attention_norm(x), rope_cos_sin), self.rate, self.training)
         inner = functional.relu(self.up(self.network_norm(x)))
         return x + dropout(self.down(inner * inner), self.rate, self.training)
 
-    def attend(self, x: Tensor, turns: Tensor | None) -> Tensor:
+    def attend(self, x: Tensor, rope_cos_sin: Tensor | None) -> Tensor:
         query, key, value = self.query_key_value(x).unflatten(2, (3, self.heads, -1)).unbind(2)
-        if turns is not None:
-            cos, sin = turns.to(query.dtype)[:, :, None]
+        if rope_cos_sin is not None:
+            cos, sin = rope_cos_sin.to(query.dtype)[:, :, None]
             query, key = (part * cos + part.roll(part.shape[-1] // 2, -1) * sin for part in (query, key))
         query, key, value = (part.transpose(1, 2) for part in (query, key, value))
         # Rows are padded on the right only, so the causal mask also hides the padding.

@@ -1,40 +1,31 @@
-"""Data flows one way, and the command line starts without the slow libraries."""
+"""What is packaged, and what start-up imports. import-linter holds the direction of imports."""
 
 import ast
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
-import pytest
+import benchmark
 
 ROOT = Path(__file__).parent.parent
-PACKAGES = {"benchmark", "datamodules", "leaderboards", "models"}
 
 
-def imports(path):
-    """Top-level names, with a relative import that leaves its package given as `benchmark`."""
-    depth = len(path.relative_to(ROOT).parts) - 1
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (not node.level or node.level > depth):
-            yield "benchmark" if node.level else node.module.split(".")[0]
+def test_every_package_is_installed():
+    inner = [path.parent for path in (ROOT / "benchmark").rglob("__init__.py")]
+    linked = [path.parent for name in ("models", "datamodules") for path in (ROOT / name).rglob("__init__.py")]
+    folders = {".".join(folder.relative_to(ROOT).parts).removeprefix("benchmark.") for folder in inner + linked}
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert {name.removeprefix("benchmark.") for name in listed} == folders | {"published"}
 
 
-@pytest.mark.parametrize(
-    "folder, banned",
-    [
-        ("datamodules", PACKAGES),
-        ("models", PACKAGES),
-        ("leaderboards", PACKAGES | {"torch", "pytorch_lightning", "torchmetrics"}),
-        ("benchmark", PACKAGES),
-        ("tests", PACKAGES - {"benchmark"}),
-    ],
-)
-def test_the_direction_of_imports(folder, banned):
-    assert [(path, name) for path in (ROOT / folder).rglob("*.py") for name in imports(path) if name in banned] == []
+def test_editors_see_every_public_name_where_it_is_defined():
+    stub = ast.parse((ROOT / "benchmark" / "__init__.pyi").read_text())
+    declared = {alias.name: statement.module for statement in stub.body for alias in statement.names}
+    assert declared == {name: getattr(benchmark, name).__module__ for name in benchmark.__all__}
 
 
 def test_training_needs_neither_datasets_nor_wandb():
-    code = "import sys, benchmark.scheduling.worker, benchmark.scheduling.runner; print({'datasets', 'wandb'} & set(sys.modules))"
+    code = "import sys, benchmark.scheduling.worker, benchmark.scheduling.runner; "
+    code += "print({'datasets', 'wandb'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True).stdout == "set()\n"

@@ -18,7 +18,7 @@ import psutil
 
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import DataRequest, prepare
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError
 from benchmark.models.base.language_model import END
 from benchmark.models.ngram.interpolated import Interpolated
 from benchmark.models.ngram.katz import Katz

@@ -36,11 +36,11 @@ from benchmark.hardware import describe
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.registry.loading import load_class
 from benchmark.scheduling.local import ALLOCATOR
-from benchmark.scheduling.worker import quieten_lightning
+from benchmark.scheduling.worker import silence_lightning
 from benchmark.scoring.scorer import score, stream_of
 from benchmark.training.build import build_model, resolve_settings
 from benchmark.training.resume import Snapshots
-from benchmark.training.trainer import Course, train, training_precision
+from benchmark.training.trainer import TrainConfig, train, training_precision
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TARGET_PERPLEXITY = 117.6
@@ -120,7 +120,7 @@ def peer_log(examples: Path, data: Prepared, folder: Path, interval: int) -> Ite
 def pace(model: TrainableModel, data: Prepared, steps: int, context: str = "document") -> float:
     """Tokens a second, in the fastest eighth of the steps."""
     tokens = steps * model.settings.batch_tokens
-    curve = train(model, Course(stream_of(data.train, context), ONE_LINE, tokens, 1, device=DEVICE)).curve
+    curve = train(model, TrainConfig(stream_of(data.train, context), ONE_LINE, tokens, 1, device=DEVICE)).curve
     return max((b["tokens"] - a["tokens"]) / (b["seconds"] - a["seconds"]) for a, b in itertools.pairwise(curve))
 
 
@@ -151,8 +151,8 @@ def lstm_speed(data: Prepared, examples: Path, folder: Path, steps: int) -> None
 def time_to_target(data: Prepared, examples: Path, folder: Path) -> None:
     model = build_model(LSTM, FAST_RECIPE, data, 0)
     streams = (stream_of(side, "stream") for side in (data.train, data.valid))
-    course = Course(*streams, round(FAST_EPOCHS * len(data.train.tokens)), 1, device=DEVICE)
-    own_time, history = timed(lambda: train(model, course))
+    config = TrainConfig(*streams, round(FAST_EPOCHS * len(data.train.tokens)), 1, device=DEVICE)
+    own_time, history = timed(lambda: train(model, config))
     own, peer_time, peer = math.exp(history.best_loss), 0.0, math.inf
     with peer_log(examples, data, folder, 10**6) as log:
         for match in filter(None, (re.search(r"time: +([\d.]+)s.*valid ppl +([\d.]+)", line) for line in log)):
@@ -202,7 +202,7 @@ def harness_cost(data: Prepared, folder: Path, steps: int) -> None:
     model, twin = quick_model("lstm", data), quick_model("lstm", data).to(DEVICE)
     text, tokens = stream_of(data.train, "document"), steps * model.settings.batch_tokens
     optimizer = twin.configure_optimizers()
-    batches = iter(TrainingBatches(text, twin.reading, twin.settings.batch_tokens, tokens))
+    batches = iter(TrainingBatches(text, twin.context_window, twin.settings.batch_tokens, tokens))
     bare_times = []
 
     def bare_step() -> None:
@@ -213,10 +213,12 @@ def harness_cost(data: Prepared, folder: Path, steps: int) -> None:
             optimizer.step()
             optimizer.zero_grad()
 
-    course = Course(text, ONE_LINE, tokens, 1, device=DEVICE, snapshots=Snapshots(Path(tempfile.mkdtemp(dir=folder))))
-    course.snapshot_seconds = 2 * BUDGETS["quick"].checkpoint_seconds  # half of the time is the twin's
-    course.report = lambda share: bare_times.append(timed(bare_step)[0])
-    both, plain = timed(lambda: train(model, course))[0], sum(bare_times)
+    config = TrainConfig(
+        text, ONE_LINE, tokens, 1, device=DEVICE, snapshots=Snapshots(Path(tempfile.mkdtemp(dir=folder)))
+    )
+    config.snapshot_seconds = 2 * BUDGETS["quick"].checkpoint_seconds  # half of the time is the twin's
+    config.report = lambda share: bare_times.append(timed(bare_step)[0])
+    both, plain = timed(lambda: train(model, config))[0], sum(bare_times)
     own = both - plain
     row(
         f"{steps} steps in the harness, against a bare loop",
@@ -247,7 +249,7 @@ def main() -> None:
     args = parser.parse_args()
     if not ALLOCATOR.items() <= os.environ.items():  # as a worker has it; the peers get it too
         os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
-    quieten_lightning()
+    silence_lightning()
     torch.set_flush_denormal(True)
     wanted = set(args.only)
     for path, file, needing in ((args.kenlm, "lmplz", {"counts"}), (args.examples, "main.py", {"lstm", "target"})):

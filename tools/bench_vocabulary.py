@@ -13,10 +13,10 @@ import torch
 from benchmark.datamodules.batches import Stream
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.registry.loading import load_class
-from benchmark.scheduling.worker import quieten_lightning
+from benchmark.scheduling.worker import silence_lightning
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import score
-from benchmark.training.trainer import Course, train
+from benchmark.training.trainer import TrainConfig, train
 
 VOCABULARY = 793_471
 SENTENCE = 26
@@ -35,14 +35,14 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=160)
     parser.add_argument("--tokens", type=int, default=20_000)
     args = parser.parse_args()
-    quieten_lightning()
+    silence_lightning()
     random, frequencies = np.random.default_rng(0), 1 / np.arange(1, VOCABULARY)
     frequencies /= frequencies.sum()
     model = load_class(args.model)(VOCABULARY, width=args.width)
     assert isinstance(model, TrainableModel)
     model.start_from(np.append(1 / SENTENCE, frequencies) * 8e8, [])
     held_out = sentences(random, frequencies, 40)
-    train(model, Course(sentences(random, frequencies, args.tokens // SENTENCE), held_out, args.tokens, checks=1))
+    train(model, TrainConfig(sentences(random, frequencies, args.tokens // SENTENCE), held_out, args.tokens, checks=1))
     probe(model, held_out.tokens, most_cuts=4)
 
     targets = torch.from_numpy(held_out.tokens[:SENTENCE])

@@ -19,9 +19,8 @@ def pin_model(name: str, traces: dict[str, Any], old: dict[str, Any], forced: bo
     before, entry = pinned().get(name, {}), {"source_hash": source_hash(name)}
     moved = {case for case in traces if case in old and not agree(old[case], traces[case])}
     if name in built_ins():
-        model_class = load_class(name)
-        defaults = dataclasses.asdict(model_class.Settings())
-        entry |= {"summary": (model_class.__doc__ or "").partition("\n")[0], "defaults": defaults}
+        defaults = dataclasses.asdict(load_class(name).Settings())
+        entry["defaults"] = defaults
         moved |= {f"default {key}" for key, was in before.get("defaults", {}).items() if defaults.get(key) != was}
     ids = {}
     for budget in budgets_of(name):

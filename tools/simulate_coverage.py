@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmark.board.record import DataInfo, Record, Score
-from benchmark.board.stats.comparison import UNCLEAR, judge
+from benchmark.board.stats.comparison import UNCLEAR, compare_pair
 from benchmark.board.stats.intervals import interval
 from benchmark.board.stats.ranking import build_tables
 from benchmark.board.stats.rows import Row
@@ -76,14 +76,14 @@ def equals_tie(
     lengths, nats = draw_text(rng, 100, harsh=True)
     quirks = lengths * quirk * rng.standard_t(4, len(lengths)) / np.sqrt(2)
     a = draw_row(rng, "a", lengths, nats + quirks, seeds[0], seed_sds[0])
-    return judge(a, draw_row(rng, "b", lengths, nats, seeds[1], seed_sds[1])).verdict == UNCLEAR
+    return compare_pair(a, draw_row(rng, "b", lengths, nats, seeds[1], seed_sds[1])).verdict == UNCLEAR
 
 
 def gain_is_found(rng: np.random.Generator, seeds: int, gain: float) -> bool:
     lengths, nats = draw_text(rng, 100, harsh=True)
     quirks = lengths * 0.05 * rng.standard_t(4, len(lengths)) / np.sqrt(2)
     better = draw_row(rng, "a", lengths, nats + quirks + lengths * np.log1p(-gain), seeds)
-    return judge(better, draw_row(rng, "b", lengths, nats, seeds)).verdict == "better"
+    return compare_pair(better, draw_row(rng, "b", lengths, nats, seeds)).verdict == "better"
 
 
 def blocks_cover(rng: np.random.Generator, document_sd: float, correlation: float, these_documents: bool) -> bool:

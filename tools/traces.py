@@ -18,11 +18,12 @@ from benchmark.budgets import BUDGETS, RECIPE
 from benchmark.datamodules.request import DataRequest
 from benchmark.pipeline.job import Job
 from benchmark.pipeline.mixtures import score_mixture
-from benchmark.planning.cell import Cell, Entrant
+from benchmark.planning.cell import Cell, ModelSpec
 from benchmark.planning.model_specs import shipped_configs
 from benchmark.planning.plan import Grid, make_plan
-from benchmark.registry.builtin import built_ins, identify, kind_of
+from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
+from benchmark.registry.plugins import identify, kind_of
 from benchmark.registry.revisions import ANY_BUDGET
 from benchmark.scheduling.local import LocalExecutor
 from benchmark.training.build import resolve_settings, training_tokens
@@ -47,9 +48,9 @@ def run_traces() -> dict[str, dict[str, Any]]:
             for number, (case, settings) in enumerate(_cases(name, source)):
                 request, budget = (long, "quick") if kind_of(source) == "count" else (short, "smoke")
                 context = "stream" if case.startswith(RECIPE) else "document"
-                grid = Grid([Entrant(name, source, settings, str(number))], [request], budget, context)
+                grid = Grid([ModelSpec(name, source, settings, str(number))], [request], budget, context)
                 cells[name, case] = make_plan(grid, store).cells[0]
-        mixed = [Entrant("katz", "katz"), Entrant("lstm", "lstm", SMALL), Entrant("rnn", "rnn", SMALL, "tune=3")]
+        mixed = [ModelSpec("katz", "katz"), ModelSpec("lstm", "lstm", SMALL), ModelSpec("rnn", "rnn", SMALL, "tune=3")]
         plan = make_plan(Grid(mixed, [short], "smoke", mixtures=["katz+lstm"]), store)
         *parts, cells["tuning", "three trials"], mixture = plan.cells
         traces: dict[str, dict[str, Any]] = {name: {} for name in (*sources, "tuning", "mixture")}

@@ -5,8 +5,8 @@ import types
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, Self, get_args, get_origin
 
-from benchmark.board.errors import BoardError, NewerFormatError
 from benchmark.common.files import digest, file_stem
+from benchmark.errors import BoardError, NewerFormatError
 
 FORMAT_VERSION = 1
 STATUSES = ("ok", "failed", "refused", "unavailable")
@@ -75,10 +75,6 @@ class Score:
     @property
     def bits_per_byte(self) -> float:
         return self._nats_per(self.bytes) / math.log(2)
-
-    @property
-    def word_perplexity(self) -> float:
-        return exp_or_inf(self._nats_per(self.words))
 
     def _nats_per(self, count: int) -> float:
         if self.zero_tokens:

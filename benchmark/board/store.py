@@ -7,11 +7,12 @@ import json
 import sys
 from pathlib import Path
 
-from benchmark.board.errors import BoardError, NewerFormatError
 from benchmark.board.record import Record, check_format
 from benchmark.common.files import digest, locked, write_atomic
+from benchmark.common.paths import ROOT
+from benchmark.errors import BoardError, NewerFormatError
 
-SHIPPED = Path(__file__).parent / "results"
+SHIPPED = ROOT / "published"
 
 
 class Store:

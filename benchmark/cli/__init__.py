@@ -1,4 +1,4 @@
-"""The command line. Each command is a module of `commands`, imported only when it is asked for."""
+"""The command line. Each command is a module here, with `add_arguments` and `main`, imported only when asked for."""
 
 import argparse
 import errno
@@ -9,10 +9,8 @@ import sys
 from collections.abc import Sequence
 from types import FrameType
 
-from benchmark.board.errors import BoardError
 from benchmark.datamodules.errors import DataError, SplitViolation
-from benchmark.errors import CellError, UsageError
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import BoardError, CellError, ModelError, UsageError
 
 COMMANDS = {
     "run": "train and score models on datasets, and write the leaderboard",
@@ -49,14 +47,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
         if argv and argv[0] == name:
-            module = importlib.import_module(f".commands.{name}", __package__)
+            module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
             command.set_defaults(handler=module.main)
             args = command.parse_intermixed_args(argv[1:])
             args.command = name
             return args
     if argv and not argv[0].startswith("-"):
-        from benchmark.registry.builtin import suggestion
+        from benchmark.common.formatting import suggestion
 
         raise UsageError(f"There is no command '{argv[0]}'. {suggestion(argv[0], COMMANDS)}")
     return parser.parse_args(argv or ["--help"])

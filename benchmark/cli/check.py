@@ -20,28 +20,29 @@ def main(args: argparse.Namespace) -> int:
 
     from benchmark.budgets import BUDGETS
     from benchmark.datamodules.prepare import prepare
-    from benchmark.devices import choose_devices
-    from benchmark.planning.model_specs import check_settings, choose_entrants
+    from benchmark.hardware import choose_devices
+    from benchmark.planning.model_specs import choose_specs
 
-    rows = choose_entrants(False, [args.model], [], args.set, 0)
+    rows = choose_specs(False, [args.model], [], args.set, 0)
     if len(rows) > 1 or rows[0].kind == "pretrained":
         raise UsageError("check takes one trainable model, and one value in each --set.")
 
     import torch
 
-    from benchmark.pipeline.dry_run import Rehearsal
-    from benchmark.scheduling.worker import cause_of, quieten_lightning
+    from benchmark.pipeline.dry_run import DryRun
+    from benchmark.pipeline.run_cell import check_settings
+    from benchmark.scheduling.worker import cause_of, silence_lightning
 
     row, chosen = rows[0], choose_devices(args.devices)[0]
     device = torch.device("cuda", choose_devices("auto").index(chosen)) if "cuda" in chosen else torch.device(chosen)
     check_settings(row)
     data = prepare(dataclasses.replace(options.data_request(args, args.dataset), limits=BUDGETS[args.budget].limits))
-    quieten_lightning()
-    rehearsal = Rehearsal(row, data, args.budget, device)
+    silence_lightning()
+    dry_run = DryRun(row, data, args.budget, device)
     try:
-        print(rehearsal.run())
+        print(dry_run.run())
     except Refused as refusal:
         raise Refused(f"{row.name} is refused. {refusal}") from None
     except Exception as error:
-        raise CellError(cause_of(error, rehearsal.model, row.source)) from error
+        raise CellError(cause_of(error, dry_run.model, row.source)) from error
     return 0

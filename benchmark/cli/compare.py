@@ -14,8 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from benchmark.board.stats.lookup import compare_rows
     from benchmark.board.store import Store
-    from benchmark.board.views.comparison import compare_rows, format_comparison, plot_breakdown
+    from benchmark.board.views.comparison import format_comparison, plot_breakdown
     from benchmark.common.files import digest, file_stem
     from benchmark.planning.model_specs import row_name
     from benchmark.planning.staleness import stale_keys

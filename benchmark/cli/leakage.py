@@ -23,12 +23,12 @@ def main(args: argparse.Namespace) -> int:
     from benchmark.board.views.leakage import leakage_report
     from benchmark.common.files import file_stem
     from benchmark.datamodules.leakage import leakage_sets
-    from benchmark.planning.model_specs import choose_entrants
+    from benchmark.planning.model_specs import choose_specs
     from benchmark.planning.plan import Grid, Plan, add_cells
-    from benchmark.scheduling.runner import carry_out
+    from benchmark.scheduling.runner import run_plan
     from benchmark.scheduling.scheduler import Limits
 
-    rows = choose_entrants(False, [args.model], [], args.set, 0)
+    rows = choose_specs(False, [args.model], [], args.set, 0)
     if len(rows) > 1 or rows[0].kind == "pretrained":
         raise UsageError("leakage trains one model three times. Give one trainable model, and one value in each --set.")
     request = options.data_request(args, args.dataset)
@@ -39,7 +39,7 @@ def main(args: argparse.Namespace) -> int:
     for name, data in sets.items():
         data.name = f"{dataset} ({name})"
         add_cells(plan, Grid(rows, [request], args.budget), data, store)
-    outcome = carry_out(plan, store.out, lambda: options.make_executor(args), Limits(stall_seconds=args.timeout))
+    outcome = run_plan(plan, store.out, lambda: options.make_executor(args), Limits(stall_seconds=args.timeout))
     if outcome.failures:
         raise CellError(f"{rows[0].name} gave no result: {outcome.failures[0].cause}")
     records = [dataclasses.replace(record, dataset=dataset) for record in outcome.records]

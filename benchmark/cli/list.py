@@ -14,18 +14,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from benchmark.planning.model_specs import shipped_configs
-    from benchmark.registry.builtin import built_ins, entry_points
+    from benchmark.registry.builtin import built_ins
+    from benchmark.registry.plugins import entry_points
+    from benchmark.registry.revisions import pinned
 
-    models = built_ins().values()
-    neural = [model.settings for model in models if model.kind == "neural"]
+    # The defaults come from the lock file, since importing the models takes seconds.
+    models = built_ins()
+    defaults = {name: pinned().get(name, {}).get("defaults", {}) for name in models}
+    neural = [defaults[name] for name, model in models.items() if model.kind == "neural" and defaults[name]]
     shared = {key: value for key, value in neural[0].items() if all(other.get(key) == value for other in neural)}
     print("Models, with their settings and defaults (--set MODEL.KEY=VALUE; a budget may preset some)")
-    for model in models:
-        _entry(model.name, model.summary)
-        _entry(
-            "",
-            _spell({key: value for key, value in model.settings.items() if model.kind == "count" or key not in shared}),
-        )
+    for name, model in models.items():
+        own = {key: value for key, value in defaults[name].items() if model.kind == "count" or key not in shared}
+        _entry(name, model.summary)
+        _entry("", _spell(own) if defaults[name] else "(`make pin` adds its settings here)")
     for name, point in entry_points().items():
         _entry(name, f"Installed plug-in: {point.value}")
     _entry("all neural models", _spell(shared))

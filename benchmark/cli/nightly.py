@@ -25,7 +25,7 @@ def main(args: argparse.Namespace) -> int:
     from benchmark.board.tracking.sync import publish
     from benchmark.common.files import locked
     from benchmark.nightly.git import Repository
-    from benchmark.nightly.refresh import play_night, summarize
+    from benchmark.nightly.refresh import run_nightly, summarize
 
     limits, has_gpu = run.limits_of(args), _has_gpu(args)
     args.budget = args.budget or ("full" if has_gpu else "quick")
@@ -36,7 +36,7 @@ def main(args: argparse.Namespace) -> int:
         args.summary.open("a").close()  # a bad path should not wait for hours to be found
     try:
         with locked(args.out, "nightly", timeout=0):
-            night = play_night(grid, repository, lambda: options.make_executor(args), limits, has_gpu)
+            night = run_nightly(grid, repository, lambda: options.make_executor(args), limits, has_gpu)
     except Timeout:
         raise UsageError(f"Another `nightly` is at work on {args.out}. Wait for it to end.") from None
     summary = summarize(night)
@@ -59,6 +59,6 @@ def _has_gpu(args: argparse.Namespace) -> bool:
         from benchmark.scheduling.slurm import Request
 
         return Request.parse(args.slurm, args.devices_per_cell).gres is not None
-    from benchmark.devices import choose_devices
+    from benchmark.hardware import choose_devices
 
     return choose_devices(args.devices)[0].startswith("cuda")

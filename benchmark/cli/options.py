@@ -119,7 +119,7 @@ def make_executor(args: argparse.Namespace) -> "Executor":
         return SlurmExecutor(args.slurm, args.devices_per_cell)
     if args.slurm:
         raise UsageError("--slurm has no effect here. Add --executor slurm.")
-    from benchmark.devices import choose_devices
+    from benchmark.hardware import choose_devices
     from benchmark.scheduling.local import LocalExecutor
 
     return LocalExecutor(choose_devices(args.devices), args.devices_per_cell)

@@ -53,7 +53,7 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
 
 def grid_of(args: argparse.Namespace) -> "Grid":
     from benchmark.datamodules.corpora import WITHOUT_STANDARD_SPLIT
-    from benchmark.planning.model_specs import choose_entrants
+    from benchmark.planning.model_specs import choose_specs
     from benchmark.planning.plan import Grid
 
     if not args.all and not ((args.model or args.config or args.mix) and args.dataset):
@@ -64,7 +64,7 @@ def grid_of(args: argparse.Namespace) -> "Grid":
             datasets.remove(name)
             print(f"{name} has no standard split, and is left out.")
     return Grid(
-        choose_entrants(args.all, args.model, args.config, args.set, args.tune),
+        choose_specs(args.all, args.model, args.config, args.set, args.tune),
         options.data_requests(args, datasets),
         args.budget,
         args.context,
@@ -83,13 +83,13 @@ def limits_of(args: argparse.Namespace) -> "Limits":
 def main(args: argparse.Namespace) -> int:
     from benchmark.board.store import Store
     from benchmark.board.tracking.sync import publish
-    from benchmark.board.views.text_table import counted
+    from benchmark.common.formatting import counted
     from benchmark.planning.plan import make_plan
-    from benchmark.scheduling.runner import carry_out
+    from benchmark.scheduling.runner import run_plan
 
     limits = limits_of(args)
     plan = make_plan(grid_of(args), Store(args.out))
-    outcome = carry_out(plan, args.out, lambda: options.make_executor(args), limits, args.published_baselines)
+    outcome = run_plan(plan, args.out, lambda: options.make_executor(args), limits, args.published_baselines)
     print(f"\n{outcome.board.summary}")
     _print_verdicts(outcome)
     if outcome.unfinished:
@@ -110,7 +110,7 @@ def _print_verdicts(outcome: "Outcome") -> None:
         baselines = [seeds for seeds in table.values() if seeds[0].baseline]
         for seeds in table.values():
             if baselines and not seeds[0].baseline:
-                from benchmark.board.views.comparison import compare
+                from benchmark.board.stats.lookup import compare
 
                 best = min(baselines, key=lambda row: sum(record.valid.loss for record in row) / len(row))
                 result, pair = compare(seeds, best), f"{seeds[0].name} against {best[0].name}"

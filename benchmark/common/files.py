@@ -1,7 +1,6 @@
 """Writing files so that a crash, a full disk or a second process never leaves half of one."""
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -81,14 +80,6 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(_condensed(value), sort_keys=True).encode()).hexdigest()
 
 
-@functools.cache
-def source_digest(pattern: str = "*.py") -> str:
-    """Of this package's code, so that a change to it redraws what it drew."""
-    return hashlib.sha256(
-        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob(pattern)))
-    ).hexdigest()
-
-
 def _condensed(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _condensed(item) if isinstance(item, _NESTED) else item for key, item in value.items()}
@@ -98,3 +89,12 @@ def _condensed(value: Any) -> Any:
         with contextlib.suppress(struct.error, OverflowError):
             return hashlib.sha256(struct.pack(f"<{len(value)}d", *value)).hexdigest()
     return [_condensed(item) if isinstance(item, _NESTED) else item for item in value]
+
+
+def json_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def checksum(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()

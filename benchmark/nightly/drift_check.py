@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmark.board.record import Record
+from benchmark.board.stats.comparison import DRIFT_TOLERANCE, ONE_SEED_TOLERANCE
 from benchmark.board.store import Store
-from benchmark.board.views.comparison import DRIFT_TOLERANCE, ONE_SEED_TOLERANCE
 from benchmark.pipeline.job import Executor
 from benchmark.planning.cell import Cell
 from benchmark.planning.checkpoints import untracked_folder

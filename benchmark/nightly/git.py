@@ -8,10 +8,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from benchmark.board.errors import BoardError
 from benchmark.board.record import Record
 from benchmark.board.views.writer import INDEX
-from benchmark.errors import CellError, UsageError
+from benchmark.errors import BoardError, CellError, UsageError
 
 _RESULT = re.compile(r"results/[\w-]+\.json")
 _VIEW = re.compile(r"leaderboard\.(md|json)|figures/[\w-]+\.png|tables/[\w-]+\.(csv|tex)")

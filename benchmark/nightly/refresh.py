@@ -7,21 +7,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmark.board.record import Record
+from benchmark.board.stats.comparison import worsened
 from benchmark.board.store import Store
-from benchmark.board.views import text_table as text
-from benchmark.board.views.comparison import worsened
+from benchmark.board.views import text_table
+from benchmark.common import formatting
 from benchmark.nightly.drift_check import Canary, choose_canary, row_of, run_canary
 from benchmark.nightly.git import Repository
-from benchmark.nightly.stored_cells import plan_upkeep
+from benchmark.nightly.stored_cells import plan_stored_cells
 from benchmark.pipeline.job import Executor
 from benchmark.planning.plan import Grid, make_plan, pending_cells
 from benchmark.planning.staleness import refresh_board, stale_keys
-from benchmark.scheduling.runner import carry_out
+from benchmark.scheduling.runner import run_plan
 from benchmark.scheduling.scheduler import Limits
 
 
 @dataclass
-class Move:
+class RowChange:
     """The seeds of one row that changed, as they were committed and as they are."""
 
     old: list[Record] = field(default_factory=list)
@@ -34,12 +35,12 @@ class Move:
 
 
 @dataclass
-class Night:
+class NightlyReport:
     canary: Canary | None
     computed: int
     unfinished: int
     troubles: list[Record]  # failed, refused or unavailable
-    moves: list[Move]
+    moves: list[RowChange]
     stale: list[Record]
     changed: bool  # a result differs from the last commit's, or has become stale
 
@@ -48,20 +49,20 @@ class Night:
         return bool(self.troubles or (self.canary and self.canary.failed) or any(move.is_worse for move in self.moves))
 
 
-def play_night(
+def run_nightly(
     grid: Grid, repository: Repository, make_executor: Callable[[], Executor], limits: Limits, has_gpu: bool
-) -> Night:
+) -> NightlyReport:
     out, store = repository.out, Store(repository.out)
     plan = make_plan(grid, store)
     slots = {cell.slot for cell in plan.cells}
     beyond = [record for record in store.load() if record.slot not in slots]
-    upkeep = plan_upkeep(beyond, store, grid.requests[0].data_dir, has_gpu)
+    upkeep = plan_stored_cells(beyond, store, grid.requests[0].data_dir, has_gpu)
     cells = [*plan.cells, *(cell for cell in upkeep.cells if cell.slot not in slots)]
 
     canary = None
     if cell := choose_canary(cells, store, datetime.date.today()):  # first, or a backlog would starve it
         canary = run_canary(cell, plan if cell.slot in slots else upkeep, out, make_executor, limits)
-    outcomes = [carry_out(plan, out, make_executor, limits)]
+    outcomes = [run_plan(plan, out, make_executor, limits)]
     upkeep.blocked = plan.blocked
     # A cell of the grid is here only as a mixture's part. If it has just failed, once is enough.
     failed = {record.slot for record in outcomes[0].failures}
@@ -71,13 +72,13 @@ def play_night(
     upkeep.cells = [cell for cell in upkeep.cells if cell.slot not in failed]
     if pending_cells(upkeep, store):
         print("\nStored results beyond the grid are stale.")
-        outcomes.append(carry_out(upkeep, out, make_executor, limits))
+        outcomes.append(run_plan(upkeep, out, make_executor, limits))
 
     moves = _find_moves(repository, store)
     board, records = refresh_board(out, cells), store.load()
     stale = stale_keys(records, cells)
     troubles = {record.slot: record for outcome in outcomes for record in outcome.records if record.status != "ok"}
-    return Night(
+    return NightlyReport(
         canary,
         len({cell.slot for outcome in outcomes for cell in outcome.computed}),
         len({cell.slot for outcome in outcomes for cell in outcome.unfinished}),
@@ -88,8 +89,8 @@ def play_night(
     )
 
 
-def _find_moves(repository: Repository, store: Store) -> list[Move]:
-    moves: dict[tuple[str, ...], Move] = defaultdict(Move)
+def _find_moves(repository: Repository, store: Store) -> list[RowChange]:
+    moves: dict[tuple[str, ...], RowChange] = defaultdict(RowChange)
     for slot, old in repository.changed_results().items():
         new = store.get(slot)
         if old and new and _substance(old) == _substance(new):
@@ -112,9 +113,9 @@ def _stale_rows(rows: Sequence[dict[str, Any]]) -> set[tuple[Any, ...]]:
     return {tuple(row.get(name) for name in place) for row in rows if row.get("stale")}
 
 
-def summarize(night: Night) -> str:
+def summarize(night: NightlyReport) -> str:
     """Markdown that also reads well as it is."""
-    work = f"{text.counted(night.computed, 'cells')} ran"
+    work = f"{formatting.counted(night.computed, 'cells')} ran"
     work += f", and {night.unfinished} wait for the next night." if night.unfinished else "."
     blocks = [f"## Nightly refresh: {'failed' if night.failed else 'passed'}", work, _canary_line(night.canary)]
     if night.troubles:
@@ -122,13 +123,13 @@ def summarize(night: Night) -> str:
             f"{record.dataset if record.data is None else _label(record)}: {record.status}. {record.cause}"
             for record in night.troubles
         )
-        blocks += ["### Without a result", "\n".join(f"- {text.markdown(cause)}" for cause in causes)]
+        blocks += ["### Without a result", "\n".join(f"- {text_table.markdown(cause)}" for cause in causes)]
     header = ["Row", "Cells", "Test perplexity was", "Is", "Change", "Note"]
-    moved = text.Grid(header, "lrrrrl", [_move_line(move) for move in night.moves])
+    moved = text_table.TextTable(header, "lrrrrl", [_move_line(move) for move in night.moves])
     blocks += ["### What moved", moved.as_markdown() if night.moves else "No result changed."]
     if night.stale:
         labels = dict.fromkeys(_label(record) for record in night.stale)
-        blocks += ["### Still stale", "\n".join(f"- {text.markdown(label)}" for label in labels)]
+        blocks += ["### Still stale", "\n".join(f"- {text_table.markdown(label)}" for label in labels)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -142,18 +143,18 @@ def _mean_loss(records: Sequence[Record]) -> float | None:
     return sum(losses) / len(losses) if losses else None
 
 
-def _move_line(move: Move) -> list[str]:
+def _move_line(move: RowChange) -> list[str]:
     old, new = _mean_loss(move.old), _mean_loss(move.new)
     same_data = len({record.data.digest for record in (*move.old, *move.new) if record.data}) == 1
-    change, note = text.NONE, "new" if old is None else "" if same_data else "the data changed"
+    change, note = formatting.NONE, "new" if old is None else "" if same_data else "the data changed"
     if new is None:
         note = move.new[0].status if move.new else "removed"
     elif old is not None and same_data:
-        change = text.change(0.0 if new == old else new - old)
+        change = formatting.change(0.0 if new == old else new - old)
     if move.is_worse:
         note = "worse by more than seed noise"
     records = move.new or move.old
-    return [_label(records[0]), str(len(records)), text.perplexity(old), text.perplexity(new), change, note]
+    return [_label(records[0]), str(len(records)), formatting.perplexity(old), formatting.perplexity(new), change, note]
 
 
 def _canary_line(canary: Canary | None) -> str:
@@ -161,12 +162,13 @@ def _canary_line(canary: Canary | None) -> str:
         return "There was no finished cell to serve as the canary."
     stored, fresh, start = canary.stored, canary.fresh, f"The canary, {_label(canary.stored)},"
     if fresh is None or fresh.status != "ok":
-        return text.markdown(f"{start} {f'has no result. {fresh.cause}' if fresh else 'ran out of time.'}")
+        return text_table.markdown(f"{start} {f'has no result. {fresh.cause}' if fresh else 'ran out of time.'}")
     if canary.drift:
         verdict = "beyond" if canary.failed else "within"
-        line = f"{start} moved by {text.change(canary.drift)}, {verdict} its {text.change(canary.tolerance)[1:]}."
+        drift, tolerance = formatting.change(canary.drift), formatting.change(canary.tolerance)[1:]
+        line = f"{start} moved by {drift}, {verdict} its {tolerance}."
     else:
         line = f"{start} gave the same figure again."
     was, now = ({"hardware": r.hardware, "precision": r.precision, **r.versions} for r in (stored, fresh))
     changes = [f"{name} was {was.get(name)} and is {value}" for name, value in now.items() if was.get(name) != value]
-    return text.markdown(f"{line} Its {'; '.join(changes)}." if changes else line)
+    return text_table.markdown(f"{line} Its {'; '.join(changes)}." if changes else line)

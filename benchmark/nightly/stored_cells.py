@@ -13,13 +13,13 @@ from benchmark.datamodules.errors import DataError, SplitViolation
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
 from benchmark.errors import UsageError
-from benchmark.planning.cell import Entrant
+from benchmark.planning.cell import ModelSpec
 from benchmark.planning.model_specs import shipped_configs
 from benchmark.planning.plan import Grid, Plan, add_cells
 from benchmark.registry.builtin import built_ins
 
 
-def plan_upkeep(records: Sequence[Record], store: Store, data_dir: str | None, has_gpu: bool) -> Plan:
+def plan_stored_cells(records: Sequence[Record], store: Store, data_dir: str | None, has_gpu: bool) -> Plan:
     """A record that cannot be made again here is left out, and so stays on the board as it is."""
     groups: dict[DataRequest, list[Record]] = defaultdict(list)
     for record in records:
@@ -39,7 +39,7 @@ def plan_upkeep(records: Sequence[Record], store: Store, data_dir: str | None, h
             if record.kind == "mixture":
                 grid = replace(grid, mixtures=[record.model])
             else:
-                grid = replace(grid, entrants=[_entrant(record)])
+                grid = replace(grid, specs=[_spec(record)])
             laid_out = Plan()
             try:
                 add_cells(laid_out, grid, data, store)
@@ -51,7 +51,7 @@ def plan_upkeep(records: Sequence[Record], store: Store, data_dir: str | None, h
 
 def _take(plan: Plan, laid_out: Plan, slot: str) -> None:
     parts = laid_out.parts.get(slot, [])
-    if all(part.entrant.source in built_ins() for part in parts):
+    if all(part.spec.source in built_ins() for part in parts):
         cells = [cell for cell in laid_out.cells if cell.slot == slot or cell in parts]
         plan.cells = list({cell.slot: cell for cell in [*plan.cells, *cells]}.values())
         plan.data |= laid_out.data
@@ -75,8 +75,8 @@ def _budget(record: Record) -> str:
     return "full" if record.budget == RECIPE else record.budget
 
 
-def _entrant(record: Record) -> Entrant:
+def _spec(record: Record) -> ModelSpec:
     shipped = shipped_configs().get(record.model)
     if shipped and not record.variant:
         return shipped
-    return Entrant(record.model, record.source, record.overrides, record.variant)
+    return ModelSpec(record.model, record.source, record.overrides, record.variant)

@@ -8,19 +8,19 @@ import numpy as np
 import torch
 
 from benchmark.budgets import BUDGETS
+from benchmark.common.formatting import rough_duration
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.storage.prepared import Prepared, Side
 from benchmark.hardware import describe
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
-from benchmark.planning.cell import Entrant
+from benchmark.planning.cell import ModelSpec
 from benchmark.registry.loading import load_class
-from benchmark.scheduling.progress import rough_duration
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import score, stream_of
 from benchmark.training.build import build_model, parameter_target, resolve_settings, training_tokens
-from benchmark.training.trainer import Course, train
+from benchmark.training.trainer import TrainConfig, train
 
 _STEPS = 24  # enough to open a gate that starts at zero
 _CUTS = 64
@@ -28,8 +28,8 @@ _SCORED_TOKENS = 4_000
 _FAIR_RATIO = 1.5
 
 
-class Rehearsal:
-    def __init__(self, row: Entrant, data: Prepared, budget: str, device: torch.device) -> None:
+class DryRun:
+    def __init__(self, row: ModelSpec, data: Prepared, budget: str, device: torch.device) -> None:
         self.row, self.data, self.budget, self.device = row, data, budget, device
         self.model: LanguageModel | None = None  # for explaining a failure
 
@@ -58,10 +58,10 @@ class Rehearsal:
     def _train_briefly(self, model: TrainableModel) -> float:
         """Returns the seconds that a token takes."""
         tokens = _STEPS * model.settings.batch_tokens
-        course = Course(
+        config = TrainConfig(
             stream_of(self.data.train, "document"), _opening(self.data.valid, 1), tokens, checks=1, device=self.device
         )
-        points = np.array([(point["seconds"], point["tokens"]) for point in train(model, course).curve])
+        points = np.array([(point["seconds"], point["tokens"]) for point in train(model, config).curve])
         seconds, counts = np.diff(points, axis=0, prepend=0).T
         return float(np.median(seconds / counts))  # not the mean: the first steps also compile kernels
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from benchmark.board.record import exp_or_inf
+from benchmark.board.stats.lookup import find_row
 from benchmark.board.store import Store
-from benchmark.board.views.comparison import find_row
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 from benchmark.errors import UsageError
@@ -133,12 +133,12 @@ class TrainedModel:
 
 
 def _next_log_probs(model: LanguageModel, tokens: list[int]) -> np.ndarray:
-    reading, state = model.reading, None
-    if reading.per_line:
+    context_window, state = model.context_window, None
+    if context_window.per_line:
         tokens = tokens[-1 - tokens[::-1].index(END) :]
-    inputs = torch.tensor([tokens if reading.recurrent else tokens[-reading.window :]])
+    inputs = torch.tensor([tokens if context_window.recurrent else tokens[-context_window.window :]])
     with evaluating(model if is_built_in(model) else copy_of(model)) as reader:
-        for chunk in inputs.split(reading.window, dim=1):
+        for chunk in inputs.split(context_window.window, dim=1):
             features, state = reader.features(chunk, state)
         return reader.log_probs(features[0, -1:])[0].double().numpy()
 

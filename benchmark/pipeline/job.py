@@ -14,6 +14,11 @@ from benchmark.common.files import read_state, write_atomic
 from benchmark.planning.cell import Cell
 from benchmark.planning.checkpoints import untracked_folder
 
+NO_ROOM = "the disk is full"
+
+DISK_FULL = 28
+"""A worker's exit status when it could not write its result."""
+
 
 @dataclass(eq=False)
 class Job:
@@ -65,7 +70,7 @@ class Job:
                 times.append(path.stat().st_mtime)
         return max(times)
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         """The end of the log, in brackets, to go after the cause of a death."""
         with contextlib.suppress(OSError, IndexError):
             lines = self.log.read_text(errors="replace").strip().splitlines()

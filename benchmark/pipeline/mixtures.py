@@ -38,9 +38,7 @@ def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Stor
     for part in cells:
         record = store.get(part.slot)
         if not record or record.status != "ok" or checkpoints.condition(store.out, part.slot, part.key) != "sound":
-            return cell.record(
-                "failed", data, cause=f"Its part {part.entrant.name} has no result. Mend that row first."
-            )
+            return cell.record("failed", data, cause=f"Its part {part.spec.name} has no result. Mend that row first.")
         parts.append(record)
         with np.load(checkpoints.checkpoint_folder(store.out, part.slot) / "losses.npz") as stored:
             losses.append((stored["valid"], stored["test"]))
@@ -48,7 +46,7 @@ def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Stor
     weights = fit_weights(valid)
     settings: dict[str, Any] = {"weights": weights.tolist(), "part_keys": [part.key for part in parts]}
     settings["seeded"] = any(part.kind == "neural" for part in parts)
-    about = {"key": cell.key, "name": cell.entrant.name, "source": cell.entrant.source, "settings": settings}
+    about = {"key": cell.key, "name": cell.spec.name, "source": cell.spec.source, "settings": settings}
     with checkpoints.writing(store.out, cell.slot, about | {"parts": [part.slot for part in parts]}) as folder:
         data.tokenizer.save(folder)
     summed = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds")

@@ -1,30 +1,23 @@
 """Scores a Hugging Face model as a reference: no training, its own tokenizer, and the harness's scorer."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from benchmark.board.record import Record
+from benchmark.common.context_window import ContextWindow
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.readers.download import offline
 from benchmark.datamodules.storage.prepared import Side
 from benchmark.errors import CellError, Refused
-from benchmark.hardware import describe, library_versions
-from benchmark.models.base.language_model import LanguageModel, Reading, State
+from benchmark.models.base.language_model import LanguageModel, State
 from benchmark.models.base.settings import require
-from benchmark.planning.cell import data_info
-from benchmark.scoring.aggregate import total, total_in_parts
 from benchmark.scoring.probes import probe
-
-if TYPE_CHECKING:
-    from benchmark.pipeline.run_cell import Execution
 
 _PROBED_WINDOW, _PROBED_CUTS = 32, 4  # a whole window would cost minutes; an encoder shows itself in a few tokens
 _WHAT_LOADS = "Give a causal model with safetensors weights, in a folder or on a Hub that can be reached."
@@ -71,8 +64,8 @@ class PretrainedModel(LanguageModel):
         require(self.start_id is not None, f"{name} has no start or end token to open a document with.")
 
     @property
-    def reading(self) -> Reading:
-        return Reading(self.window, overlap=self.window - (self.settings.stride or max(1, self.window // 2)))
+    def context_window(self) -> ContextWindow:
+        return ContextWindow(self.window, overlap=self.window - (self.settings.stride or max(1, self.window // 2)))
 
     def check(self, text: np.ndarray, on_step: Callable[[], None]) -> None:
         window, self.window = self.window, min(self.window, _PROBED_WINDOW)
@@ -114,43 +107,7 @@ class PretrainedModel(LanguageModel):
         return Stream(np.array(tokens), np.array(offsets), self.start_id), np.concatenate(line_ends)
 
 
-def _documents(side: Side) -> list[list[str]]:
+def documents_of(side: Side) -> list[list[str]]:
     lines = list(side.lines())
     marks = np.searchsorted(np.flatnonzero(side.tokens == 0), side.offsets)
     return [lines[start:end] for start, end in itertools.pairwise(marks)]
-
-
-def score_pretrained(execution: "Execution") -> Record:
-    cell, data = execution.cell, execution.data
-    name = cell.entrant.source.removeprefix("hf:")
-    model = PretrainedModel(name, **cell.entrant.overrides).to(execution.device)
-    (valid, _), (test, line_ends) = (model.encode(_documents(side)) for side in (data.valid, data.test))
-    if cell.context == "stream":
-        valid, test = (stream._replace(offsets=stream.offsets[[0, -1]]) for stream in (valid, test))
-    model.check(valid.tokens, lambda: execution.job.report("probing", 0))
-    (on_valid, valid_seconds), (on_test, test_seconds) = (execution.timed_score(model, side) for side in (valid, test))
-    parameters, non_embedding = model.parameter_counts()
-    own_tokens = {"valid": len(valid.tokens), "test": len(test.tokens)}
-    info = dataclasses.replace(
-        data_info(data),
-        digest=data.text_digest,
-        vocab_size=model.vocab_size,
-        lossless=True,
-        unknown_rate=0.0,
-        tokens=own_tokens,
-    )
-    record = cell.record(
-        "ok",
-        data,
-        settings=dataclasses.asdict(model.settings) | {"revision": getattr(model.network.config, "_commit_hash", None)},
-        valid=total(on_valid.nats, data.valid, valid_seconds),
-        test=total_in_parts(on_test.nats, data.test, test_seconds, {}, line_ends),
-        parameters=parameters,
-        non_embedding_parameters=non_embedding,
-        size_bytes=4 * parameters,
-        hardware=describe(model.device),
-        protocol=execution.protocol(model, on_test),
-        outside_data="pretrained on text that may hold this test set",
-        versions=library_versions(),
-    )
-    return dataclasses.replace(record, data=info)

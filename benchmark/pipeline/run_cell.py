@@ -18,10 +18,13 @@ from benchmark.datamodules.storage.prepared import Prepared, Side
 from benchmark.errors import CellError
 from benchmark.hardware import describe, library_versions
 from benchmark.models.base.language_model import END, LanguageModel
+from benchmark.models.base.settings import build_settings
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.job import Job
+from benchmark.pipeline.pretrained import PretrainedModel, documents_of
 from benchmark.planning import checkpoints
+from benchmark.planning.cell import ModelSpec, data_info
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.registry.revisions import code_digest
@@ -31,13 +34,13 @@ from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import Scored, score, stream_of
 from benchmark.training.build import build_model, resolve_settings, settings_of, training_tokens
 from benchmark.training.resume import Snapshots
-from benchmark.training.trainer import Course, History, train, training_precision
+from benchmark.training.trainer import History, TrainConfig, train, training_precision
 from benchmark.training.tuning import trial_settings, tune
 
 _TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
 
 
-class Execution:
+class CellRun:
     def __init__(self, job: Job, data: Prepared, device: torch.device) -> None:
         self.job, self.cell, self.data, self.device = job, job.cell, data, device
         self.model: LanguageModel | None = None  # the one in hand, for explaining a failure
@@ -45,16 +48,14 @@ class Execution:
         self.leader = not distributed.is_initialized() or distributed.get_rank() == 0
 
     def run(self) -> Record:
-        cell, source = self.cell, self.cell.entrant.source
+        cell, source = self.cell, self.cell.spec.source
         self.job.report("starting", 0)
-        if cell.entrant.kind == "pretrained":
-            from benchmark.pipeline.pretrained import score_pretrained
-
-            return score_pretrained(self)
+        if cell.spec.kind == "pretrained":
+            return self._score_pretrained()
         self.model_class = load_class(source)
         if source not in built_ins() and code_digest(source, cell.shown_budget, bool(cell.trials)) != cell.code_digest:
             raise CellError("The model's code was edited after this run began. Run the command again.")
-        settings = resolve_settings(self.model_class, cell.entrant.overrides, cell.budget, self.data)
+        settings = resolve_settings(self.model_class, cell.spec.overrides, cell.budget, self.data)
         model = self._build(settings, cell.seed)
         if isinstance(model, CountModel):
             facts = self._count(model)
@@ -121,7 +122,7 @@ class Execution:
         model = self._build(settings, seed)
         assert isinstance(model, TrainableModel)
         epochs = model.settings.epochs if cell.budget != "smoke" else 0
-        course = Course(
+        config = TrainConfig(
             stream_of(self.data.train, cell.context),
             stream_of(self.data.valid, cell.context),
             training_tokens(cell.budget, self.data, epochs),
@@ -133,30 +134,36 @@ class Execution:
             self.job.checkpoint_seconds or budget.checkpoint_seconds,
             lambda share: self.job.report(stage, (run + share) / runs),
         )
-        return model, train(model, course)
+        return model, train(model, config)
 
-    def timed_score(self, model: LanguageModel, stream: Stream) -> tuple[Scored, float]:
+    def _timed_score(self, model: LanguageModel, stream: Stream) -> tuple[Scored, float]:
         started = time.perf_counter()
         scored = score(
             model, stream, parts=self.job.parts, adaptive=self.adaptive, on_batch=lambda: self.job.report("scoring", 1)
         )
         return scored, time.perf_counter() - started
 
-    def protocol(self, model: LanguageModel, scored: Scored) -> dict[str, Any]:
-        reading, counts = scored.reading, isinstance(model, CountModel)
-        reset = "line" if counts or reading.per_line else "document" if self.cell.context == "document" else "never"
-        if reading.recurrent:
+    def _protocol(self, model: LanguageModel, scored: Scored) -> dict[str, Any]:
+        context_window, counts = scored.context_window, isinstance(model, CountModel)
+        reset = (
+            "line" if counts or context_window.per_line else "document" if self.cell.context == "document" else "never"
+        )
+        if context_window.recurrent:
             return {"window": None, "stride": None, "reset": reset}
         # A model that overlaps its rows in training too has a fixed context, which every token gets in full.
-        if counts or reading.train_overlap:
-            return {"window": reading.overlap + (not counts), "stride": 1, "reset": reset}
-        return {"window": reading.window, "stride": reading.window - reading.overlap, "reset": reset}
+        if counts or context_window.train_overlap:
+            return {"window": context_window.overlap + (not counts), "stride": 1, "reset": reset}
+        return {
+            "window": context_window.window,
+            "stride": context_window.window - context_window.overlap,
+            "reset": reset,
+        }
 
     def _score_and_save(self, model: LanguageModel, facts: dict[str, Any]) -> Record:
         cell, data = self.cell, self.data
-        sample, _ = self.timed_score(model, _sample(data.train))
-        valid, valid_seconds = self.timed_score(model, stream_of(data.valid, cell.context))
-        test, test_seconds = self.timed_score(model, stream_of(data.test, cell.context))
+        sample, _ = self._timed_score(model, _sample(data.train))
+        valid, valid_seconds = self._timed_score(model, stream_of(data.valid, cell.context))
+        test, test_seconds = self._timed_score(model, stream_of(data.test, cell.context))
         parameters, non_embedding = model.parameter_counts()
         record = cell.record(
             "ok",
@@ -168,7 +175,7 @@ class Execution:
             parameters=parameters,
             non_embedding_parameters=non_embedding,
             hardware=describe(model.device),
-            protocol=self.protocol(model, test),
+            protocol=self._protocol(model, test),
             adaptive=valid.adaptive or test.adaptive,
             notes=model.notes,
             versions=library_versions(),
@@ -185,6 +192,42 @@ class Execution:
             np.savez(folder / "losses.npz", valid=valid.nats, test=test.nats)
         return dataclasses.replace(record, size_bytes=size)
 
+    def _score_pretrained(self) -> Record:
+        cell, data = self.cell, self.data
+        name = cell.spec.source.removeprefix("hf:")
+        model = PretrainedModel(name, **cell.spec.overrides).to(self.device)
+        (valid, _), (test, line_ends) = (model.encode(documents_of(side)) for side in (data.valid, data.test))
+        if cell.context == "stream":
+            valid, test = (stream._replace(offsets=stream.offsets[[0, -1]]) for stream in (valid, test))
+        model.check(valid.tokens, lambda: self.job.report("probing", 0))
+        (on_valid, valid_seconds), (on_test, test_seconds) = (self._timed_score(model, side) for side in (valid, test))
+        parameters, non_embedding = model.parameter_counts()
+        own_tokens = {"valid": len(valid.tokens), "test": len(test.tokens)}
+        info = dataclasses.replace(
+            data_info(data),
+            digest=data.text_digest,
+            vocab_size=model.vocab_size,
+            lossless=True,
+            unknown_rate=0.0,
+            tokens=own_tokens,
+        )
+        record = cell.record(
+            "ok",
+            data,
+            settings=dataclasses.asdict(model.settings)
+            | {"revision": getattr(model.network.config, "_commit_hash", None)},
+            valid=total(on_valid.nats, data.valid, valid_seconds),
+            test=total_in_parts(on_test.nats, data.test, test_seconds, {}, line_ends),
+            parameters=parameters,
+            non_embedding_parameters=non_embedding,
+            size_bytes=4 * parameters,
+            hardware=describe(model.device),
+            protocol=self._protocol(model, on_test),
+            outside_data="pretrained on text that may hold this test set",
+            versions=library_versions(),
+        )
+        return dataclasses.replace(record, data=info)
+
 
 def _sample(side: Side) -> Stream:
     """Whole lines from evenly spaced places, to show how far train's perplexity lies below test's."""
@@ -197,3 +240,9 @@ def _sample(side: Side) -> Stream:
             pieces.append(piece[ends[0] + 1 : ends[-1] + 1])
     pieces = pieces or [np.append(side.tokens[:length], END)]
     return Stream(np.concatenate(pieces), np.cumsum([0, *map(len, pieces)]))
+
+
+def check_settings(spec: ModelSpec) -> None:
+    """Raises if a setting is unknown or out of range."""
+    model_class = PretrainedModel if spec.kind == "pretrained" else load_class(spec.source)
+    build_settings(model_class.Settings, spec.overrides, spec.model)

@@ -8,11 +8,13 @@ from typing import Any
 from benchmark.board.record import DataInfo, Record, slot_name
 from benchmark.budgets import RECIPE
 from benchmark.datamodules.storage.prepared import Prepared
-from benchmark.registry.builtin import SCORER_VERSION, built_ins, kind_of
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.plugins import kind_of
+from benchmark.registry.revisions import SCORER_VERSION
 
 
 @dataclass(frozen=True)
-class Entrant:
+class ModelSpec:
     """A row of the board."""
 
     model: str
@@ -31,7 +33,7 @@ class Entrant:
 
 @dataclass(frozen=True)
 class Cell:
-    entrant: Entrant
+    spec: ModelSpec
     dataset: str
     split: str
     tokenizer: str
@@ -46,17 +48,17 @@ class Cell:
 
     @property
     def shown_budget(self) -> str:
-        return RECIPE if self.entrant.overrides.get("epochs") and self.budget != "smoke" else self.budget
+        return RECIPE if self.spec.overrides.get("epochs") and self.budget != "smoke" else self.budget
 
     @property
     def _place(self) -> dict[str, Any]:
         """Where the result stands on the board."""
         return {
-            "model": self.entrant.model,
-            "variant": self.entrant.variant,
+            "model": self.spec.model,
+            "variant": self.spec.variant,
             "dataset": self.dataset,
             "split": self.split,
-            "tokenizer": "own" if self.entrant.kind == "pretrained" else self.tokenizer,
+            "tokenizer": "own" if self.spec.kind == "pretrained" else self.tokenizer,
             "budget": self.shown_budget,
             "context": self.context,
             "seed": self.seed,
@@ -68,19 +70,19 @@ class Cell:
 
     @property
     def label(self) -> str:
-        return f"{self.entrant.name} on {self.dataset}" + (f", seed {self.seed}" if self.seed else "")
+        return f"{self.spec.name} on {self.dataset}" + (f", seed {self.seed}" if self.seed else "")
 
     def record(self, status: str, data: Prepared | None, **fields: Any) -> Record:
         known: dict[str, Any] = {
             "key": self.key,
-            "kind": self.entrant.kind,
+            "kind": self.spec.kind,
             "status": status,
             "scorer_version": SCORER_VERSION,
             "code_digest": self.code_digest,
-            "source": self.entrant.source,
-            "overrides": self.entrant.overrides,
+            "source": self.spec.source,
+            "overrides": self.spec.overrides,
             "trials": self.trials,
-            "baseline": self.entrant.source in built_ins(),
+            "baseline": self.spec.source in built_ins(),
             "data": data and data_info(data),
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
         }
@@ -91,7 +93,7 @@ class Cell:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Cell":
-        return dataclasses.replace(cls(**value), entrant=Entrant(**value["entrant"]))
+        return dataclasses.replace(cls(**value), spec=ModelSpec(**value["spec"]))
 
 
 def version_of(key: str) -> str:

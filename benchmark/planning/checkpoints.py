@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmark.common.files import digest, write_atomic
-from benchmark.datamodules.storage.cache import checksum
+from benchmark.common.files import checksum, digest, write_atomic
 from benchmark.errors import UsageError
-from benchmark.registry.builtin import plug_in
+from benchmark.registry.plugins import plug_in
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"

@@ -1,4 +1,4 @@
-"""Turns `--model`, `--set`, `--config` and `--mix` into the rows of a run."""
+"""Turns `--model`, `--set` and `--config` into the rows of a run."""
 
 import itertools
 import re
@@ -9,19 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.board.record import Record
+from benchmark.common.formatting import suggestion
+from benchmark.common.paths import ROOT
 from benchmark.errors import UsageError
-from benchmark.planning.cell import Entrant
-from benchmark.registry.builtin import built_ins, entry_points, identify, model_file, suggestion
+from benchmark.planning.cell import ModelSpec
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.plugins import entry_points, identify, model_file
 
-SHIPPED_CONFIGS = Path(__file__).parent / "configs"
+SHIPPED_CONFIGS = ROOT / "configs"
 _MOST_ROWS = 500
 
 
-def shipped_configs() -> dict[str, Entrant]:
+def shipped_configs() -> dict[str, ModelSpec]:
     return {row.model: row for path in sorted(SHIPPED_CONFIGS.glob("*.toml")) for row in read_config(path)}
 
 
-def read_config(path: Path) -> list[Entrant]:
+def read_config(path: Path) -> list[ModelSpec]:
     """Each TOML table is a row: its name, its `model`, and that model's settings."""
     try:
         content = path.read_bytes()
@@ -53,24 +56,24 @@ def read_config(path: Path) -> list[Entrant]:
                 raise UsageError(f"In {path}, {name}.{key} must be one number, flag or text. For a sweep, use --set.")
         if isinstance(settings.get("vectors"), str) and settings["vectors"]:
             settings["vectors"] = str(path.parent / Path(settings["vectors"]).expanduser())
-        rows.append(Entrant(name, identify(table["model"], base=path.parent)[1], settings))
+        rows.append(ModelSpec(name, identify(table["model"], base=path.parent)[1], settings))
     return rows
 
 
-def choose_entrants(
+def choose_specs(
     everything: bool, models: Sequence[str], configs: Sequence[str], assignments: Sequence[str], trials: int
-) -> list[Entrant]:
+) -> list[ModelSpec]:
     shipped = shipped_configs()
     configured = [
         row for text in configs for row in ([shipped[text]] if text in shipped else _config_file(text, shipped))
     ]
     known = shipped | {row.model: row for row in configured}
-    named = [known.get(text) or Entrant(*identify(text, known)) for text in models]
+    named = [known.get(text) or ModelSpec(*identify(text, known)) for text in models]
     narrowed = any(row.model in built_ins() for row in named)
     defaults = (
-        [Entrant(*identify(name)) for name in [*built_ins(), *entry_points()]] if everything and not narrowed else []
+        [ModelSpec(*identify(name)) for name in [*built_ins(), *entry_points()]] if everything and not narrowed else []
     )
-    rows: dict[str, Entrant] = {}
+    rows: dict[str, ModelSpec] = {}
     for row in [*defaults, *named, *configured]:
         if rows.setdefault(row.model, row) != row:
             raise UsageError(f"Two different models are called {row.model}. Rename one, or name it with --config.")
@@ -94,7 +97,7 @@ def row_name(text: str, records: Sequence[Record]) -> str:
     return name
 
 
-def _config_file(text: str, shipped: dict[str, Entrant]) -> list[Entrant]:
+def _config_file(text: str, shipped: dict[str, ModelSpec]) -> list[ModelSpec]:
     if not Path(text).exists():
         raise UsageError(
             f"There is no config file {text}, and no shipped config of that name. {suggestion(text, shipped)}"
@@ -102,7 +105,7 @@ def _config_file(text: str, shipped: dict[str, Entrant]) -> list[Entrant]:
     return read_config(Path(text))
 
 
-def _parse_assignments(assignments: Sequence[str], rows: dict[str, Entrant]) -> dict[str, dict[str, list[Any]]]:
+def _parse_assignments(assignments: Sequence[str], rows: dict[str, ModelSpec]) -> dict[str, dict[str, list[Any]]]:
     sweeps: dict[str, dict[str, list[Any]]] = {name: {} for name in rows}
     for text in assignments:
         target, equals, values = text.partition("=")
@@ -126,7 +129,7 @@ def _value(text: str) -> Any:
     return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) else text
 
 
-def _variants(row: Entrant, sweep: dict[str, list[Any]], trials: int) -> list[Entrant]:
+def _variants(row: ModelSpec, sweep: dict[str, list[Any]], trials: int) -> list[ModelSpec]:
     keys = sorted(sweep)
     combinations = list(itertools.islice(itertools.product(*(sweep[key] for key in keys)), _MOST_ROWS + 1))
     if len(combinations) > _MOST_ROWS:
@@ -146,7 +149,7 @@ def _spelt(key: str, value: Any) -> str:
     return Path(str(value)).name if key == "vectors" else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _with_vectors(row: Entrant) -> Entrant:
+def _with_vectors(row: ModelSpec) -> ModelSpec:
     """A worker elsewhere needs the vectors' whole path."""
     if not (vectors := row.overrides.get("vectors")):
         return row
@@ -154,13 +157,3 @@ def _with_vectors(row: Entrant) -> Entrant:
     if not path.is_file():
         raise UsageError(f"There is no file {path} for {row.model}.vectors. Give a word2vec or GloVe file.")
     return replace(row, overrides=row.overrides | {"vectors": str(path)})
-
-
-def check_settings(row: Entrant) -> None:
-    """Raises if a setting is unknown or out of range. It imports the model, which takes seconds."""
-    from benchmark.models.base.settings import build_settings
-    from benchmark.pipeline.pretrained import PretrainedModel
-    from benchmark.registry.loading import load_class
-
-    model_class = PretrainedModel if row.kind == "pretrained" else load_class(row.source)
-    build_settings(model_class.Settings, row.overrides, row.model)

@@ -9,6 +9,7 @@ from benchmark.board.record import Record
 from benchmark.board.store import Store
 from benchmark.budgets import BUDGETS, LAPTOP_DATASETS, RECIPE
 from benchmark.common.files import digest
+from benchmark.common.formatting import suggestion
 from benchmark.datamodules.errors import DatasetUnavailable, SplitViolation
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
@@ -16,16 +17,16 @@ from benchmark.datamodules.storage.cache import file_digest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
 from benchmark.planning import checkpoints
-from benchmark.planning.cell import Cell, Entrant, version_of
-from benchmark.registry.builtin import SCORER_VERSION, built_ins, suggestion
-from benchmark.registry.revisions import code_digest
+from benchmark.planning.cell import Cell, ModelSpec, version_of
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.revisions import SCORER_VERSION, code_digest
 
 
 @dataclass(frozen=True)
 class Grid:
     """What a run is asked for."""
 
-    entrants: Sequence[Entrant]
+    specs: Sequence[ModelSpec]
     requests: Sequence[DataRequest]
     budget: str = "quick"
     context: str = "document"
@@ -54,7 +55,7 @@ def make_plan(grid: Grid, store: Store) -> Plan:
             unavailable = isinstance(error, DatasetUnavailable)
             if not grid.skip_unavailable or not (unavailable or request.dataset in LAPTOP_DATASETS):
                 raise
-            for row in grid.entrants:
+            for row in grid.specs:
                 cell = Cell(
                     row, request.dataset, request.split or "strict", request.tokenizer, grid.budget, grid.context
                 )
@@ -71,12 +72,12 @@ def make_plan(grid: Grid, store: Store) -> Plan:
 
 def add_cells(plan: Plan, grid: Grid, data: Prepared, store: Store) -> None:
     plan.data[str(data.folder)] = data
-    cells = {cell.slot: cell for row in grid.entrants for cell in _cells_of(row, grid, data)}
+    cells = {cell.slot: cell for row in grid.specs for cell in _cells_of(row, grid, data)}
     for text in grid.mixtures:
         rows = [_mixture_part(name.strip(), grid, data, store) for name in _split_mixture(text)]
         by_seed = [_cells_of(row, grid, data) for row in rows]
         cells |= {cell.slot: cell for group in by_seed for cell in group}
-        mixture = Entrant("+".join(row.name for row in rows), "mix:" + "+".join(row.name for row in rows))
+        mixture = ModelSpec("+".join(row.name for row in rows), "mix:" + "+".join(row.name for row in rows))
         for seed in range(max(map(len, by_seed))):
             parts = [group[min(seed, len(group) - 1)] for group in by_seed]
             recipe = any(part.shown_budget != grid.budget for part in parts)
@@ -86,7 +87,7 @@ def add_cells(plan: Plan, grid: Grid, data: Prepared, store: Store) -> None:
     plan.cells += cells.values()
 
 
-def _cells_of(row: Entrant, grid: Grid, data: Prepared) -> list[Cell]:
+def _cells_of(row: ModelSpec, grid: Grid, data: Prepared) -> list[Cell]:
     return [_keyed(row, grid, data, seed) for seed in range(grid.seeds if row.kind == "neural" else 1)]
 
 
@@ -94,7 +95,7 @@ def _key(ingredients: list[object], seed: int) -> str:
     return f"{digest(ingredients)[:32]}-{seed}"
 
 
-def _keyed(row: Entrant, grid: Grid, data: Prepared, seed: int) -> Cell:
+def _keyed(row: ModelSpec, grid: Grid, data: Prepared, seed: int) -> Cell:
     trials = int(tuned[1]) if (tuned := re.search(r"(?:^|,)tune=(\d+)$", row.variant)) else 0
     own_epochs = row.overrides.get("epochs") if grid.budget != "smoke" else None
     code = code_digest(row.source, RECIPE if own_epochs else grid.budget, bool(trials))
@@ -134,25 +135,25 @@ def _split_mixture(text: str) -> list[str]:
     return names
 
 
-def _mixture_part(name: str, grid: Grid, data: Prepared, store: Store) -> Entrant:
+def _mixture_part(name: str, grid: Grid, data: Prepared, store: Store) -> ModelSpec:
     """A row of this run; else one that is stored for this data; else a built-in model."""
 
     def fit(record: Record) -> tuple[bool, str]:
         return (record.budget, record.context) == (grid.budget, grid.context), record.created
 
     stored = [
-        Entrant(record.model, record.source, record.overrides, record.variant)
+        ModelSpec(record.model, record.source, record.overrides, record.variant)
         for record in sorted(store.load(), key=fit, reverse=True)
         if record.data and record.data.digest == data.digest and record.kind in ("count", "neural")
     ]
-    planned = [row for row in grid.entrants if row.kind in ("count", "neural")]
+    planned = [row for row in grid.specs if row.kind in ("count", "neural")]
     same_model = [row for row in planned if row.model == name]
     candidates = [*planned, *(same_model if len(same_model) == 1 else []), *stored]
     for row in candidates:
         if row.name == name or (len(same_model) == 1 and row is same_model[0]):
             return row
     if name in built_ins():
-        return Entrant(name, name)
+        return ModelSpec(name, name)
     known = [*(row.name for row in candidates), *built_ins()]
     raise UsageError(
         f"--mix cannot use '{name}' on {data.name}: no trained row has that name. {suggestion(name, known)}"
@@ -175,4 +176,4 @@ def pending_cells(plan: Plan, store: Store) -> list[Cell]:
             refused = (record := store.get(part.slot)) and record.status == "refused"
             if not refused and checkpoints.condition(store.out, part.slot, part.key) != "sound":
                 pending[part.slot] = part
-    return sorted(pending.values(), key=lambda cell: (cell.entrant.kind != "count", -cell.work))
+    return sorted(pending.values(), key=lambda cell: (cell.spec.kind != "count", -cell.work))

@@ -12,8 +12,7 @@ from benchmark.common.files import locked
 from benchmark.errors import UsageError
 from benchmark.planning.cell import Cell, version_of
 from benchmark.planning.model_specs import shipped_configs
-from benchmark.registry.builtin import SCORER_VERSION
-from benchmark.registry.revisions import code_digest
+from benchmark.registry.revisions import SCORER_VERSION, code_digest
 
 
 def refresh_board(out: Path, planned: Iterable[Cell] = (), pictures: bool = True) -> Board:

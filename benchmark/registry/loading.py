@@ -15,12 +15,15 @@ from torch import nn
 
 from benchmark import models
 from benchmark.common.files import digest
+from benchmark.common.formatting import suggestion
+from benchmark.common.paths import PACKAGE, ROOT
 from benchmark.errors import UsageError
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.module_adapter import adapt
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
-from benchmark.registry.builtin import PlugIn, built_ins, plug_in, suggestion
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.plugins import PlugIn, plug_in
 from benchmark.registry.source_hash import file_fingerprint
 from benchmark.registry.tracebacks import explain, is_users
 
@@ -95,7 +98,7 @@ def _forget_earlier_versions(own: set[Path]) -> None:
     current = {path: path.read_bytes() for path in own}
     if current != _imported:
         for name, module in list(sys.modules.items()):
-            if _file_of(module) in _imported and not name.startswith(f"{__package__}."):
+            if _file_of(module) in _imported and not name.startswith(f"{PACKAGE}."):
                 del sys.modules[name]
         _imported.clear()
         _imported.update(current)
@@ -155,5 +158,5 @@ def _places(module: ModuleType) -> list[Path]:
 
 
 def _is_library(module: ModuleType) -> bool:
-    homes = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent)
+    homes = (Path(sys.prefix), Path(sys.base_prefix), ROOT)
     return any("site-packages" in place.parts or any(map(place.is_relative_to, homes)) for place in _places(module))

@@ -10,14 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.common.files import digest
+from benchmark.common.paths import PACKAGE, ROOT
 from benchmark.datamodules.storage.cache import file_digest
 from benchmark.errors import UsageError
-from benchmark.registry.builtin import built_ins, kind_of, plug_in
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.plugins import (
+    kind_of,
+    plug_in,
+)
 from benchmark.registry.source_hash import file_fingerprint, import_statements, imported_files
+
+SCORER_VERSION = 1
+"""Raised when a change to scoring makes new figures incomparable with old ones."""
 
 LOCK_FILE = Path(__file__).with_name("revisions.json")
 ANY_BUDGET = "any"
-_HERE = Path(__file__).parent
 
 
 @functools.cache
@@ -28,9 +35,10 @@ def pinned() -> dict[str, Any]:
 @functools.cache
 def source_hash(name: str) -> str:
     """Of all the code that a worker runs for a built-in model, or for "plug-in", "tuning" or "mixture"."""
-    starts = [_HERE / ("mixtures.py" if name == "mixture" else "lifeline.py")]
+    starts = [ROOT / ("pipeline/mixtures.py" if name == "mixture" else "scheduling/worker_main.py")]
     starts += [built_ins()[name].file] if name in built_ins() else []
-    return digest(sorted(map(file_fingerprint, {path for start in starts for path in imported_files(start, [])})))
+    files = {path for start in starts for path in imported_files(start, [ROOT.parent], PACKAGE)}
+    return digest(sorted(map(file_fingerprint, files)))
 
 
 def unpinned_id(name: str, budget: str) -> str:
@@ -56,11 +64,11 @@ def code_digest(source: str, budget: str, tuned: bool = False) -> str:
         parts = [revision("plug-in", budget), plugin.class_name]
         parts += sorted(f"{path.name} {file_fingerprint(path)}" for path in own)
         # No trace shows whether a probe would now refuse this model.
-        parts += [file_fingerprint(_HERE / name) for name in ("probes.py", "widening.py")]
-        if any(names[0] == __package__ for path in own for _, names in import_statements(path)):  # it builds on ours
+        parts += [file_fingerprint(ROOT / "scoring" / name) for name in ("probes.py", "float64.py")]
+        if any(names[0] == PACKAGE for path in own for _, names in import_statements(path)):  # it builds on ours
             parts += [code_digest(name, budget) for name in built_ins()]
     elif kind == "pretrained":
-        parts = [revision("plug-in", "smoke"), file_fingerprint(_HERE / "pretrained.py")]
+        parts = [revision("plug-in", "smoke"), file_fingerprint(ROOT / "pipeline" / "pretrained.py")]
         if source.startswith("hf:/"):
             parts += [file_digest(path) for path in sorted(Path(source[3:]).iterdir()) if path.is_file()]
     else:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmark.common.paths import PACKAGE, ROOT
+
 
 def parse(path: Path) -> ast.Module:
     return _parse(path.read_bytes())
@@ -55,7 +57,7 @@ def imported_files(start: Path, roots: Sequence[Path], only: str | None = None) 
     queue = [start]
     while queue:
         for path in _direct_imports(queue.pop(), roots, only):
-            if path not in found:
+            if path not in found and path != ROOT / "__init__.py":  # that one names every model, and runs none
                 found[path] = None
                 queue.append(path)
     return list(found)
@@ -66,7 +68,8 @@ def _direct_imports(path: Path, roots: Sequence[Path], only: str | None) -> Iter
         if level:
             folders = path.parents[level - 1 : level]
         else:
-            folders = tuple(roots) if parts[0] != __package__ and only in (None, parts[0]) else ()
+            followed = parts[0] == only if only else parts[0] != PACKAGE
+            folders = tuple(roots) if followed else ()
         for folder in folders:
             for depth in range(0 if level else 1, len(parts) + 1):
                 base = folder.joinpath(*parts[:depth])

@@ -9,15 +9,14 @@ import sys
 import uuid
 from dataclasses import dataclass, field
 
-from benchmark.devices import cpu_threads
 from benchmark.errors import UsageError
-from benchmark.pipeline.job import Job
+from benchmark.hardware import cpu_threads
+from benchmark.pipeline.job import DISK_FULL, NO_ROOM, Job
 from benchmark.registry.builtin import built_ins
-from benchmark.scheduling.worker_main import DISK_FULL, bootstrap
+from benchmark.scheduling.worker_main import bootstrap
 
 # Without these, glibc hands each step's large buffers back to the system, and faults them in again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
-NO_ROOM = "the disk is full"
 
 
 @dataclass
@@ -27,18 +26,18 @@ class _Slot:
     kinds: tuple[str, ...]
     processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
     job: Job | None = None
-    guest: str | None = None  # the plug-in that the worker has imported; it may have changed anything
+    loaded_plugin: str | None = None  # the plug-in that the worker has imported; it may have changed anything
 
     def start(self, job: Job) -> None:
-        source = job.cell.entrant.source
-        devices = self.devices if job.cell.entrant.kind == "neural" else self.devices[:1]
+        source = job.cell.spec.source
+        devices = self.devices if job.cell.spec.kind == "neural" else self.devices[:1]
         alive = [process for process in self.processes if process.poll() is None]
-        if self.guest not in (None, source) or len(alive) != len(devices):
+        if self.loaded_plugin not in (None, source) or len(alive) != len(devices):
             self.kill()
             rendezvous = str(job.folder / f"rendezvous-{uuid.uuid4().hex}")
             for rank in range(len(devices)):  # one by one, so that an interruption finds each to kill
                 self.processes.append(self._spawn(job, devices, rank, rendezvous))
-        self.job, self.guest = job, None if source in built_ins() else source
+        self.job, self.loaded_plugin = job, None if source in built_ins() else source
         for process in self.processes:
             assert process.stdin
             with contextlib.suppress(BrokenPipeError):  # its death is noticed later
@@ -54,7 +53,7 @@ class _Slot:
                     sys.executable,
                     "-P",
                     "-c",
-                    bootstrap("lifeline", "main"),
+                    bootstrap("worker_main", "main"),
                     json.dumps(arguments | {"rendezvous": rendezvous}),
                 ],
                 stdin=subprocess.PIPE,
@@ -73,12 +72,11 @@ class _Slot:
             process.wait()
             assert process.stdin
             process.stdin.close()
-        self.processes, self.job, self.guest = [], None, None
+        self.processes, self.job, self.loaded_plugin = [], None, None
 
 
 class LocalExecutor:
-    def __init__(self, devices: list[str], per_cell: int = 1, on_cluster: bool = False) -> None:
-        self.on_cluster = on_cluster
+    def __init__(self, devices: list[str], per_cell: int = 1) -> None:
         if per_cell > 1 and set(devices) == {"cpu"} and len(devices) == 1:
             devices = devices * per_cell
         if per_cell > len(devices):
@@ -94,11 +92,7 @@ class LocalExecutor:
 
     def start(self, job: Job) -> bool:
         for slot in self.slots:
-            if slot.job is None and job.cell.entrant.kind in slot.kinds:
-                if not self.on_cluster and job.cluster_mark.exists():
-                    from benchmark.scheduling.slurm import refuse_if_alive
-
-                    refuse_if_alive(job)
+            if slot.job is None and job.cell.spec.kind in slot.kinds:
                 job.create()
                 job.report("starting", 0)
                 slot.start(job)
@@ -139,4 +133,4 @@ def _death(code: int, job: Job) -> str:
         return "its process was killed, as the system does when memory runs out"
     if code < 0:
         return f"its process ended on signal {-code} ({signal.strsignal(-code)})"
-    return f"its process exited with status {code}{job.last_words()}"
+    return f"its process exited with status {code}{job.log_tail()}"

@@ -8,18 +8,13 @@ from collections.abc import Collection, Sequence
 
 from benchmark.board.record import Record
 from benchmark.board.store import Store
+from benchmark.common.formatting import rough_duration
 from benchmark.pipeline.job import Job
 from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Plan
-from benchmark.registry.builtin import model_file
+from benchmark.registry.plugins import model_file
 
 _SECONDS_BETWEEN_LOG_LINES = 30
-
-
-def rough_duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def describe_plan(plan: Plan, pending: Collection[Cell]) -> str:
@@ -28,7 +23,7 @@ def describe_plan(plan: Plan, pending: Collection[Cell]) -> str:
         names: dict[str, int] = defaultdict(int)
         for cell in pending:
             if cell.data_folder == folder:
-                names[cell.entrant.name] += 1
+                names[cell.spec.name] += 1
         todo = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in names.items()) or "done"
         lines.append(
             f"  {data.name} ({data.split}, {data.tokenizer_name}, {len(data.train.tokens):,} train tokens): {todo}"
@@ -46,7 +41,7 @@ def describe_replacements(plan: Plan, pending: Collection[Cell], store: Store) -
         if (old := store.get(cell.slot)) and old.status == "ok" and old.data:
             if old.data.text_digest != plan.data_of(cell).text_digest:
                 lines.append(f"The stored results on {cell.dataset} are of other text, or another split of it.")
-            if (file := model_file(old.source)) and file != model_file(cell.entrant.source):
+            if (file := model_file(old.source)) and file != model_file(cell.spec.source):
                 lines.append(f"The stored results of {old.model} are of another file, {file}.")
     advice = "They go to results/superseded/, and their weights are replaced. To keep them, use another --out or name."
     return [*dict.fromkeys(lines), advice] if lines else []

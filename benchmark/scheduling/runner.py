@@ -15,7 +15,6 @@ from benchmark.board.views.writer import Board
 from benchmark.errors import UsageError
 from benchmark.pipeline.job import Executor, Job
 from benchmark.planning.cell import Cell, data_info
-from benchmark.planning.model_specs import check_settings
 from benchmark.planning.plan import Plan, pending_cells
 from benchmark.planning.staleness import refresh_board
 from benchmark.registry.builtin import built_ins
@@ -35,16 +34,18 @@ class Outcome:
         return [record for record in self.records if record.status in ("failed", "refused")]
 
 
-def carry_out(
+def run_plan(
     plan: Plan, out: Path, make_executor: Callable[[], Executor], limits: Limits, published_baselines: bool = False
 ) -> Outcome:
     store = Store(out)
     if published_baselines:
         _take_published(plan, store)
     pending = pending_cells(plan, store)
-    trained = [cell for cell in pending if cell.entrant.kind != "mixture"]
-    for row in {cell.entrant.name: cell.entrant for cell in trained}.values():
+    trained = [cell for cell in pending if cell.spec.kind != "mixture"]
+    for row in {cell.spec.name: cell.spec for cell in trained}.values():
         if row.overrides or row.source not in built_ins():
+            from benchmark.pipeline.run_cell import check_settings  # imports torch
+
             check_settings(row)
     executor = make_executor() if trained else None
     print(describe_plan(plan, pending) + (f"\nRunning on {executor.description}." if executor else ""), flush=True)

@@ -11,13 +11,14 @@ from filelock import BaseFileLock, Timeout
 
 from benchmark.board.store import Store
 from benchmark.budgets import BUDGETS
-from benchmark.pipeline.job import Executor, Job
+from benchmark.common.formatting import rough_duration
+from benchmark.pipeline.job import NO_ROOM, Executor, Job
 from benchmark.planning.cell import Cell
 from benchmark.planning.checkpoints import untracked_folder
 from benchmark.planning.plan import Plan, pending_cells
 from benchmark.planning.staleness import refresh_board
-from benchmark.scheduling.local import NO_ROOM
-from benchmark.scheduling.progress import Progress, rough_duration
+from benchmark.scheduling.progress import Progress
+from benchmark.scheduling.slurm import SlurmExecutor, refuse_if_alive
 
 _MOST_DEATHS = 3  # in a row, with no checkpoint between them
 _POLL_SECONDS = 0.1
@@ -63,7 +64,7 @@ class Scheduler:
     def _start_what_fits(self) -> None:
         full: set[str] = set()
         for job in list(self.waiting):
-            if job.cell.entrant.kind in full or time.monotonic() >= self.limits.deadline or not self._claim(job):
+            if job.cell.spec.kind in full or time.monotonic() >= self.limits.deadline or not self._claim(job):
                 continue
             if self._done_meanwhile(job.cell):
                 self.waiting.remove(job)
@@ -73,7 +74,7 @@ class Scheduler:
                 self.waiting.remove(job)
                 self.running[job] = (0.0, time.monotonic())
             else:
-                full.add(job.cell.entrant.kind)
+                full.add(job.cell.spec.kind)
                 self.locks.pop(job).release()
 
     def _claim(self, job: Job) -> bool:
@@ -87,6 +88,8 @@ class Scheduler:
                 self.progress.say(f"{job.cell.label} is in the hands of another run, which this one will wait for.")
             return False
         self.locks[job] = lock
+        if job.cluster_mark.exists() and not isinstance(self.executor, SlurmExecutor):
+            refuse_if_alive(job)
         return True
 
     def _done_meanwhile(self, cell: Cell) -> bool:

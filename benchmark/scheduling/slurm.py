@@ -146,10 +146,10 @@ class SlurmExecutor:
         job.create()
         job.report("queued", 0)
         job.cluster_mark.touch()
-        request, kind = self.request, job.cell.entrant.kind
+        request, kind = self.request, job.cell.spec.kind
         gres = request.gres if kind != "count" else None
         devices = [("auto" if gres else "cpu"), str(self.devices_per_cell if kind == "neural" else 1)]
-        command = [sys.executable, "-P", "-c", bootstrap("node", "main"), str(job.folder), *devices]
+        command = [sys.executable, "-P", "-c", bootstrap("slurm_main", "main"), str(job.folder), *devices]
         flags = {"output": str(job.log).replace("%", "%%"), "requeue": True, "signal": "B:USR2@60"}
         try:
             with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
@@ -240,7 +240,7 @@ def _death(job: Job, job_id: str, entry: _Entry | None) -> str | None:
         return None
     if outcome.get("status") == "died" and state == "COMPLETED":
         return outcome["cause"]
-    return f"its Slurm job {job_id} {_ENDINGS[state]}{job.last_words()}"
+    return f"its Slurm job {job_id} {_ENDINGS[state]}{job.log_tail()}"
 
 
 def _name(job: Job) -> str:

@@ -8,7 +8,7 @@ import threading
 import time
 from pathlib import Path
 
-from benchmark.devices import choose_devices
+from benchmark.hardware import choose_devices
 from benchmark.pipeline.job import Job
 from benchmark.scheduling.local import LocalExecutor
 
@@ -24,14 +24,14 @@ def main() -> None:
     devices = choose_devices(asked)
     if asked == "auto" and devices == ["cpu"]:
         return job.finish("died", "PyTorch sees no GPU on its node; install a CUDA build, or give --slurm gpus=0")
-    executor = LocalExecutor(devices[: int(per_cell)], int(per_cell), on_cluster=True)
+    executor = LocalExecutor(devices[: int(per_cell)], int(per_cell))
     try:
-        _see_through(job, executor, time_is_short)
+        supervise_job(job, executor, time_is_short)
     finally:
         executor.close()
 
 
-def _see_through(job: Job, executor: LocalExecutor, time_is_short: threading.Event) -> None:
+def supervise_job(job: Job, executor: LocalExecutor, time_is_short: threading.Event) -> None:
     found = job.snapshot_time()
     executor.start(job)
     while job.folder.is_dir():  # a run that finds the result removes the folder

@@ -21,17 +21,17 @@ from benchmark.board.store import Store
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, NotFinite, Refused
 from benchmark.models.base.trainable import TrainableModel
-from benchmark.pipeline.job import Job
-from benchmark.pipeline.run_cell import Execution
-from benchmark.registry.builtin import plug_in
+from benchmark.pipeline.job import DISK_FULL, Job
+from benchmark.pipeline.run_cell import CellRun
+from benchmark.registry.plugins import plug_in
 from benchmark.registry.revisions import code_digest
-from benchmark.registry.tracebacks import explain, explain_nan
-from benchmark.scheduling.worker_main import DISK_FULL
+from benchmark.registry.tracebacks import explain
+from benchmark.training.find_nan import explain_nan
 
 _SHORT_LINE = 8  # tokens
 
 
-def quieten_lightning() -> None:
+def silence_lightning() -> None:
     for name in ("pytorch_lightning", "lightning_fabric", "lightning"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric|torchmetrics")
@@ -67,8 +67,8 @@ def serve(folders: Iterable[str], device: str, rank: int = 0, world: int = 1, re
 
 def run_job(job: Job, device: torch.device) -> None:
     """Leaves a record in the store and an outcome in the job's folder, whatever the model does."""
-    quieten_lightning()
-    torch.set_flush_denormal(True)  # tiny odds would slow the CPU's products down
+    silence_lightning()
+    torch.set_flush_denormal(True)  # denormal floats in the softmax make CPU matmuls slow
     data = Prepared.open(job.cell.data_folder)
     while (record := _attempt(job, data, device)) is None:
         if distributed.is_initialized():  # the other ranks are waiting in mid-step, so all must start anew
@@ -91,24 +91,24 @@ def _check_code(source: str, budget: str, tuned: bool, planned: str) -> None:
 
 def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
     """None when memory ran out, and a smaller micro-batch is worth trying."""
-    execution, parts = Execution(job, data, device), job.parts
+    cell_run, parts = CellRun(job, data, device), job.parts
     try:
-        _check_code(job.cell.entrant.source, job.cell.shown_budget, bool(job.cell.trials), job.cell.code_digest)
-        return execution.run()
+        _check_code(job.cell.spec.source, job.cell.shown_budget, bool(job.cell.trials), job.cell.code_digest)
+        return cell_run.run()
     except Refused as refusal:
         return job.cell.record("refused", data, cause=str(refusal))
     except Exception as error:
         with contextlib.suppress(OSError):
             traceback.print_exc()
-        model = execution.model
+        model = cell_run.model
         if _is_out_of_memory(error) and isinstance(model, TrainableModel):
-            reading = model.reading
-            row = _SHORT_LINE if reading.per_line else reading.train_window or reading.window
+            context_window = model.context_window
+            row = _SHORT_LINE if context_window.per_line else context_window.train_window or context_window.window
             rows = model.settings.batch_tokens // row
             if parts * (distributed.get_world_size() if distributed.is_initialized() else 1) < rows:
                 job.parts = 2 * parts
                 return None
-        return job.cell.record("failed", data, cause=cause_of(error, execution.model, job.cell.entrant.source))
+        return job.cell.record("failed", data, cause=cause_of(error, cell_run.model, job.cell.spec.source))
 
 
 def cause_of(error: Exception, model: object, source: str) -> str:

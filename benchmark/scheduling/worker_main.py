@@ -8,20 +8,18 @@ import queue
 import signal
 import sys
 import threading
-from pathlib import Path
 
-DISK_FULL = 28
-"""A worker's exit status when it could not write its result."""
+from benchmark.common.paths import PACKAGE, ROOT
 
 _PR_SET_PDEATHSIG = 1
 
 
 def bootstrap(module: str, function: str) -> str:
     """Python code that calls a function of this very installation, and leaves the import path free for plug-ins."""
-    home = str(Path(__file__).parent.parent)
+    home = str(ROOT.parent)
     return (
-        f"import sys; sys.path.insert(0, {home!r}); import {__package__}; del sys.path[0]; "
-        f"from {__package__}.{module} import {function}; {function}()"
+        f"import sys; sys.path.insert(0, {home!r}); import {PACKAGE}; del sys.path[0]; "
+        f"from {PACKAGE}.scheduling.{module} import {function}; {function}()"
     )
 
 

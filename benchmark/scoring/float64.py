@@ -17,7 +17,7 @@ def widen(model: LanguageModel) -> LanguageModel:
     return model.float() if model.device.type == "mps" else model.double()
 
 
-class Widened(TorchFunctionMode):
+class Float64Mode(TorchFunctionMode):
     """Within it, every operation takes and gives the device's widest floats, whatever casts or autocast say."""
 
     def __init__(self, device: torch.device) -> None:

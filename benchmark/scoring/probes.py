@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmark.errors import NotFinite, Refused
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError, NotFinite, Refused
 from benchmark.models.base.language_model import END, LanguageModel, State
-from benchmark.models.base.module_adapter import PlainModel
+from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.ngram.base import CountModel
-from benchmark.scoring.float64 import NoticeHalfPrecision, Widened, widen
+from benchmark.scoring.float64 import Float64Mode, NoticeHalfPrecision, widen
 from benchmark.scoring.scorer import copy_of, evaluating, is_built_in
 
 _ROWS = 3
@@ -76,11 +75,11 @@ class _Prober:
         widened: bool = False,
     ) -> None:
         self.on_step, self.adaptive = on_step, adaptive
-        self.arithmetic = Widened(model.device) if widened else contextlib.nullcontext()
+        self.arithmetic = Float64Mode(model.device) if widened else contextlib.nullcontext()
         self.model = widen(copy_of(model)) if widened else model
-        self.window = model.reading.window
+        self.window = model.context_window.window
         # A model with a memory reads a second chunk too, so that the probes reach what it does with that memory.
-        self.length = self.window + (self.window if adaptive else min(32, self.window) * model.reading.recurrent)
+        self.length = self.window + (self.window if adaptive else min(32, self.window) * model.context_window.recurrent)
         self.random = np.random.default_rng(0)
         places = self.random.integers(len(text), size=(1 if adaptive else _ROWS, 1)) + np.arange(self.length + 1)
         tokens = torch.from_numpy(np.asarray(text[places % len(text)], dtype=np.int64)).to(model.device)
@@ -100,7 +99,7 @@ class _Prober:
         state: State = None
         for start in range(0, inputs.shape[1], self.window):
             chunk = inputs[:, start : start + self.window]
-            features, state = model.features(chunk.clone(), state if model.reading.recurrent else None)
+            features, state = model.features(chunk.clone(), state if model.context_window.recurrent else None)
             _check_shapes(model, chunk, features, state)
             yield start, features, self.targets[: len(chunk), start : start + chunk.shape[1]]
 
@@ -140,7 +139,7 @@ class _Prober:
         model, positions = self.subject(), self.spread(self.length, 32)
         with self.arithmetic:
             for start, features, targets in self.chunks(model, self.inputs):
-                if isinstance(model, PlainModel) and _are_probabilities(features[0]):
+                if isinstance(model, ModuleAdapter) and _are_probabilities(features[0]):
                     raise Refused(
                         "forward returns probabilities, from position 0 on. Return logits: leave out the softmax."
                     )
@@ -245,7 +244,7 @@ def _check_shapes(model: LanguageModel, tokens: Tensor, features: Tensor, state:
         raise ModelError(f"The features are {list(features.shape)}; they must be [batch, time, size], here {wanted}.")
     if state is None:
         return
-    if not model.reading.recurrent:
+    if not model.context_window.recurrent:
         raise ModelError("A state is returned, but would never be carried. Set `recurrent = True`, or return None.")
     if not isinstance(state, tuple | list) or not all(
         isinstance(part, Tensor) and part.shape[:1] == tokens.shape[:1] for part in state

@@ -12,10 +12,12 @@ import torch
 from torch import Tensor, distributed, nn
 from torchmetrics import Metric
 
+from benchmark.common.context_window import ContextWindow
+from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.batches import Batch, Stream, scoring_batches
 from benchmark.datamodules.storage.prepared import Side
 from benchmark.errors import CellError
-from benchmark.models.base.language_model import LanguageModel, Reading, State
+from benchmark.models.base.language_model import LanguageModel, State
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.ngram.base import CountModel
 
@@ -50,7 +52,7 @@ class TokenLosses(Metric):
 @dataclass
 class Scored:
     nats: np.ndarray  # for each token; infinite where its probability was zero
-    reading: Reading
+    context_window: ContextWindow
     adaptive: bool = False
 
 
@@ -76,19 +78,19 @@ def score(
         if not adaptive:
             original = None if is_built_in(model) else model
             reader = model if original is None else copy_of(model)
-            if (nats := _read(reader, stream, model.reading, tokens, on_batch, original=original)) is not None:
-                return Scored(nats, model.reading)
+            if (nats := _read(reader, stream, model.context_window, tokens, on_batch, original=original)) is not None:
+                return Scored(nats, model.context_window)
         # With overlapping windows it would learn each token again; in any other order, it would learn the future.
-        reading = model.reading._replace(overlap=0)
-        nats = _read(copy_of(model), stream, reading, tokens, on_batch, in_order=True)
+        context_window = model.context_window._replace(overlap=0)
+        nats = _read(copy_of(model), stream, context_window, tokens, on_batch, in_order=True)
     assert nats is not None
-    return Scored(nats, reading, adaptive=True)
+    return Scored(nats, context_window, adaptive=True)
 
 
 def _read(
     model: LanguageModel,
     stream: Stream,
-    reading: Reading,
+    context_window: ContextWindow,
     tokens: int,
     on_batch: Callable[[], None],
     *,
@@ -100,7 +102,9 @@ def _read(
     rank, world = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
     losses = TokenLosses(len(stream.tokens)).to(model.device if model.device.type == "cuda" else "cpu")
     losses.update(torch.zeros(0, dtype=torch.int64), torch.zeros(0))  # a rank may get no batch at all
-    batches = scoring_batches(stream, reading, tokens, rank=rank, world=1 if in_order else world, in_order=in_order)
+    batches = scoring_batches(
+        stream, context_window, tokens, rank=rank, world=1 if in_order else world, in_order=in_order
+    )
     state: State = None
     first: tuple[Batch, Tensor] | None = None
     changed = False
@@ -143,7 +147,7 @@ def _batch_tokens(model: LanguageModel) -> int:
 
 def is_built_in(model: LanguageModel) -> bool:
     """Such a model is known to keep nothing from one call to the next, and may be too large to copy."""
-    return type(model).__module__.startswith(f"{__package__}.")
+    return type(model).__module__.startswith(f"{PACKAGE}.")
 
 
 def copy_of(model: LanguageModel) -> LanguageModel:

@@ -25,7 +25,7 @@ _STEPS_BETWEEN_GPU_SYNCS = 50
 
 
 @dataclass
-class Course:
+class TrainConfig:
     """What to train on, and where."""
 
     train: Stream
@@ -55,26 +55,26 @@ def training_precision(model: TrainableModel, device: torch.device) -> str:
     return chosen if chosen != "auto" else "bf16" if has_fast_bf16(device.type) else "fp32"
 
 
-def train(model: TrainableModel, course: Course) -> History:
+def train(model: TrainableModel, config: TrainConfig) -> History:
     shared = distributed.is_initialized()
     rank, world = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
-    coach = _Coach(model, course, rank, world)
-    if coach.history.tokens < course.tokens:
+    coach = _Coach(model, config, rank, world)
+    if coach.history.tokens < config.tokens:
         batches = TrainingBatches(
-            course.train,
-            model.reading,
+            config.train,
+            model.context_window,
             model.settings.batch_tokens,
-            course.tokens,
-            course.seed,
+            config.tokens,
+            config.seed,
             coach.history.step,
-            course.parts,
+            config.parts,
             rank,
             world,
         )
         if model.settings.compile:
             eager, compiled = model.features, torch.compile(model.features)
             model.features = lambda *args: (compiled if model.training else eager)(*args)  # type: ignore[method-assign]
-        device = course.device
+        device = config.device
         pl.Trainer(
             accelerator=device.type,
             devices=1 if device.type != "cuda" else [device.index or 0],
@@ -83,7 +83,7 @@ def train(model: TrainableModel, course: Course) -> History:
             plugins=[LightningEnvironment()],  # the harness, not Lightning, deals with a cluster
             precision="bf16-mixed" if training_precision(model, device) == "bf16" else "32-true",
             max_epochs=1,
-            accumulate_grad_batches=course.parts,
+            accumulate_grad_batches=config.parts,
             callbacks=[coach],
             limit_val_batches=0,
             use_distributed_sampler=False,
@@ -93,22 +93,22 @@ def train(model: TrainableModel, course: Course) -> History:
             enable_model_summary=False,
         ).fit(model, batches)
         vars(model).pop("features", None)
-    if coach.history.tokens != course.tokens:
-        raise RuntimeError(f"Training stopped after {coach.history.tokens:,} of its {course.tokens:,} tokens.")
+    if coach.history.tokens != config.tokens:
+        raise RuntimeError(f"Training stopped after {coach.history.tokens:,} of its {config.tokens:,} tokens.")
     model.load_state_dict(coach.history.best_weights)
-    model.to(course.device)
+    model.to(config.device)
     return coach.history
 
 
 class _Coach(pl.Callback):
     """Seeds each step, scores valid at fixed points of the budget, and takes snapshots."""
 
-    def __init__(self, model: TrainableModel, course: Course, rank: int, world: int) -> None:
-        self.model, self.course, self.rank, self.world = model, course, rank, world
-        self.saved = course.snapshots.load() if course.snapshots else None
+    def __init__(self, model: TrainableModel, config: TrainConfig, rank: int, world: int) -> None:
+        self.model, self.config, self.rank, self.world = model, config, rank, world
+        self.saved = config.snapshots.load() if config.snapshots else None
         self.history = History(**self.saved["history"]) if self.saved else History()
         self.loss_sum, self.loss_steps = torch.zeros(()), 0
-        self.sync_every = 1 if course.device.type == "cpu" else _STEPS_BETWEEN_GPU_SYNCS
+        self.sync_every = 1 if config.device.type == "cpu" else _STEPS_BETWEEN_GPU_SYNCS
         if self.saved:
             sums, self.loss_steps = self.saved["running_loss"]
             self.loss_sum += sums[rank] if len(sums) == world else sum(sums) / len(sums)
@@ -127,17 +127,19 @@ class _Coach(pl.Callback):
 
     def _deal_lanes(self, states: list[Tensor]) -> None:
         """Gives each micro-batch the state of its own lanes, however they were shared when it was saved."""
-        model, shares = self.model, self.course.parts * self.world
-        lanes = max(1, model.settings.batch_tokens // (model.reading.train_window or model.reading.window))
+        model, shares = self.model, self.config.parts * self.world
+        lanes = max(
+            1, model.settings.batch_tokens // (model.context_window.train_window or model.context_window.window)
+        )
         padded = [torch.cat([x[:lanes], x.new_zeros(-lanes % shares, *x.shape[1:])]) for x in states]
-        model.lane_states = {
+        model.hidden_states = {
             part: tuple(x[part * self.world + self.rank :: shares].contiguous().to(model.device) for x in padded)
-            for part in range(self.course.parts)
+            for part in range(self.config.parts)
         }
 
     def on_train_batch_start(self, trainer: pl.Trainer, model: pl.LightningModule, batch: Batch, index: int) -> None:
         # Dropout then depends on the step alone, and a resumed run draws the same masks.
-        seed = hash((self.course.seed, batch.step, batch.part, self.rank)) % 2**32
+        seed = hash((self.config.seed, batch.step, batch.part, self.rank)) % 2**32
         random.seed(seed)
         np.random.seed(seed)
         torch.default_generator.manual_seed(seed)
@@ -156,20 +158,20 @@ class _Coach(pl.Callback):
     def on_train_batch_end(
         self, trainer: pl.Trainer, model: pl.LightningModule, outputs: Any, batch: Batch, index: int
     ) -> None:
-        course, history = self.course, self.history
-        if batch.part < course.parts - 1:
+        config, history = self.config, self.history
+        if batch.part < config.parts - 1:
             return
         before, history.tokens, history.step = history.tokens, batch.seen, batch.step + 1
-        course.report(batch.seen / course.tokens)
+        config.report(batch.seen / config.tokens)
 
         def passes(marks: int) -> bool:
-            return batch.seen * marks // course.tokens > before * marks // course.tokens
+            return batch.seen * marks // config.tokens > before * marks // config.tokens
 
-        if passes(course.checks * 8):
-            self._add_point(check=passes(course.checks))
-        finished = batch.seen == course.tokens
-        if course.snapshots and (finished or (history.step % self.sync_every == 0 and self._snapshot_due(trainer))):
-            self._snapshot(trainer, course.snapshots)
+        if passes(config.checks * 8):
+            self._add_point(check=passes(config.checks))
+        finished = batch.seen == config.tokens
+        if config.snapshots and (finished or (history.step % self.sync_every == 0 and self._snapshot_due(trainer))):
+            self._snapshot(trainer, config.snapshots)
 
     def _not_finite(self) -> NotFinite:
         return NotFinite(f"The training loss is not finite at step {self.batch.step + 1}.", self.batch.inputs)
@@ -182,7 +184,7 @@ class _Coach(pl.Callback):
         self.history.seconds += time.perf_counter() - self.started
 
     def _add_point(self, check: bool) -> None:
-        course, history = self.course, self.history
+        config, history = self.config, self.history
         self._stop_clock()
         if self.world > 1:
             distributed.all_reduce(self.loss_sum)
@@ -192,14 +194,14 @@ class _Coach(pl.Callback):
         self.loss_sum, self.loss_steps = torch.zeros_like(self.loss_sum), 0
         point = {"tokens": history.tokens, "seconds": history.seconds, "train_loss": loss, "valid_loss": None}
         if check:
-            share = history.tokens / course.tokens
+            share = history.tokens / config.tokens
             if self.world > 1:  # running statistics differ among the ranks, which must all score one model
                 for buffer in self.model.buffers():
                     distributed.broadcast(first := buffer.contiguous(), 0)
                     if first is not buffer:
                         buffer.copy_(first)
             with self.model.averaged():
-                scored = score(self.model, course.valid, parts=course.parts, on_batch=lambda: course.report(share))
+                scored = score(self.model, config.valid, parts=config.parts, on_batch=lambda: config.report(share))
                 point["valid_loss"] = valid = float(np.mean(scored.nats))
                 if valid < history.best_loss or not history.best_weights:
                     history.best_loss = valid
@@ -209,12 +211,12 @@ class _Coach(pl.Callback):
         self.started = time.perf_counter()
 
     def _snapshot_due(self, trainer: pl.Trainer) -> bool:
-        due = time.perf_counter() - self.last_snapshot >= self.course.snapshot_seconds
+        due = time.perf_counter() - self.last_snapshot >= self.config.snapshot_seconds
         return trainer.strategy.broadcast(due) if self.world > 1 else due
 
     def _snapshot(self, trainer: pl.Trainer, snapshots: Snapshots) -> None:
         self._stop_clock()
-        own = {part: [x.cpu() for x in state or ()] for part, state in self.model.lane_states.items()}
+        own = {part: [x.cpu() for x in state or ()] for part, state in self.model.hidden_states.items()}
         ranks = [(self.loss_sum.cpu(), own)] * self.world
         if self.world > 1:
             distributed.all_gather_object(ranks, ranks[0])

@@ -34,7 +34,7 @@ def open_corpus(request: DataRequest) -> "Corpus":
     elif name.startswith("hf:"):
         reader = "hub.HubCorpus"
     elif Path(name).expanduser().exists():
-        reader = "own.OwnCorpus"
+        reader = "local.LocalCorpus"
     else:
         close = get_close_matches(name.lower(), [*DATASETS, *_ALIASES], n=1)
         hint = f"Did you mean {_ALIASES.get(close[0], close[0])}? " if close else ""

@@ -32,7 +32,7 @@ class File(NamedTuple):
     article: str | None  # its id, if the whole file is one article
 
 
-class OwnCorpus(Corpus):
+class LocalCorpus(Corpus):
     def __init__(self, request: DataRequest) -> None:
         parse_cuts(request.cuts)
         root = Path(request.dataset).expanduser()

@@ -6,10 +6,10 @@ from datetime import date
 from importlib.util import find_spec
 from pathlib import Path
 
+from benchmark.common.files import checksum
 from benchmark.datamodules.corpus import Corpus, Document
 from benchmark.datamodules.errors import DatasetUnavailable
 from benchmark.datamodules.request import DataRequest
-from benchmark.datamodules.storage.cache import checksum
 
 YEARS = range(1961, 2027)  # closed, so that a newer package does not change the test set
 

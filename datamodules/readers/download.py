@@ -6,8 +6,9 @@ import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmark.common.files import checksum
 from benchmark.datamodules.errors import DatasetUnavailable
-from benchmark.datamodules.storage.cache import checksum, say
+from benchmark.datamodules.storage.cache import say
 
 TIMEOUT = (4, 30)  # seconds to connect, and between two reads
 ANSWER_WITHIN = 10.0  # seconds

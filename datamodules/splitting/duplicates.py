@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmark.datamodules.storage.arrays import GOLDEN, Ragged, groups, hash_segments, mix, offsets_of, segment_sums
+from benchmark.datamodules.arrays import GOLDEN, Ragged, groups, hash_segments, mix, offsets_of, segment_sums
 from benchmark.datamodules.storage.interned import Spool
 
 GRAM = 13

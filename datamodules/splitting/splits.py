@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from benchmark.datamodules.arrays import mix
 from benchmark.datamodules.corpus import NO_SIDE, Corpus
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.request import SIDES
 from benchmark.datamodules.splitting.cuts import Cuts, parse_cuts
 from benchmark.datamodules.splitting.duplicates import Overlap, PlainWords, find_overlap
-from benchmark.datamodules.storage.arrays import mix
 from benchmark.datamodules.storage.interned import Spool
 
 TRAIN, VALID, TEST = range(3)

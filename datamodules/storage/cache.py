@@ -1,7 +1,5 @@
 """The cache folder: checksums, locks, and entries that appear whole or not at all."""
 
-import hashlib
-import json
 import os
 import shutil
 import sys
@@ -9,8 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
+from benchmark.common.files import checksum, json_digest
 from benchmark.datamodules.errors import DataError
 
 LARGE_FILE = 16 << 20
@@ -26,15 +24,6 @@ def cache_root() -> Path:
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
-
-
-def json_digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def checksum(path: Path, algorithm: str = "sha256") -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
 
 
 def file_digest(path: Path) -> str:

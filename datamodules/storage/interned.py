@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from benchmark.datamodules.arrays import groups, hash_segments, hash_text, offsets_of, ranges, segment_sums
 from benchmark.datamodules.corpus import Batch
 from benchmark.datamodules.errors import DataError
-from benchmark.datamodules.storage.arrays import groups, hash_segments, hash_text, offsets_of, ranges, segment_sums
 
 BLOCK_CHUNKS = 1 << 19
 MAX_DISTINCT_CHUNKS = 20_000_000

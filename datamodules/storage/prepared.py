@@ -1,15 +1,16 @@
 """A dataset that is split, audited and tokenized, read from its folder through memory maps."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmark.common.files import checksum, json_digest
 from benchmark.datamodules.errors import DamagedCache, DataError
-from benchmark.datamodules.storage.cache import checksum, file_digest, json_digest
+from benchmark.datamodules.storage.cache import file_digest
 from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 
 ALWAYS_CHECKED = 128 << 20  # bytes: a smaller file is read in full at every opening
@@ -56,7 +57,7 @@ class Prepared:
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
         self.folder = folder
         self._files: dict[str, dict[str, Any]] = manifest["files"]
-        self._check(lambda path: checksum(path) if path.stat().st_size < ALWAYS_CHECKED else file_digest(path))
+        self._check()
         self.name: str = manifest["name"]
         self.split: str = manifest["split"]
         self.tokenizer_name: str = manifest["tokenizer"]
@@ -89,12 +90,9 @@ class Prepared:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer.load(self.folder)
 
-    def verify(self) -> None:
-        """Reads every byte again, and raises DamagedCache if one has changed."""
-        self._check(checksum)
-
-    def _check(self, digest: Callable[[Path], str]) -> None:
+    def _check(self) -> None:
         for name, expected in self._files.items():
             path = self.folder / name
+            digest = checksum if expected["bytes"] < ALWAYS_CHECKED else file_digest
             if not path.is_file() or path.stat().st_size != expected["bytes"] or digest(path) != expected["sha256"]:
                 raise DamagedCache(f"The cache file {path} is missing or damaged.")

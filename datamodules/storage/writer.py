@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmark.common.files import json_digest
 from benchmark.datamodules.request import SIDES
-from benchmark.datamodules.storage.cache import file_digest, json_digest
+from benchmark.datamodules.storage.cache import file_digest
 from benchmark.datamodules.storage.prepared import COLUMNS, MANIFEST, UNIGRAM_COUNTS
 from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 

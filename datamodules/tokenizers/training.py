@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from benchmark.datamodules.arrays import Ragged
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.request import DataRequest
-from benchmark.datamodules.storage.arrays import Ragged
 from benchmark.datamodules.tokenizers.tokenizer import (
     FIRST_LEARNT,
     LINE_END,

@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from benchmark.datamodules.storage.arrays import offsets_of
+from benchmark.datamodules.arrays import offsets_of
 
 LONGEST_PIECE = 16
 SEEDS_PER_PIECE = 25

@@ -3,14 +3,15 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import safetensors.torch
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from benchmark.models.base.errors import ModelError
+from benchmark.common.context_window import ContextWindow
+from benchmark.errors import ModelError
 from benchmark.models.base.settings import build_settings
 
 END = 0
@@ -18,17 +19,6 @@ END = 0
 
 State = tuple[Tensor, ...] | None
 """What a recurrent model carries between chunks, each tensor with the batch first. None, like zeros, is empty."""
-
-
-class Reading(NamedTuple):
-    """How a model takes in a document."""
-
-    window: int  # positions in one row of a batch
-    overlap: int = 0  # of those, how many only repeat the row before as context, when scoring
-    train_overlap: int = 0  # the same, when training
-    recurrent: bool = False  # state is carried from row to row, and rows do not overlap
-    per_line: bool = False  # context restarts at each line
-    train_window: int = 0  # the window when training, if that is another
 
 
 class LanguageModel(LightningModule):
@@ -52,8 +42,13 @@ class LanguageModel(LightningModule):
         self._carried: State = None
 
     @property
-    def reading(self) -> Reading:
+    def context_window(self) -> ContextWindow:
         raise NotImplementedError
+
+    @property
+    def reading(self) -> ContextWindow:
+        """The name of `context_window` in version 0.1."""
+        return self.context_window
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         """Maps tokens [batch, time] to features [batch, time, any]. Position t predicts token t + 1."""

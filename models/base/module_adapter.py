@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmark.models.base.errors import ModelError
-from benchmark.models.base.language_model import END, Reading, State
+from benchmark.common.context_window import ContextWindow
+from benchmark.errors import ModelError
+from benchmark.models.base.language_model import END, State
 from benchmark.models.base.trainable import TrainableModel
 
 
-class PlainModel(TrainableModel):
+class ModuleAdapter(TrainableModel):
     module_class: type[nn.Module]
     module_keywords: tuple[str, ...]
     pads = False  # the module fails on some shorter rows, so each is padded to the window
@@ -50,8 +51,8 @@ class PlainModel(TrainableModel):
             return False
 
     @property
-    def reading(self) -> Reading:
-        return Reading(self.settings.window, overlap=self.settings.window // 2)
+    def context_window(self) -> ContextWindow:
+        return ContextWindow(self.settings.window, overlap=self.settings.window // 2)
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         time = tokens.shape[1]
@@ -70,7 +71,7 @@ class PlainModel(TrainableModel):
         return features.to(torch.promote_types(features.dtype, torch.float32)).log_softmax(-1)
 
 
-def adapt(module_class: type[nn.Module]) -> type[PlainModel]:
+def adapt(module_class: type[nn.Module]) -> type[ModuleAdapter]:
     """The module as a model. Its constructor's keywords with a number, flag or text as default become settings."""
     keywords = {}
     for name, parameter in list(inspect.signature(module_class).parameters.items())[1:]:
@@ -84,6 +85,6 @@ def adapt(module_class: type[nn.Module]) -> type[PlainModel]:
         "name": module_class.__name__,
         "module_class": module_class,
         "module_keywords": tuple(keywords),
-        "Settings": make_dataclass("Settings", fields, bases=(PlainModel.Settings,), frozen=True),
+        "Settings": make_dataclass("Settings", fields, bases=(ModuleAdapter.Settings,), frozen=True),
     }
-    return type(module_class.__name__, (PlainModel,), members)
+    return type(module_class.__name__, (ModuleAdapter,), members)

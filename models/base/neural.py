@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmark.models.base.language_model import Reading, State
+from benchmark.common.context_window import ContextWindow
+from benchmark.models.base.language_model import State
 from benchmark.models.base.settings import require
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.dropout import dropout, keep_mask
@@ -56,9 +57,9 @@ class NeuralModel(TrainableModel):
         raise NotImplementedError
 
     @property
-    def reading(self) -> Reading:
+    def context_window(self) -> ContextWindow:
         window = self.settings.window
-        return Reading(window, recurrent=True) if self.recurrent else Reading(window, overlap=window // 2)
+        return ContextWindow(window, recurrent=True) if self.recurrent else ContextWindow(window, overlap=window // 2)
 
     def drop(self, x: Tensor, rate: float | None = None) -> Tensor:
         rate = self.settings.dropout if rate is None or rate < 0 else rate
@@ -79,7 +80,7 @@ class NeuralModel(TrainableModel):
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
         if isinstance(self.tokens, AdaptiveSoftmax):
-            self.tokens.foresee(moved.targets, batch.targets)
+            self.tokens.prefetch_band_sizes(moved.targets, batch.targets)
         return moved
 
     def loss(self, features: Tensor, targets: Tensor, scale: float) -> Tensor:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError
 
 SettingsT = TypeVar("SettingsT")
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}

@@ -54,7 +54,7 @@ class TrainableModel(LanguageModel):
     def __init__(self, vocab_size: int, **settings: Any) -> None:
         super().__init__(vocab_size, **settings)
         self.outside_data: str | None = None
-        self.lane_states: dict[int, State] = {}  # by micro-batch
+        self.hidden_states: dict[int, State] = {}  # by micro-batch
         self._valid_losses: list[float] = []
         self._average: list[Tensor] = []
         self._averaged_steps = 0
@@ -101,12 +101,12 @@ class TrainableModel(LanguageModel):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         self._epoch = batch.epoch
         self._progress = batch.progress if batch.progress is not None else self._trainer_progress()
-        state = self.lane_states.get(batch.part) if batch.continued else None
+        state = self.hidden_states.get(batch.part) if batch.continued else None
         if state is not None:
             state = tuple(part * batch.keep.view(-1, *[1] * (part.dim() - 1)) for part in state)
         features, state = self.features(batch.inputs, state)
         if batch.continued and state is not None:
-            self.lane_states[batch.part] = tuple(part.detach() for part in state)
+            self.hidden_states[batch.part] = tuple(part.detach() for part in state)
         features = features.flatten(0, 1)
         if len(batch.scored) < len(features):
             features = features.index_select(0, batch.scored)
@@ -197,7 +197,7 @@ class TrainableModel(LanguageModel):
         while self._hooks:
             self._hooks.pop().remove()
         self._swap_average()
-        self._average, self._averaged_steps, self.lane_states = [], 0, {}
+        self._average, self._averaged_steps, self.hidden_states = [], 0, {}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["schedule"] = [self._valid_losses, self._average, self._averaged_steps]

@@ -64,7 +64,7 @@ class AdaptiveSoftmax(nn.Module):
         self.projections = nn.ParameterList(nn.init.orthogonal_(torch.empty(narrow, width)) for narrow in widths[1:])
         self.starts: Tensor
         self.register_buffer("starts", torch.tensor(starts), persistent=False)
-        self._foreseen: tuple[Tensor | None, list[int]] = None, []
+        self._prefetched: tuple[Tensor | None, list[int]] = None, []
 
     def input_tables(self) -> list[Tensor]:
         head, *tails = self.weights if self.input_weights is None else self.input_weights
@@ -106,9 +106,9 @@ class AdaptiveSoftmax(nn.Module):
             parts.append(logits.float().log_softmax(-1) + head[:, self.head_words + band - 1, None])
         return torch.cat(parts, dim=1)
 
-    def foresee(self, targets: Tensor, on_host: Tensor) -> None:
+    def prefetch_band_sizes(self, targets: Tensor, on_host: Tensor) -> None:
         """Sizes the bands from the host's copy of the next targets, so that a step need not wait for the device."""
-        self._foreseen = targets, self._band_sizes(on_host)
+        self._prefetched = targets, self._band_sizes(on_host)
 
     def _band_sizes(self, targets: Tensor) -> list[int]:
         on_host = targets.cpu()
@@ -117,8 +117,8 @@ class AdaptiveSoftmax(nn.Module):
     def _route(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor, Tensor]]]:
         """The head's targets; and for each rarer band its rows, their narrowed features and their targets."""
         band_of = torch.bucketize(targets.contiguous(), self.starts, right=True)
-        foreseen, sizes = self._foreseen
-        members = band_of.argsort(stable=True).split(sizes if targets is foreseen else self._band_sizes(targets))
+        prefetched, sizes = self._prefetched
+        members = band_of.argsort(stable=True).split(sizes if targets is prefetched else self._band_sizes(targets))
         tails = []
         for band, projection in enumerate(self.projections, start=1):
             rows = members[band]

@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError
 
 _SAMPLE = 2**18  # bytes from which the format is told
 _FORMATS = "Give word2vec text, word2vec binary or GloVe text, gzipped or not."
@@ -42,12 +42,6 @@ class _Record(NamedTuple):
     place: str
     word: bytes
     values: bytes | list[bytes]  # left unparsed, since most of a file's words are not wanted
-
-
-def vector_width(path: Path) -> int:
-    """The length of the file's vectors. Reads only its start."""
-    with _opened(path) as file:
-        return _detect(path, file).width
 
 
 def read_vectors(path: Path, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

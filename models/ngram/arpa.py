@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError
 from benchmark.models.base.language_model import END
-from benchmark.models.ngram.engine.table import Table
+from benchmark.models.ngram.engine.table import NgramTable
 
 _NEVER = -99  # the format's log-probability for a word that is not predicted
 _RESERVED = {"<s>", "</s>", "<UNK>"}  # KenLM takes the last for a second <unk>
@@ -34,7 +34,7 @@ def _escape(piece: str) -> str:
     return _SEPARATORS.sub(lambda match: f"<U+{ord(match[0]):04X}>", piece) or "<U+>"
 
 
-def write_arpa(table: Table, path: Path, pieces: Sequence[str]) -> None:
+def write_arpa(table: NgramTable, path: Path, pieces: Sequence[str]) -> None:
     if len(pieces) != table.trie.vocab_size:
         raise ModelError(
             f"The model has {table.trie.vocab_size} words, but {len(pieces)} pieces were given. "
@@ -53,7 +53,7 @@ def write_arpa(table: Table, path: Path, pieces: Sequence[str]) -> None:
             partial.unlink()
 
 
-def _lines(table: Table, words: list[str]) -> Iterator[str]:
+def _lines(table: NgramTable, words: list[str]) -> Iterator[str]:
     sizes = [len(keys) for keys in table.trie.keys if len(keys)]
     depth = len(sizes)
     start_backoff = math.log10(table.levels[1].backoffs[END]) if depth > 1 else 0
@@ -77,7 +77,7 @@ def _lines(table: Table, words: list[str]) -> Iterator[str]:
     yield "\n\\end\\\n"
 
 
-def _entries(table: Table, level: int, rows: slice, spellings: np.ndarray, is_top: bool) -> Iterator[str]:
+def _entries(table: NgramTable, level: int, rows: slice, spellings: np.ndarray, is_top: bool) -> Iterator[str]:
     ngrams = table.trie.spell(level, rows)
     contexts = np.stack([table.trie.locate(ngrams[:, level - length : level]) for length in range(level + 1)], axis=1)
     # Rounding can lift a near-certain word just above 0, which readers reject.

@@ -12,21 +12,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmark.models.base.errors import ModelError
-from benchmark.models.base.language_model import END, LanguageModel, Reading, State
+from benchmark.common.context_window import ContextWindow
+from benchmark.errors import ModelError
+from benchmark.models.base.language_model import END, LanguageModel, State
 from benchmark.models.base.settings import require
 from benchmark.models.ngram.arpa import write_arpa
 from benchmark.models.ngram.engine.counting import count_ngrams, longest_line
 from benchmark.models.ngram.engine.levels import Counts, Level
 from benchmark.models.ngram.engine.storage import load_arrays, save_arrays
-from benchmark.models.ngram.engine.table import Table
-from benchmark.models.ngram.engine.workspace import Workspace, memory_at_hand
+from benchmark.models.ngram.engine.table import NgramTable
+from benchmark.models.ngram.engine.workspace import Workspace, available_memory
 
 
 class CountModel(LanguageModel):
     """An n-gram model that is estimated from counts, in one go. Its context restarts at every line."""
 
-    interpolates: ClassVar[bool] = True  # see Table
+    interpolates: ClassVar[bool] = True  # see NgramTable
     counts_continuations: ClassVar[bool] = False  # see count_ngrams
     precision: ClassVar[type] = np.float32  # of the stored weights; arithmetic is in float64
 
@@ -40,7 +41,7 @@ class CountModel(LanguageModel):
             require(self.memory_gb >= 0, f"memory_gb is {self.memory_gb}; give a positive size, or 0 for automatic.")
 
     settings: Settings
-    _table: Table | None = None
+    _table: NgramTable | None = None
 
     def smooth(self, counts: Counts, tokens: np.ndarray) -> list[Level]:
         """The model's weights for each level of `counts`, which were taken from `tokens`."""
@@ -54,7 +55,7 @@ class CountModel(LanguageModel):
         require(tokens[-1] == END, f"The last line of the text is not ended. End every line with the id {END}.")
         # With its start marker a line holds one more token. A last, empty level stands for all that are longer.
         order = min(self.settings.order, longest_line(tokens) + 2)
-        memory = int(self.settings.memory_gb * 1e9) or memory_at_hand() // 2
+        memory = int(self.settings.memory_gb * 1e9) or available_memory() // 2
         largest_result = len(tokens) * (order - 1) * (8 + 4 + 2 * np.dtype(self.precision).itemsize)
         self._table = None
         self.notes.clear()
@@ -62,7 +63,7 @@ class CountModel(LanguageModel):
             with ExitStack() as open_files:
                 space = Workspace(memory, largest_result, work_dir, open_files)
                 counts = count_ngrams(tokens, self.vocab_size, order, self.counts_continuations, space)
-                self._table = Table(counts.trie, self.smooth(counts, tokens), self.interpolates)
+                self._table = NgramTable(counts.trie, self.smooth(counts, tokens), self.interpolates)
         except OSError as error:
             raise ModelError(
                 f"The counts may not fit in {memory / 1e9:.3g} GB of memory, and cannot be written to "
@@ -71,14 +72,14 @@ class CountModel(LanguageModel):
             ) from None
 
     @property
-    def table(self) -> Table:
+    def table(self) -> NgramTable:
         if self._table is None:
             raise ModelError(f"{self.name} has no counts yet. Call `estimate`, fit it with a Trainer, or load it.")
         return self._table
 
     @property
-    def reading(self) -> Reading:
-        return Reading(window=max(128, 2 * self.settings.order), overlap=self.settings.order - 1)
+    def context_window(self) -> ContextWindow:
+        return ContextWindow(window=max(128, 2 * self.settings.order), overlap=self.settings.order - 1)
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         """Where the table keeps each position's contexts, from the empty one to the longest."""
@@ -150,7 +151,7 @@ class CountModel(LanguageModel):
             f"The counts in {source} are those of {facts.get('identity')}, not {self._identity()}. "
             "Build the model with the same settings, or train it again with `run`.",
         )
-        self._table = Table.from_arrays(arrays, self.interpolates) if arrays else None
+        self._table = NgramTable.from_arrays(arrays, self.interpolates) if arrays else None
         self.notes = list(facts.get("notes", []))
 
     def _check_ids(self, ids: np.ndarray) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from benchmark.models.base.language_model import END
 from benchmark.models.base.settings import require
 from benchmark.models.ngram.base import CountModel
-from benchmark.models.ngram.engine.levels import Block, Counts, Level
+from benchmark.models.ngram.engine.levels import Counts, Level, NgramBlock
 
 MAX_HELD_OUT = 200_000  # tokens: plenty for some tens of weights
 BUCKETS = 16  # contexts seen once, 2-3 times, 4-7 times...
@@ -46,7 +46,7 @@ class Interpolated(CountModel):
     def _buckets(self, totals: np.ndarray) -> np.ndarray:
         return np.clip(np.frexp(totals)[1] - 1, 0, BUCKETS - 1 if self.settings.by_count else 0)
 
-    def _mix(self, shares: np.ndarray, block: Block) -> Level:
+    def _mix(self, shares: np.ndarray, block: NgramBlock) -> Level:
         kept = shares[self._buckets(block.totals)]
         return Level(block.counts * (kept / block.totals)[block.owners], 1 - kept)
 

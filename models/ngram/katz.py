@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmark.models.base.settings import require
 from benchmark.models.ngram.base import CountModel
-from benchmark.models.ngram.engine.levels import Block, Counts, Level
+from benchmark.models.ngram.engine.levels import Counts, Level, NgramBlock
 from benchmark.models.ngram.engine.trie import Trie
 from benchmark.models.ngram.unigram import word_frequencies
 
@@ -66,7 +66,7 @@ def good_turing_discounts(counts_of_counts: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def _back_off(trie: Trie, level: int, lower_weights: np.ndarray, discounts: np.ndarray, block: Block) -> Level:
+def _back_off(trie: Trie, level: int, lower_weights: np.ndarray, discounts: np.ndarray, block: NgramBlock) -> Level:
     # A context that every word has followed has no use for spare mass, and keeps its counts.
     lacks_words = np.bincount(block.owners) < trie.vocab_size
     taken = discounts.take(block.counts, mode="clip") * lacks_words[block.owners]

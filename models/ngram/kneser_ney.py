@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmark.models.base.settings import require
 from benchmark.models.ngram.base import CountModel
-from benchmark.models.ngram.engine.levels import Block, Counts, Level
+from benchmark.models.ngram.engine.levels import Counts, Level, NgramBlock
 
 FALLBACK_DISCOUNT = 0.75
 
@@ -56,6 +56,6 @@ def modified_discounts(counts_of_counts: np.ndarray) -> np.ndarray | None:
     return discounts if (discounts[1:] > 0).all() else None
 
 
-def _discount(discounts: np.ndarray, block: Block) -> Level:
+def _discount(discounts: np.ndarray, block: NgramBlock) -> Level:
     taken = discounts.take(block.counts, mode="clip")
     return Level((block.counts - taken) / block.totals[block.owners], block.sum_by_context(taken) / block.totals)

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError
 from benchmark.models.ngram.base import CountModel
-from benchmark.models.ngram.engine.levels import Block, Counts, Level
+from benchmark.models.ngram.engine.levels import Counts, Level, NgramBlock
 from benchmark.models.ngram.engine.trie import UNSEEN
 
 
@@ -49,5 +49,5 @@ class MLE(CountModel):
         )
 
 
-def _relative_frequencies(block: Block) -> Level:
+def _relative_frequencies(block: NgramBlock) -> Level:
     return Level(block.counts / block.totals[block.owners], np.zeros(len(block.totals)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmark.models.base.settings import require
 from benchmark.models.ngram.base import CountModel
-from benchmark.models.ngram.engine.levels import Block, Counts, Level
+from benchmark.models.ngram.engine.levels import Counts, Level, NgramBlock
 
 
 class Unigram(CountModel):
@@ -28,6 +28,6 @@ class Unigram(CountModel):
         return [counts.weigh(0, word_frequencies, self.precision)]
 
 
-def word_frequencies(block: Block) -> Level:
+def word_frequencies(block: NgramBlock) -> Level:
     counts = np.maximum(block.counts, 1)
     return Level(counts / counts.sum(), np.zeros(1))

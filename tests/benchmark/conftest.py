@@ -108,12 +108,12 @@ def smoke_plan():
     """Lays out the cells of some built-in models on a slice of sotu."""
     from benchmark.board.store import Store
     from benchmark.datamodules.request import DataRequest
-    from benchmark.planning.cell import Entrant
+    from benchmark.planning.cell import ModelSpec
     from benchmark.planning.plan import Grid, make_plan
 
     def plan(out, *models, seeds=1, **settings):
-        entrants = [Entrant(model, model, settings) for model in models]
-        return make_plan(Grid(entrants, [DataRequest("sotu")], "smoke", seeds=seeds), Store(out))
+        specs = [ModelSpec(model, model, settings) for model in models]
+        return make_plan(Grid(specs, [DataRequest("sotu")], "smoke", seeds=seeds), Store(out))
 
     return plan
 

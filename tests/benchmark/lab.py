@@ -14,7 +14,7 @@ import torch
 
 from benchmark.board.store import Store
 from benchmark.cli import main, options
-from benchmark.planning import staleness as refresh
+from benchmark.planning import staleness
 from benchmark.scheduling import runner
 from benchmark.scheduling.worker import run_job
 
@@ -86,7 +86,7 @@ def lab_in(folder):
         patch.chdir(folder)
         patch.setattr(sys, "path", list(sys.path))
         patch.setattr(options, "make_executor", InProcess)
-        patch.setattr(runner, "refresh_board", functools.partial(refresh.refresh_board, pictures=False))
+        patch.setattr(runner, "refresh_board", functools.partial(staleness.refresh_board, pictures=False))
         try:
             yield Lab(folder)
         finally:

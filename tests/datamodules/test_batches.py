@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
+from benchmark.common.context_window import ContextWindow
 from benchmark.datamodules.batches import Stream, TrainingBatches, scoring_batches
-from benchmark.models.base.language_model import Reading
 
 READINGS = [
-    Reading(8, overlap=4),
-    Reading(8, overlap=7),
-    Reading(13, overlap=3, train_overlap=3, train_window=7),
-    Reading(8, recurrent=True, train_window=4),
-    Reading(64, recurrent=True),
-    Reading(8, recurrent=True, per_line=True, train_window=64),
+    ContextWindow(8, overlap=4),
+    ContextWindow(8, overlap=7),
+    ContextWindow(13, overlap=3, train_overlap=3, train_window=7),
+    ContextWindow(8, recurrent=True, train_window=4),
+    ContextWindow(64, recurrent=True),
+    ContextWindow(8, recurrent=True, per_line=True, train_window=64),
 ]
 
 
@@ -36,23 +36,23 @@ def assert_faithful(batch, stream):
 
 @pytest.mark.parametrize("reading", READINGS)
 @pytest.mark.parametrize("seed", range(3))
-def test_scoring_and_an_epoch_of_training_each_hold_every_token_once(reading, seed):
+def test_scoring_and_an_epoch_of_training_each_hold_every_token_once(context_window, seed):
     stream = random_stream(seed)
-    shared = [batch for rank in range(3) for batch in scoring_batches(stream, reading, 40, rank=rank, world=3)]
-    for batches in (shared, list(TrainingBatches(stream, reading, 32, seed=seed))):
+    shared = [batch for rank in range(3) for batch in scoring_batches(stream, context_window, 40, rank=rank, world=3)]
+    for batches in (shared, list(TrainingBatches(stream, context_window, 32, seed=seed))):
         assert sorted(np.concatenate([batch.positions for batch in batches])) == list(range(len(stream.tokens)))
         for batch in batches:
             assert_faithful(batch, stream)
 
 
 @pytest.mark.parametrize("reading", READINGS)
-def test_training_spends_exactly_its_budget_however_it_is_shared_or_resumed(reading):
+def test_training_spends_exactly_its_budget_however_it_is_shared_or_resumed(context_window):
     stream = random_stream(0)
 
     def steps(**layout):
         found = {}
         for rank in range(layout.get("world", 1)):
-            for batch in TrainingBatches(stream, reading, 32, budget=1777, rank=rank, **layout):
+            for batch in TrainingBatches(stream, context_window, 32, budget=1777, rank=rank, **layout):
                 found.setdefault(batch.step, []).extend(batch.positions)
         return {step: sorted(positions) for step, positions in found.items()}
 
@@ -65,7 +65,7 @@ def test_training_spends_exactly_its_budget_however_it_is_shared_or_resumed(read
 
 def test_a_lane_keeps_its_state_exactly_when_it_goes_on_in_the_same_document():
     stream, last = random_stream(0), {}
-    for batch in TrainingBatches(stream, Reading(4, recurrent=True), 32, budget=2000):
+    for batch in TrainingBatches(stream, ContextWindow(4, recurrent=True), 32, budget=2000):
         rows = batch.scored.numpy() // batch.inputs.shape[1]
         for row in np.unique(rows):
             first, *_ = positions = batch.positions[rows == row]

@@ -63,11 +63,10 @@ def test_a_folder_can_be_moved_opened_and_verified(wanted, tmp_path):
     prepared = prepare(wanted)
     moved = Prepared.open(shutil.copytree(prepared.folder, tmp_path / "moved"))
     assert (moved.digest, moved.audit) == (prepared.digest, prepared.audit)
-    moved.verify()
     with (moved.folder / "test.tokens").open("r+b") as file:
         file.write(b"\xff")
     with pytest.raises(DamagedCache, match=r"test\.tokens"):
-        moved.verify()
+        Prepared.open(moved.folder)
 
 
 def test_a_full_disk_leaves_no_entry(wanted, fresh_cache, monkeypatch):

@@ -13,7 +13,7 @@ from benchmark.datamodules.prepare import audit, prepare
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting import duplicates
 from benchmark.datamodules.splitting.report import format_audit, plot_timeline
-from benchmark.datamodules.storage import interned as spool
+from benchmark.datamodules.storage import interned
 
 
 @pytest.fixture
@@ -165,7 +165,7 @@ def repeats(document, earlier):
 def test_a_strict_split_never_shares_an_id_a_near_copy_or_a_moment(prepare_documents, monkeypatch, seed):
     if seed % 2:  # the result must not depend on where batches end
         monkeypatch.setattr(corpus, "BATCH_BYTES", 700)
-        monkeypatch.setattr(spool, "BLOCK_CHUNKS", 200)
+        monkeypatch.setattr(interned, "BLOCK_CHUNKS", 200)
         monkeypatch.setattr(duplicates, "PORTION_CHUNKS", 300)
     documents = random_documents(seed)
     prepared = prepare_documents(documents, {"cuts": "50/25/25"})

@@ -6,14 +6,14 @@ import torch
 
 from benchmark import LSTM, FeedForward, Transformer
 from benchmark.datamodules.batches import Stream, TrainingBatches
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError
 from benchmark.models.base.settings import build_settings
 from benchmark.models.optim.precision import keep_recurrences_in_float32
 from benchmark.planning.model_specs import shipped_configs
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.scoring.scorer import score
-from benchmark.training.trainer import Course, train
+from benchmark.training.trainer import TrainConfig, train
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_state_is_carried_between_truncated_batches():
                 seen.append((state, after))
             return output, after
 
-    train(Watched(4, width=8, window=4, batch_tokens=16), Course(text, text, tokens=48, checks=1))
+    train(Watched(4, width=8, window=4, batch_tokens=16), TrainConfig(text, text, tokens=48, checks=1))
     assert seen[0][0] is None
     torch.testing.assert_close(seen[1][0], tuple(part.detach() for part in seen[0][1]))
 
@@ -92,7 +92,7 @@ def test_the_average_of_the_weights_is_what_is_scored_and_kept():
             visited.append(self.tokens.bias.detach().clone())
 
     model = Watched(4, width=8, window=8, batch_tokens=80, average_from=0.45)
-    history = train(model, Course(text, text, tokens=800, checks=1))
+    history = train(model, TrainConfig(text, text, tokens=800, checks=1))
     torch.testing.assert_close(model.tokens.bias, torch.stack(visited[5:]).mean(0))
     assert history.best_loss == pytest.approx(score(model, text).nats.mean())
 
@@ -133,6 +133,6 @@ def test_a_training_step_reads_no_value_back_from_the_device(model_class, softma
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: contextlib.nullcontext())
     text = Stream(np.arange(400) % 40, np.array([0, 400]))
     model = model_class(40, width=16, window=4, softmax=softmax).to("meta")
-    for batch in TrainingBatches(text, model.reading, 32, 64):
+    for batch in TrainingBatches(text, model.context_window, 32, 64):
         model.training_step(model.transfer_batch_to_device(batch, model.device, 0), 0).backward()
     assert all(param.grad.shape == param.shape for param in model.parameters())

@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from benchmark.datamodules.batches import Stream
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError
 from benchmark.models.ngram.base import CountModel
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
-from benchmark.scheduling.worker import quieten_lightning
+from benchmark.scheduling.worker import silence_lightning
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import score
-from benchmark.training.trainer import Course, train
+from benchmark.training.trainer import TrainConfig, train
 
 VOCAB = 24
 SMALL = {"width": 32, "batch_tokens": 128, "lr": 0.02, "precision": "fp32"}
@@ -63,7 +63,7 @@ TRAIN, HELD_OUT = corpus(0, 20), corpus(1, 5)
 
 @pytest.fixture(scope="module", params=VARIANTS, ids=lambda variant: f"{variant[0]}-{list(variant[1].values())}")
 def model(request):
-    quieten_lightning()
+    silence_lightning()
     name, settings = request.param
     torch.manual_seed(0)
     if built_ins()[name].kind == "count":
@@ -72,7 +72,7 @@ def model(request):
         return model
     model = load_class(name)(VOCAB, **(SMALL | settings))
     model.start_from(np.bincount(TRAIN.tokens, minlength=VOCAB), [])
-    train(model, Course(TRAIN, HELD_OUT, tokens=6 * len(TRAIN.tokens), checks=2))
+    train(model, TrainConfig(TRAIN, HELD_OUT, tokens=6 * len(TRAIN.tokens), checks=2))
     return model.eval()
 
 
@@ -94,10 +94,10 @@ def test_is_normalised(model):
 
 
 def test_gives_the_same_in_chunks_as_whole(model):
-    reading = model.reading
-    has_whole_context = reading.recurrent or isinstance(model, CountModel) or reading.train_overlap
-    tokens = TRAIN.tokens[: 300 if has_whole_context or model.name == "feedforward" else reading.window]
-    tokens = tokens[: np.flatnonzero(tokens == 0)[0 if reading.per_line else -1] + 1]
+    context_window = model.context_window
+    has_whole_context = context_window.recurrent or isinstance(model, CountModel) or context_window.train_overlap
+    tokens = TRAIN.tokens[: 300 if has_whole_context or model.name == "feedforward" else context_window.window]
+    tokens = tokens[: np.flatnonzero(tokens == 0)[0 if context_window.per_line else -1] + 1]
     inputs, targets = torch.from_numpy(np.append(0, tokens[:-1])).long(), torch.from_numpy(tokens).long()
     whole = -model(inputs[None])[0].gather(1, targets[:, None])[:, 0].detach()
     np.testing.assert_allclose(score(model, Stream(tokens, np.array([0, len(tokens)]))).nats, whole, atol=1e-4)

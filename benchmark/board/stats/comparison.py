@@ -1,14 +1,18 @@
 """The one rule that says whether a row is better than another. Ranks and `compare` both use it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchmark.board.errors import BoardError
-from benchmark.board.record import exp_or_inf, plain
+from benchmark.board.record import Record, exp_or_inf, plain
 from benchmark.board.stats.intervals import Interval, interval, seed_margin, seed_margin_between
 from benchmark.board.stats.rows import Measure, Row
-from benchmark.board.views.text_table import count
+from benchmark.common.formatting import count
+from benchmark.errors import BoardError
+
+ONE_SEED_TOLERANCE = 0.02  # of perplexity, where seed noise is unknown
+DRIFT_TOLERANCE = 0.0005  # the least that counts, and all that a model without seeds is allowed
 
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
 COST_WARNING = 1.5
@@ -148,7 +152,7 @@ class Comparison:
         )
 
 
-def judge(a: Row, b: Row) -> Comparison:
+def compare_pair(a: Row, b: Row) -> Comparison:
     """Raises BoardError for rows that cannot be compared."""
     per = common_measure(a, b)
     difference, bounds = paired_difference(a, b, per)
@@ -261,3 +265,26 @@ def _describe(row: Row) -> dict[str, Any]:
         **{field: row.mean(field) for field in ("parameters", "tokens_trained", "train_seconds")},
         **{field: getattr(row.first, field) for field in ("trials", "baseline", "outside_data", "hardware")},
     }
+
+
+def worsened(old: Sequence[Record], new: Sequence[Record]) -> bool:
+    """Whether a row's valid or test loss rose by more than seed noise. Rows of different data never have."""
+    if not old or not new:
+        return False
+    before, after = Row(old), Row(new)
+    if not (before.runs and after.runs):
+        return bool(before.runs) and after.status != "unavailable"
+    if before.data.digest != after.data.digest:
+        return False
+    for side in ("valid", "test"):
+        was, now = before.loss(side), after.loss(side)
+        if was is None or now is None or math.isinf(was):
+            continue
+        if math.isinf(now):
+            return True
+        one_seed = after.seeded and len(before.runs) == len(after.runs) == 1
+        # The text is the same on both nights, so the choice of documents adds no noise.
+        noise = math.log1p(ONE_SEED_TOLERANCE) if one_seed else seed_noise(after, before, side, "tokens")
+        if now - was > max(noise, math.log1p(DRIFT_TOLERANCE)):
+            return True
+    return False

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from benchmark.board.errors import BoardError
 from benchmark.board.record import DataInfo, Record
-from benchmark.board.stats.comparison import BETTER, Comparison, judge
+from benchmark.board.stats.comparison import BETTER, Comparison, compare_pair
 from benchmark.board.stats.intervals import Interval
 from benchmark.board.stats.rows import Measure, Row
 from benchmark.common.files import digest, file_stem
+from benchmark.errors import BoardError
 
 BUDGET_ORDER = ("full", "long", "quick", "recipe", "smoke")
 GROUP_ORDER = ("main", "adaptive", "pretrained")
@@ -96,7 +96,7 @@ class Table:
         for place, entry in enumerate(ranked):
             entry.rank = 1
             for above in ranked[:place]:
-                if comparison := try_to_judge(above.row, entry.row):
+                if comparison := try_to_compare(above.row, entry.row):
                     entry.rank += comparison.verdict == BETTER
                     above.withheld += [reason for reason in comparison.withheld if reason not in above.withheld]
         return entries
@@ -116,7 +116,7 @@ class Table:
         newcomers = [row for row in rows if not row.first.baseline and row.first.kind != "mixture"]
         baselines = [row for row in rows if row.first.baseline and row.first.kind != "mixture"]
         pair = [newcomers[0], baselines[0]] if newcomers and baselines else rows[:2]
-        return try_to_judge(*pair) if len(pair) == 2 else None
+        return try_to_compare(*pair) if len(pair) == 2 else None
 
     def _rankable(self, row: Row) -> bool:
         return not row.stale and self.loss(row) is not None
@@ -126,9 +126,9 @@ class Table:
         return loss is None, row.stale, math.inf if loss is None else loss, row.name, row.first.tokenizer
 
 
-def try_to_judge(a: Row, b: Row) -> Comparison | None:
+def try_to_compare(a: Row, b: Row) -> Comparison | None:
     try:
-        return judge(a, b)
+        return compare_pair(a, b)
     except BoardError:  # one odd record must not take the whole board down; `compare` gives the reason
         return None
 

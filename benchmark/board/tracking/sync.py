@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 
-from benchmark.board.errors import BoardError
 from benchmark.board.record import SIDES, Record, exp_or_inf, plain
 from benchmark.board.store import Store
-from benchmark.board.views.text_table import counted, one_line
 from benchmark.board.views.writer import INDEX, board_files
 from benchmark.common.files import digest, json_bytes, locked, read_state, state_folder, write_atomic
+from benchmark.common.formatting import counted, one_line
+from benchmark.errors import BoardError
 
 MODES = ("auto", "online", "offline", "off")
 RETRY = "The local results are complete; `leaderboard --wandb {mode}` sends the rest."

@@ -1,4 +1,4 @@
-"""The child process of tracking.py, and the only code that touches the W&B client.
+"""The child process of sync.py, and the only code that touches the W&B client.
 
 It runs as a script: it reads a job file, and prints a line of JSON for each step that it completes.
 """

@@ -8,8 +8,9 @@ from benchmark.board.stats.comparison import BETTER, UNCLEAR, Comparison
 from benchmark.board.stats.intervals import Interval
 from benchmark.board.stats.ranking import Entry, Table
 from benchmark.board.stats.rows import Measure, Row
-from benchmark.board.views import text_table as text
-from benchmark.board.views.text_table import NONE, Grid
+from benchmark.board.views.text_table import TextTable
+from benchmark.common import formatting
+from benchmark.common.formatting import NONE
 
 FACETS = {
     "frequency": "Frequency in train",
@@ -26,7 +27,7 @@ LONGEST_CAUSE = 400
 
 
 def score(loss: float | None, per: Measure) -> str:
-    return text.perplexity(loss) if per == "tokens" else text.bits(loss)
+    return formatting.perplexity(loss) if per == "tokens" else formatting.bits(loss)
 
 
 def span(bounds: Interval | None, per: Measure) -> str:
@@ -44,7 +45,7 @@ def protocol(row: Row) -> str:
 def tuning(row: Row) -> str:
     if row.first.kind != "neural":
         return NONE
-    trials = text.counted(row.first.trials, "trials") if row.first.trials else ""
+    trials = formatting.counted(row.first.trials, "trials") if row.first.trials else ""
     if row.first.baseline:
         start = "comes tuned" if row.comes_tuned else "as set" if row.first.overrides else "preset"
         return f"{start}, and {trials}" if trials else start
@@ -67,9 +68,9 @@ def verdict_sentence(c: Comparison) -> str:
     scale, unit = (1.0, "nats per token") if c.per == "tokens" else (1 / math.log(2), "bits per byte")
     sentence = f"{opening} The paired difference is {c.difference * scale:+.4f} {unit}"
     if c.interval:
-        units = text.counted(len(c.a.unit_sizes(c.per)), c.a.scores()[0].unit)
+        units = formatting.counted(len(c.a.unit_sizes(c.per)), c.a.scores()[0].unit)
         sentence += f" (95% interval {c.interval.low * scale:+.4f} to {c.interval.high * scale:+.4f}, over {units})"
-    return f"{sentence}, or {text.change(c.difference)} in perplexity." if c.per == "tokens" else f"{sentence}."
+    return f"{sentence}, or {formatting.change(c.difference)} in perplexity." if c.per == "tokens" else f"{sentence}."
 
 
 def seed_spread(row: Row, per: Measure) -> float | None:
@@ -96,7 +97,7 @@ def marked_name(table: Table, row: Row) -> str:
     return f"{table.label(row)} ({', '.join(marks)})" if marks else table.label(row)
 
 
-def quality_grid(table: Table) -> Grid:
+def quality_grid(table: Table) -> TextTable:
     measure = "perplexity" if table.per == "tokens" else "bits/byte"
     header = ["Rank", "Model", f"Valid {measure}", f"Test {measure}", "95% interval", "Seeds"]
     header += ["Bits/token", "Bits/byte", "Per word"]
@@ -106,7 +107,7 @@ def quality_grid(table: Table) -> Grid:
         lossless = bool(row.runs) and row.data.lossless
         seeds = str(len(row.runs)) if row.runs and row.seeded else NONE
         if (spread := seed_spread(row, table.per)) is not None:
-            seeds += f" (sd {spread:.2g})" if spread < 10 else f" (sd {text.count(spread)})"
+            seeds += f" (sd {spread:.2g})" if spread < 10 else f" (sd {formatting.count(spread)})"
         lines.append(
             [
                 standing(entry),
@@ -114,40 +115,40 @@ def quality_grid(table: Table) -> Grid:
                 *(score(table.loss(row, side), table.per) for side in ("valid", "test")),
                 span(entry.interval, table.per),
                 seeds,
-                text.bits(row.loss() if table.per == "tokens" else None),
-                text.bits(row.loss(per="bytes") if lossless and table.per == "tokens" else None),
-                text.perplexity(row.loss(per="words") if lossless else None),
+                formatting.bits(row.loss() if table.per == "tokens" else None),
+                formatting.bits(row.loss(per="bytes") if lossless and table.per == "tokens" else None),
+                formatting.perplexity(row.loss(per="words") if lossless else None),
             ]
         )
-    return Grid(header, "rlrrrrrrr", lines).without_empty_columns()
+    return TextTable(header, "rlrrrrrrr", lines).without_empty_columns()
 
 
-def cost_grid(table: Table) -> Grid:
+def cost_grid(table: Table) -> TextTable:
     header = ["Model", "Parameters", "Without embeddings", "Size", "Tokens trained", "Training time"]
     header += ["Scored tokens/s"]
     lines = [
         [
             row.name,
-            text.count(row.mean("parameters")),
-            text.count(row.mean("non_embedding_parameters")),
-            text.size(row.mean("size_bytes")),
-            text.count(row.mean("tokens_trained")),
-            text.duration(row.mean("train_seconds")),
-            text.count(scoring_speed(row)),
+            formatting.count(row.mean("parameters")),
+            formatting.count(row.mean("non_embedding_parameters")),
+            formatting.size(row.mean("size_bytes")),
+            formatting.count(row.mean("tokens_trained")),
+            formatting.duration(row.mean("train_seconds")),
+            formatting.count(scoring_speed(row)),
         ]
         for row in _scored(table)
     ]
-    return Grid(header, "lrrrrrr", lines).without_empty_columns()
+    return TextTable(header, "lrrrrrr", lines).without_empty_columns()
 
 
-def conditions_grid(table: Table) -> Grid:
+def conditions_grid(table: Table) -> TextTable:
     """Rows that ran alike share a line."""
     alike: dict[tuple[str, ...], list[str]] = {}
     for row in _scored(table):
         machines = sorted({", ".join(filter(None, (run.hardware, run.precision))) for run in row.runs})
         alike.setdefault((protocol(row), tuning(row), "; ".join(machines)), []).append(row.name)
     lines = [[", ".join(names), *conditions] for conditions, names in alike.items()]
-    return Grid(["Model", "Context", "Tuning", "Hardware"], "llll", lines).without_empty_columns()
+    return TextTable(["Model", "Context", "Tuning", "Hardware"], "llll", lines).without_empty_columns()
 
 
 def table_remarks(table: Table) -> list[str]:
@@ -174,7 +175,7 @@ def data_sentence(table: Table) -> str:
         sentence = f"Intervals are over {units:,} {unit}"
         if unit == "blocks":
             documents = scored[0].data.documents.get("test")
-            source = text.counted(documents, "documents") if documents else "a few documents"
+            source = formatting.counted(documents, "documents") if documents else "a few documents"
             sentence += f" of {source}, and speak of that text only"
         sentences.append(f"{sentence}.")
     if any(row.seeded and len(row.runs) == 1 for row in scored):
@@ -188,7 +189,9 @@ def row_remarks(entry: Entry) -> list[str]:
     remarks = []
     for record in row.unfinished:
         seed = f"seed {record.seed} " if row.runs else ""
-        remarks.append(f"{seed}{record.status}: {text.shorten(record.cause or 'no cause recorded', LONGEST_CAUSE)}")
+        remarks.append(
+            f"{seed}{record.status}: {formatting.shorten(record.cause or 'no cause recorded', LONGEST_CAUSE)}"
+        )
     if row.stale:
         remarks.append("stale: its code, settings or data have changed since, so it has no rank until it is run again")
     if row.left_out:
@@ -219,7 +222,9 @@ def _scored(table: Table) -> list[Row]:
 
 
 def _zero_share(row: Row) -> str:
-    return f"{text.counted(row.zero_tokens, 'test tokens')} ({100 * row.zero_tokens / row.scores()[0].tokens:.3g}%)"
+    return (
+        f"{formatting.counted(row.zero_tokens, 'test tokens')} ({100 * row.zero_tokens / row.scores()[0].tokens:.3g}%)"
+    )
 
 
 def _distinction(row: Row, per: Measure) -> str:

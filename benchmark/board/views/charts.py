@@ -10,9 +10,9 @@ from benchmark.board.record import exp_or_inf
 from benchmark.board.stats.comparison import Comparison
 from benchmark.board.stats.ranking import Entry, Table
 from benchmark.board.stats.rows import Row
-from benchmark.board.views import captions as wording
-from benchmark.board.views import text_table as text
-from benchmark.common.files import digest, file_stem, source_digest, write_atomic
+from benchmark.board.views import captions
+from benchmark.common import formatting
+from benchmark.common.files import checksum, digest, file_stem, write_atomic
 
 # Warm colours for neural baselines, and cool ones for count models. Newcomers get the strongest.
 COLOURS = {
@@ -34,7 +34,7 @@ _PNG_END = b"IEND\xaeB`\x82"
 
 @dataclass
 class Chart:
-    kind: str  # names the function of drawing.py that takes `content`
+    kind: str  # names the function of plots.py that takes `content`
     title: str
     subtitle: str
     content: dict[str, Any]
@@ -43,7 +43,7 @@ class Chart:
     @property
     def stamp(self) -> str:
         """Written into the picture, so that a fresh checkout also knows what needs no redrawing."""
-        return digest([asdict(self), source_digest("drawing.py")])
+        return digest([asdict(self), checksum(Path(__file__).with_name("plots.py"))])
 
     def is_saved(self, path: Path) -> bool:
         content = path.read_bytes() if path.is_file() else b""
@@ -73,16 +73,16 @@ def breakdown_chart(c: Comparison, subtitle: str = "") -> Chart | None:
     for facet, buckets in c.breakdown().items():
         total = sum(tokens for _, tokens, _ in buckets)
         bars = [
-            (f"{text.shorten(label, 28)} ({_share(tokens / total)})", difference / math.log(2))
+            (f"{formatting.shorten(label, 28)} ({_share(tokens / total)})", difference / math.log(2))
             for label, tokens, difference in buckets
         ]
-        panels.append((wording.FACETS.get(facet, facet), bars))
+        panels.append((captions.FACETS.get(facet, facet), bars))
     if not panels:
         return None
     colours = [colour(row.first.model) for row in (c.a, c.b)]
     if colours[0] == colours[1]:
         colours[1] = COLOURS["unigram"] if colours[0] != COLOURS["unigram"] else OTHER_COLOURS[0]
-    names = [text.shorten(row.name, 30) for row in (c.a, c.b)]
+    names = [formatting.shorten(row.name, 30) for row in (c.a, c.b)]
     first = c.a.first
     place = f"{first.dataset}{' (a slice)' * (first.budget == 'smoke')}, {first.split} split, {first.budget} budget"
     content = {"panels": panels, "names": names, "colours": colours}
@@ -111,11 +111,13 @@ def _series(table: Table, row: Row) -> dict[str, Any]:
     shade = colour(row.first.model)
     alike = sorted(table.label(other) for other in table.rows if colour(other.first.model) == shade)
     label = table.label(row)
-    return {"label": text.shorten(label, LABEL_WIDTH), "colour": shade, "style": alike.index(label)}
+    return {"label": formatting.shorten(label, LABEL_WIDTH), "colour": shade, "style": alike.index(label)}
 
 
 def _off_scale_note(table: Table, rows: list[Row]) -> str:
-    scores = [f"{text.shorten(row.name, LABEL_WIDTH)} ({wording.score(table.loss(row), table.per)})" for row in rows]
+    scores = [
+        f"{formatting.shorten(row.name, LABEL_WIDTH)} ({captions.score(table.loss(row), table.per)})" for row in rows
+    ]
     return f"Off the scale: {', '.join(scores)}. " if rows else ""
 
 
@@ -128,7 +130,7 @@ def _interval_chart(table: Table) -> Chart | None:
         | {
             "value": _value(table, entry.row) if entry.row in shown else None,
             "bounds": [float(f"{min(_on_axis(table, end), 1e15):.6g}") for end in entry.interval or ()],
-            "text": f"{wording.score(table.loss(entry.row), table.per)} ({entry.rank})",
+            "text": f"{captions.score(table.loss(entry.row), table.per)} ({entry.rank})",
         }
         for entry in table.ranked
     ]
@@ -205,7 +207,7 @@ def _sweep_chart(table: Table, model: str, setting: str, others: str, family: di
     if not any(sides.values()):
         return None
     footnote = "Train is scored on a sample." + f" Infinite or off the scale: {'; '.join(infinite)}." * bool(infinite)
-    title = text.shorten(f"{model} along {setting}" + f" ({others})" * bool(others), 70)
+    title = formatting.shorten(f"{model} along {setting}" + f" ({others})" * bool(others), 70)
     content = {"setting": setting, "values": values, "sides": sides, "colour": colour(model)}
     return Chart("sweep", title, table.title, content, footnote)
 

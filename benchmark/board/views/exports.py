@@ -8,10 +8,10 @@ from typing import Any
 
 from benchmark.board.record import FORMAT_VERSION, exp_or_inf, plain
 from benchmark.board.stats.ranking import Entry, Table
-from benchmark.board.views import captions as wording
-from benchmark.board.views import text_table as text
+from benchmark.board.views import captions, text_table
 from benchmark.board.views.literature import published_figures
-from benchmark.board.views.text_table import Grid
+from benchmark.board.views.text_table import TextTable
+from benchmark.common import formatting
 
 
 def board_json(tables: Sequence[Table], files: list[str]) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def row_json(table: Table, entry: Entry) -> dict[str, Any]:
             "test_perplexity": _perplexity(row.loss()),
             "test_perplexity_low": _rounded(_perplexity(low)),
             "test_perplexity_high": _rounded(_perplexity(high)),
-            "test_perplexity_seed_sd": wording.seed_spread(row, "tokens"),
+            "test_perplexity_seed_sd": captions.seed_spread(row, "tokens"),
             "train_perplexity": _perplexity(row.loss("train")),
             "test_tokens": test and test.tokens,
             "zero_tokens": test and row.zero_tokens,
@@ -69,13 +69,15 @@ def row_json(table: Table, entry: Entry) -> dict[str, Any]:
             "unknown_rate": record.data and record.data.unknown_rate,
             **{name: None if (mean := row.mean(name)) is None else round(mean) for name in counts},
             "train_seconds": row.mean("train_seconds"),
-            "scored_tokens_per_second": wording.scoring_speed(row),
+            "scored_tokens_per_second": captions.scoring_speed(row),
             "hardware": "; ".join(sorted({run.hardware for run in row.runs})),
             **{name: record.protocol.get(name) for name in ("window", "stride", "reset")},
             **{name: getattr(record, name) for name in ("precision", "trials", "baseline", "outside_data")},
             "adaptive": row.group == "adaptive",
             "published": any(run.published for run in row.runs),
-            "notes": list(dict.fromkeys(wording.row_remarks(entry) + [note for run in row.runs for note in run.notes])),
+            "notes": list(
+                dict.fromkeys(captions.row_remarks(entry) + [note for run in row.runs for note in run.notes])
+            ),
         }
     )
 
@@ -93,18 +95,18 @@ def table_csv(table: Table) -> bytes:
 
 
 def table_latex(table: Table) -> bytes:
-    grid = wording.quality_grid(table)
+    grid = captions.quality_grid(table)
     lines = [
-        [*line, text.count(entry.row.mean("parameters")), text.duration(entry.row.mean("train_seconds"))]
+        [*line, formatting.count(entry.row.mean("parameters")), formatting.duration(entry.row.mean("train_seconds"))]
         for line, entry in zip(grid.rows, table.entries, strict=True)
     ]
-    grid = Grid([*grid.header, "Parameters", "Training time"], grid.align + "rr", lines).without_empty_columns()
-    caption = " ".join([f"{table.title}.", *wording.table_remarks(table), wording.data_sentence(table)])
+    grid = TextTable([*grid.header, "Parameters", "Training time"], grid.align + "rr", lines).without_empty_columns()
+    caption = " ".join([f"{table.title}.", *captions.table_remarks(table), captions.data_sentence(table)])
     page = [
         r"% Needs \usepackage{booktabs,graphicx}.",
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{text.latex(caption)}}}",
+        rf"\caption{{{text_table.latex(caption)}}}",
         r"\resizebox{\linewidth}{!}{%",
         grid.as_latex() + "}",
         r"\end{table}",
@@ -133,7 +135,7 @@ def _table_json(table: Table) -> dict[str, Any]:
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, list):
         value = "; ".join(map(str, value))
-    return text.spreadsheet(value) if isinstance(value, str) else value
+    return text_table.spreadsheet(value) if isinstance(value, str) else value
 
 
 def _perplexity(loss: float | None) -> float | None:

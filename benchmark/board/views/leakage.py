@@ -4,16 +4,17 @@ import math
 from pathlib import Path
 from typing import Any
 
-from benchmark.board.errors import BoardError
 from benchmark.board.record import Record, exp_or_inf, plain
 from benchmark.board.stats.comparison import ROUNDING, UNCLEAR, paired_difference
 from benchmark.board.stats.intervals import Interval
 from benchmark.board.stats.rows import Row
-from benchmark.board.views import captions as wording
-from benchmark.board.views import text_table as text
+from benchmark.board.views import captions, text_table
 from benchmark.board.views.charts import COLOURS, Chart
-from benchmark.board.views.text_table import NONE, Grid
+from benchmark.board.views.text_table import TextTable
+from benchmark.common import formatting
 from benchmark.common.files import json_bytes, write_atomic
+from benchmark.common.formatting import NONE
+from benchmark.errors import BoardError
 
 CONDITIONS = {
     "past": "the past alone",
@@ -35,26 +36,26 @@ def leakage_report(records: dict[str, Record], folder: Path) -> str:
         lines.append(
             [
                 CONDITIONS[name],
-                text.perplexity(row.loss()),
-                wording.span(row.interval(), "tokens"),
-                text.change(difference) if math.isfinite(difference) else NONE,
-                " to ".join(map(text.change, bounds)) if bounds else NONE,
+                formatting.perplexity(row.loss()),
+                captions.span(row.interval(), "tokens"),
+                formatting.change(difference) if math.isfinite(difference) else NONE,
+                " to ".join(map(formatting.change, bounds)) if bounds else NONE,
                 conditions[name]["effect"] or NONE,
             ]
         )
     header = ["Trained on", "Test perplexity", "95% interval", "Change", "Paired 95% interval", "Effect"]
-    grid, remarks = Grid(header, "lrrrrl", lines), _remarks(past)
+    grid, remarks = TextTable(header, "lrrrrl", lines), _remarks(past)
     dataset = past.first.dataset + " (a slice)" * (past.first.budget == "smoke")
     title, subtitle = "What a careless split is worth", f"{past.name} on {dataset}"
 
     points = [_point(name, row, differences.get(name)) for name, row in rows.items()]
     Chart("leakage", title, subtitle, {"points": points}, "Bars are 95% intervals.").save(folder / "leakage.png")
-    page = [f"# {title}", text.markdown(f"{subtitle}. {remarks}"), grid.as_markdown(), f"![{title}](leakage.png)"]
+    page = [f"# {title}", text_table.markdown(f"{subtitle}. {remarks}"), grid.as_markdown(), f"![{title}](leakage.png)"]
     write_atomic(folder / "leakage.md", ("\n\n".join(page) + "\n").encode())
     report = {name: getattr(past.first, name) for name in ("name", "dataset", "tokenizer", "budget")}
     report |= {"test_tokens": past.scores()[0].tokens, "conditions": conditions}
     write_atomic(folder / "leakage.json", json_bytes(plain(report)))
-    return "\n".join([text.one_line(f"{title}: {subtitle}"), grid.as_text(), remarks])
+    return "\n".join([formatting.one_line(f"{title}: {subtitle}"), grid.as_text(), remarks])
 
 
 def _rows(records: dict[str, Record]) -> dict[str, Row]:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from benchmark.board.stats.ranking import Entry, Table
-from benchmark.board.views import captions as wording
+from benchmark.board.views import captions
 from benchmark.board.views.literature import published_figures
-from benchmark.board.views.text_table import NONE, Grid, markdown, one_line
+from benchmark.board.views.text_table import TextTable, markdown
+from benchmark.common.formatting import NONE, one_line
 
 EMPTY = "There are no results yet. Make some with `run`."
 INTRODUCTION = (
@@ -33,16 +34,16 @@ def board_page(tables: Sequence[Table], pictures: Mapping[str, list[tuple[str, s
 def terminal_text(tables: Sequence[Table]) -> str:
     blocks = []
     for table in tables:
-        lines = [table.title, *wording.table_remarks(table)]
+        lines = [table.title, *captions.table_remarks(table)]
         if table.data and table.data.audit:
             lines.append("; ".join(f"{check}: {finding['status']}" for check, finding in table.data.audit.items()))
-        remarks = [f"  {one_line(remark)}" for remark in wording.remarks_by_row(table, with_notes=False)]
-        grid = [wording.quality_grid(table).as_text()] * any(row.runs for row in table.rows)
+        remarks = [f"  {one_line(remark)}" for remark in captions.remarks_by_row(table, with_notes=False)]
+        grid = [captions.quality_grid(table).as_text()] * any(row.runs for row in table.rows)
         blocks.append("\n".join([*map(one_line, lines), *grid, *remarks]))
     return "\n\n".join(blocks) or EMPTY
 
 
-def summary_grids(tables: Sequence[Table]) -> dict[str, Grid]:
+def summary_grids(tables: Sequence[Table]) -> dict[str, TextTable]:
     """Models against datasets, for each budget and context."""
     groups: dict[str, list[Table]] = {}
     for table in tables:
@@ -54,7 +55,7 @@ def summary_grids(tables: Sequence[Table]) -> dict[str, Grid]:
     return {title: _summary_grid(groups[title]) for title in widest_first}
 
 
-def _summary_grid(tables: list[Table]) -> Grid:
+def _summary_grid(tables: list[Table]) -> TextTable:
     columns = [{entry.row.name: entry for entry in table.entries} for table in tables]
 
     def heading(table: Table) -> str:
@@ -65,32 +66,32 @@ def _summary_grid(tables: list[Table]) -> Grid:
     fullest_first = sorted(columns, key=lambda column: -sum(bool(entry.rank) for entry in column.values()))
     names = dict.fromkeys(name for column in fullest_first for name in column)
     lines = [[name, *(_summary_cell(column.get(name)) for column in columns)] for name in names]
-    return Grid(["Model", *map(heading, tables)], "l" + "r" * len(tables), lines)
+    return TextTable(["Model", *map(heading, tables)], "l" + "r" * len(tables), lines)
 
 
 def _summary_cell(entry: Entry | None) -> str:
     if entry is None:
         return NONE
     if not entry.rank:
-        return wording.standing(entry)
+        return captions.standing(entry)
     outside = ", outside data" if entry.row.first.outside_data else ""
-    return f"{wording.score(entry.row.loss(), 'tokens')} ({entry.rank}{outside})"
+    return f"{captions.score(entry.row.loss(), 'tokens')} ({entry.rank}{outside})"
 
 
 def _section(table: Table, pictures: list[tuple[str, str]]) -> list[str]:
-    blocks = [f"## {markdown(table.title)}", *(f"> {markdown(remark)}" for remark in wording.table_remarks(table))]
+    blocks = [f"## {markdown(table.title)}", *(f"> {markdown(remark)}" for remark in captions.table_remarks(table))]
     if table.data and table.is_home:
         findings = [_finding(check, finding) for check, finding in table.data.audit.items()]
         blocks.append("\n".join(findings + [f"- {markdown(note)}" for note in table.data.notes]))
-    blocks += [markdown(wording.data_sentence(table)), wording.quality_grid(table).as_markdown()]
-    blocks.append("\n".join(f"- {markdown(remark)}" for remark in wording.remarks_by_row(table, table.is_home)))
+    blocks += [markdown(captions.data_sentence(table)), captions.quality_grid(table).as_markdown()]
+    blocks.append("\n".join(f"- {markdown(remark)}" for remark in captions.remarks_by_row(table, table.is_home)))
     blocks += _published(table)
     if table.is_home:
         blocks += [
-            grid.as_markdown() for grid in (wording.cost_grid(table), wording.conditions_grid(table)) if grid.rows
+            grid.as_markdown() for grid in (captions.cost_grid(table), captions.conditions_grid(table)) if grid.rows
         ]
     if comparison := table.headline():
-        sentences = [wording.verdict_sentence(comparison), *comparison.warnings(), *comparison.remarks()]
+        sentences = [captions.verdict_sentence(comparison), *comparison.warnings(), *comparison.remarks()]
         blocks.append(f"**Verdict.** {markdown(' '.join(sentences))}")
     blocks += [f"![{_link_text(caption)}]({path})" for caption, path in pictures]
     blocks.append(f"This table as [CSV](tables/{table.stem}.csv) and [LaTeX](tables/{table.stem}.tex).")
@@ -113,7 +114,7 @@ def _published(table: Table) -> list[str]:
             " `--context stream` does."
         )
     lines = [[figure.model, f"{figure.test_perplexity}", figure.context, figure.source] for figure in figures]
-    return [remark, Grid(["Published model", "Test perplexity", "Context", "Source"], "lrll", lines).as_markdown()]
+    return [remark, TextTable(["Published model", "Test perplexity", "Context", "Source"], "lrll", lines).as_markdown()]
 
 
 def _link_text(label: str) -> str:

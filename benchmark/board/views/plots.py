@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
-from benchmark.board.views import text_table as text
+from benchmark.common import formatting
 
 WIDTH = 7.0  # inches: the text width of a two-column paper
 HEADING = 0.5
@@ -40,7 +40,7 @@ def render(kind: str, title: str, subtitle: str, footnote: str, content: dict[st
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(layout="constrained")
         body = _KINDS[kind](figure, **content)
-        notes = textwrap.wrap(text.one_line(footnote), 125)
+        notes = textwrap.wrap(formatting.one_line(footnote), 125)
         foot = 0.05 + 0.14 * len(notes)
         bottom = foot + sum(legend.get_window_extent().height / figure.dpi + 0.08 for legend in figure.legends)
         height = bottom + body + HEADING
@@ -48,8 +48,8 @@ def render(kind: str, title: str, subtitle: str, footnote: str, content: dict[st
         figure.set_layout_engine("constrained", rect=(0.005, bottom / height, 0.985, body / height))
         for legend in figure.legends:
             legend.set_bbox_to_anchor((0.5, foot / height))
-        figure.text(0.012, 1 - 0.08 / height, text.shorten(title, 80), va="top", size=10.5, weight="bold")
-        figure.text(0.012, 1 - 0.28 / height, text.shorten(subtitle, 110), va="top", size=8.5, color=GREY)
+        figure.text(0.012, 1 - 0.08 / height, formatting.shorten(title, 80), va="top", size=10.5, weight="bold")
+        figure.text(0.012, 1 - 0.28 / height, formatting.shorten(subtitle, 110), va="top", size=8.5, color=GREY)
         figure.text(0.012, 0.05 / height, "\n".join(notes), va="bottom", size=7.5, color=GREY)
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png", dpi=200, metadata={"Software": None, "Comment": stamp})
@@ -96,7 +96,7 @@ def _curves(figure: Figure, lines: list[Series], levels: list[Series]) -> float:
             handles[level["label"]] = axes.axhline(level["value"], color=level["colour"], linestyle=":")
         axes.set(title=side.title(), xlabel="Tokens trained", yscale="log")
         axes.xaxis.set_major_locator(MaxNLocator(5))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: text.count(value)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: formatting.count(value)))
         axes.grid()
     # The first steps start near the size of the vocabulary, and would flatten everything after them.
     settled = [value for line in lines for side in sides for _, value in line[side][len(line[side]) // 6 :]]
@@ -168,7 +168,7 @@ def _sweep(
     ticks = values[:: math.ceil(len(values) / 12)]
     axes.set_xticks(ticks, [f"{value:g}" for value in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set(yscale="log", xlabel=text.shorten(setting, 60), ylabel="Perplexity (log scale)")
+    axes.set(yscale="log", xlabel=formatting.shorten(setting, 60), ylabel="Perplexity (log scale)")
     axes.set_ylim(_log_axis(axes.yaxis, [score for points in sides.values() for _, score in points]))
     axes.grid()
     _legend(figure, list(drawn.values()), list(drawn))

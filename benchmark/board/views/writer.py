@@ -3,6 +3,7 @@
 When nothing has changed this costs a hash, so NumPy and what needs it are imported late.
 """
 
+import functools
 import json
 import re
 from collections.abc import Collection, Sequence
@@ -12,15 +13,16 @@ from typing import Any
 
 from benchmark.board.record import Record
 from benchmark.common.files import (
+    checksum,
     digest,
     json_bytes,
     locked,
     read_state,
-    source_digest,
     state_folder,
     write_atomic,
     write_if_changed,
 )
+from benchmark.common.paths import ROOT
 
 PAGE, INDEX = "leaderboard.md", "leaderboard.json"
 
@@ -30,7 +32,7 @@ class Board:
     markdown_path: Path
     json_path: Path
     files: list[Path]  # the pictures and the exported tables
-    summary: str  # what `format_summary` gives, at no further cost
+    summary: str  # the tables as plain text, for a terminal
 
     @property
     def rows(self) -> list[dict[str, Any]]:
@@ -44,7 +46,7 @@ def write_board(out: Path, records: Sequence[Record], stale: Collection[str] = (
     """
     out = Path(out)
     stale = {record.key for record in records} & set(stale)
-    inputs = digest([source_digest(), sorted(record.fingerprint for record in records), sorted(stale)])
+    inputs = digest([_source_digest(), sorted(record.fingerprint for record in records), sorted(stale)])
     state_path = state_folder(out) / "board.json"
     state = read_state(state_path)
     if not _is_current(out, state, inputs, pictures):
@@ -55,13 +57,6 @@ def write_board(out: Path, records: Sequence[Record], stale: Collection[str] = (
             write_atomic(state_path, json_bytes(state))
     extras = [out / name for name in state["stamps"] if name not in (PAGE, INDEX)]
     return Board(out / PAGE, out / INDEX, extras, state["summary"])
-
-
-def format_summary(records: Sequence[Record], stale: Collection[str] = ()) -> str:
-    from benchmark.board.stats.ranking import build_tables
-    from benchmark.board.views.markdown import terminal_text
-
-    return terminal_text(build_tables(records, stale))
 
 
 def board_files(index: dict[str, Any]) -> list[str]:
@@ -116,3 +111,9 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
         (out / name).unlink(missing_ok=True)
     write_if_changed(out / INDEX, json_bytes(board_json(tables, files)))
     return files, terminal_text(tables)
+
+
+@functools.cache
+def _source_digest() -> list[str]:
+    """A change to the code that writes the board must write it again."""
+    return [checksum(path) for name in ("board", "common") for path in sorted((ROOT / name).rglob("*.py"))]

@@ -17,7 +17,7 @@ class Level(NamedTuple):
     backoffs: np.ndarray  # for each context, the factor on the level below
 
 
-class Block(NamedTuple):
+class NgramBlock(NamedTuple):
     """Neighbouring n-grams of one level. It has all that follow each of its contexts."""
 
     rows: slice
@@ -44,7 +44,7 @@ class Counts:
             tally += np.bincount(capped, minlength=highest + 2)
         return tally[:-1]
 
-    def weigh(self, level: int, rule: Callable[[Block], Level], precision: type) -> Level:
+    def weigh(self, level: int, rule: Callable[[NgramBlock], Level], precision: type) -> Level:
         """Applies a smoothing rule to a whole level, block by block. A context that nothing follows has factor 1."""
         keys, bits = self.trie.keys[level], self.trie.word_bits
         context_count = len(self.trie.keys[level - 1]) if level else 1
@@ -54,7 +54,7 @@ class Counts:
             is_new = np.diff(contexts, prepend=-1) != 0
             owners = np.cumsum(is_new) - 1
             counts = self.levels[level][rows]
-            weighed = rule(Block(rows, counts, owners, np.bincount(owners, counts)))
+            weighed = rule(NgramBlock(rows, counts, owners, np.bincount(owners, counts)))
             factors = np.ones(contexts[-1] + 1, precision)
             factors[contexts[np.flatnonzero(is_new)]] = weighed.backoffs
             weights.append(weighed.weights)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError
 
 MANIFEST = "counts.json"
 FORMAT = 1

@@ -11,7 +11,7 @@ from benchmark.models.ngram.engine.trie import Trie
 
 
 @dataclass(frozen=True)
-class Table:
+class NgramTable:
     """With h' for the context h less its first word, and the uniform distribution below the unigrams:
 
     if it interpolates, p(w | h) = weight(h w) + backoff(h) p(w | h');
@@ -57,7 +57,7 @@ class Table:
         return named
 
     @classmethod
-    def from_arrays(cls, named: Mapping[str, np.ndarray], interpolates: bool) -> "Table":
+    def from_arrays(cls, named: Mapping[str, np.ndarray], interpolates: bool) -> "NgramTable":
         lengths = range(1, len(named) // 3 + 1)
         levels = [Level(named[f"weights-{length}"], named[f"backoffs-{length}"]) for length in lengths]
         return cls(Trie([named[f"keys-{length}"] for length in lengths]), levels, interpolates)

@@ -15,7 +15,7 @@ _CGROUP_FILES = {  # by controller: its folder, the limit, and the use that cann
 }
 
 
-def memory_at_hand(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
+def available_memory(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
     """Free bytes, within the limits of any container or batch job that holds this process."""
     return max(0, min([psutil.virtual_memory().available, *_cgroup_headrooms(membership, root)]))
 

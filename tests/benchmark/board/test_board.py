@@ -9,9 +9,10 @@ import pytest
 
 from benchmark.board.stats.ranking import build_tables
 from benchmark.board.store import Store
-from benchmark.board.views import plots as drawing
+from benchmark.board.views import plots
 from benchmark.board.views.charts import table_charts
-from benchmark.board.views.writer import format_summary, write_board
+from benchmark.board.views.markdown import terminal_text
+from benchmark.board.views.writer import write_board
 
 
 @pytest.fixture
@@ -103,7 +104,7 @@ def test_pretrained_references_share_one_table_by_bits_per_byte(board, make):
 def test_a_slice_is_called_one(board, make):
     records = [make(budget="smoke")]
     assert "## ptb (a slice)" in board(records)[1]
-    assert "ptb (a slice)" in format_summary(records)
+    assert "ptb (a slice)" in terminal_text(build_tables(records))
 
 
 def test_rows_without_a_score_show_their_cause(board, make):
@@ -114,7 +115,7 @@ def test_rows_without_a_score_show_their_cause(board, make):
         assert (rows[status]["status"], rows[status]["rank"], rows[status]["test_perplexity"]) == (status, None, None)
         assert rows[status]["table"] == rows["lstm"]["table"]
         assert cause in page
-        assert cause in format_summary(records)
+        assert cause in terminal_text(build_tables(records))
 
 
 def test_one_refused_seed_refuses_the_row(board, make):
@@ -160,7 +161,7 @@ def test_a_sweep_plots_train_against_test(make):
     (sweep,) = [chart for chart in table_charts(table).values() if chart.kind == "sweep"]
     assert dict(sweep.content["sides"]["train"]) == pytest.approx({1: 300, 2: 75, 5: 10})
     assert dict(sweep.content["sides"]["test"]) == pytest.approx({1: 400, 2: 200, 5: 150})
-    assert drawing.render(sweep.kind, "", "", "", sweep.content, "").startswith(b"\x89PNG")
+    assert plots.render(sweep.kind, "", "", "", sweep.content, "").startswith(b"\x89PNG")
 
 
 def test_the_same_records_give_the_same_bytes(make, tmp_path):
@@ -177,7 +178,7 @@ def test_only_changed_pictures_are_drawn_and_only_its_own_files_removed(make, tm
         drawn.append(subtitle.split(",")[0])
         return stamp.encode() + b"IEND\xaeB`\x82"
 
-    monkeypatch.setattr(drawing, "render", render)
+    monkeypatch.setattr(plots, "render", render)
     ptb, sotu = [make("a"), make("b", 120)], [make("a", dataset="sotu")]
     write_board(tmp_path, ptb + sotu, pictures=False)
     assert not drawn
@@ -199,7 +200,7 @@ def test_only_changed_pictures_are_drawn_and_only_its_own_files_removed(make, tm
 
 def test_an_unchanged_board_imports_nothing_heavy(make, tmp_path):
     Store(tmp_path).save(make(kind="count"))
-    assert write_board(tmp_path, Store(tmp_path).load()).summary == format_summary([make(kind="count")])
+    assert write_board(tmp_path, Store(tmp_path).load()).summary == terminal_text(build_tables([make(kind="count")]))
     script = (
         "import sys; from benchmark.board import board, store, tracking\n"
         "board.write_board(sys.argv[1], store.Store(sys.argv[1]).load())\n"

@@ -4,16 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from benchmark.board.errors import BoardError
-from benchmark.board.views.comparison import (
-    compare,
-    compare_rows,
-    find_row,
-    format_comparison,
-    plot_breakdown,
-    worsened,
-)
+from benchmark.board.stats.comparison import worsened
+from benchmark.board.stats.lookup import compare, compare_rows, find_row
+from benchmark.board.views.comparison import format_comparison, plot_breakdown
 from benchmark.board.views.leakage import leakage_report
+from benchmark.errors import BoardError
 
 
 def test_pairing_finds_a_small_steady_gain(make, score):

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from benchmark.board import store as store_module
-from benchmark.board.errors import BoardError
 from benchmark.board.record import Record, slot_name
 from benchmark.board.store import Store, shipped_records
+from benchmark.errors import BoardError
 
 ROOT = Path(__file__).parents[3]
 

@@ -17,9 +17,9 @@ from benchmark.cli import main, parse
 from benchmark.datamodules.request import DataRequest
 from benchmark.nightly.drift_check import Canary, choose_canary
 from benchmark.nightly.git import Repository
-from benchmark.nightly.refresh import Move, Night, summarize
-from benchmark.nightly.stored_cells import plan_upkeep
-from benchmark.planning.cell import Entrant
+from benchmark.nightly.refresh import NightlyReport, RowChange, summarize
+from benchmark.nightly.stored_cells import plan_stored_cells
+from benchmark.planning.cell import ModelSpec
 from benchmark.planning.plan import Grid, make_plan, pending_cells
 
 ROOT = Path(__file__).parents[3]
@@ -70,10 +70,8 @@ def results_in_last_commit(remote):
 def test_three_nights(remote):
     first = clone(remote, "first")
     for name in ("benchmark", "datamodules", "models"):
-        shutil.copytree(ROOT / name, first / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, first / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     (first / "leaderboards").mkdir()
-    for path in (ROOT / "leaderboards").glob("*.py"):
-        shutil.copy(path, first / "leaderboards")
     (first / ".gitignore").write_text("__pycache__/\n")
     push_all(first, "Add the code")
     (first / "leaderboards" / "notes.txt").write_text("staged by someone, and no part of the board")
@@ -94,10 +92,10 @@ def test_three_nights(remote):
     assert git(remote, "rev-parse", "main") == board
     assert git(second, "status", "--porcelain") == ""
 
-    model = second / "models" / "lstm.py"
-    model.write_text(model.read_text() + "\n    def lr_factor(self, progress, epoch):\n        return 0.0\n")
+    model = second / "models" / "recurrent.py"
+    model.write_text(model.read_text() + "\nLSTM.lr_factor = lambda self, progress, epoch: 0.0\n")
     git(second, "commit", "--all", "--message", "Stop the LSTM from learning")
-    push_all(first, "Move the branch on while the night runs")
+    push_all(first, "RowChange the branch on while the night runs")
     status, output = play(second)
     assert (status, cells_run(output)) == (1, ["unigram", "lstm"]), output  # the canary, then the edited model
     assert results_in_last_commit(remote) == ["lstm"]
@@ -145,26 +143,26 @@ def test_results_of_an_interrupted_night_are_set_against_the_last_commit(remote,
 
 def test_cells_beyond_the_grid_are_planned_with_their_own_keys_and_rerun_only_when_stale(tmp_path):
     store = Store(tmp_path)
-    rows = [Entrant("lstm", "lstm", {"layers": 2}, "layers=2"), Entrant("katz", "katz")]
+    rows = [ModelSpec("lstm", "lstm", {"layers": 2}, "layers=2"), ModelSpec("katz", "katz")]
     request = DataRequest("sotu", tokenizer="char")
     plan = make_plan(Grid(rows, [request], "smoke", "stream", seeds=2, mixtures=["katz+lstm"]), store)
     (data,) = plan.data.values()
     for cell in plan.cells:
         store.save(stored(cell, data))
-    upkeep = plan_upkeep(store.load(), store, None, has_gpu=False)
+    upkeep = plan_stored_cells(store.load(), store, None, has_gpu=False)
     assert {cell.slot: cell.key for cell in upkeep.cells} == {cell.slot: cell.key for cell in plan.cells}
     assert upkeep.parts == plan.parts
     assert pending_cells(upkeep, store) == []
 
     second_seed = plan.cells[1]
     store.save(stored(second_seed, data, key="of older code"))
-    assert pending_cells(plan_upkeep(store.load(), store, None, has_gpu=False), store) == [second_seed]
+    assert pending_cells(plan_stored_cells(store.load(), store, None, has_gpu=False), store) == [second_seed]
 
     record = stored(second_seed, data)
     others = [{"budget": "full"}, {"source": "/home/./mine.py:Mine"}, {"dataset": "my-corpus"}, {"dataset": "ptb"}]
     others.append({"dataset": "sotu-vocab999"})
     records = [dataclasses.replace(record, **fields) for fields in others]
-    assert plan_upkeep(records, store, None, has_gpu=False).cells == []
+    assert plan_stored_cells(records, store, None, has_gpu=False).cells == []
 
 
 CPU = {"hardware": "A processor, 1 thread", "precision": "bf16", "versions": {"torch": "2.12"}}
@@ -187,7 +185,7 @@ def test_the_canary_is_held_to_what_its_hardware_can_repeat(model, then, loss, s
     cell, data = plan.cells[0], plan.data_of(plan.cells[0])
     row = [stored(cell, data, seed_loss) for seed_loss in seeds]
     canary = Canary(stored(cell, data, **CPU), stored(cell, data, loss, **CPU | then), row)
-    night = Night(canary, 0, 0, [], [], [], changed=False)
+    night = NightlyReport(canary, 0, 0, [], [], [], changed=False)
     assert night.failed == fails
     assert ("beyond its" in summarize(night)) == fails
 
@@ -196,14 +194,14 @@ def test_cheap_finished_cells_take_turns_as_the_canary(smoke_plan, tmp_path):
     plan, store = smoke_plan(tmp_path, "lstm", "rnn", "transformer", "katz"), Store(tmp_path)
     for cell, seconds in zip(plan.cells, (60, 90, 7200), strict=False):
         store.save(stored(cell, plan.data_of(cell), train_seconds=seconds))
-    chosen = [choose_canary(plan.cells, store, datetime.date(2026, 3, day)).entrant.model for day in (1, 2, 3, 4)]
+    chosen = [choose_canary(plan.cells, store, datetime.date(2026, 3, day)).spec.model for day in (1, 2, 3, 4)]
     assert sorted(chosen) == ["lstm", "lstm", "rnn", "rnn"]
 
 
 def test_names_and_causes_stay_text_in_the_summary(smoke_plan, tmp_path):
     plan = smoke_plan(tmp_path, "lstm")
     record = plan.cells[0].record("failed", plan.data_of(plan.cells[0]), model="a|b", cause="<img src=x>\n# big")
-    summary = summarize(Night(None, 1, 2, [record], [Move([], [record])], [], changed=True))
+    summary = summarize(NightlyReport(None, 1, 2, [record], [RowChange([], [record])], [], changed=True))
     assert r"| a\|b on sotu" in summary and r"\<img src=x> # big" in summary
     assert "2 wait for the next night" in summary
 

@@ -8,8 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from benchmark.registry.builtin import built_ins, entry_points, identify
+from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
+from benchmark.registry.plugins import entry_points, identify
 from tests.benchmark.lab import lab_in
 
 MINE = """

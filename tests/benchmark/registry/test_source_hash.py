@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmark.registry.builtin import identify
+from benchmark.registry.plugins import identify
 from benchmark.registry.revisions import code_digest
 from benchmark.registry.source_hash import file_fingerprint
 

@@ -10,7 +10,7 @@ import torch
 
 from benchmark.board.store import Store
 from benchmark.cli import main
-from benchmark.models.lstm import LSTM
+from benchmark.models.recurrent import LSTM
 
 SMALL_DEVICE = """
 import torch

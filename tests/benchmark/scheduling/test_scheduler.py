@@ -10,14 +10,14 @@ import time
 import psutil
 import pytest
 
-from benchmark import devices
+from benchmark import hardware
 from benchmark.board.store import Store
 from benchmark.errors import UsageError
 from benchmark.planning.plan import pending_cells
 from benchmark.scheduling import local
 from benchmark.scheduling.local import LocalExecutor
 from benchmark.scheduling.progress import Progress
-from benchmark.scheduling.runner import carry_out
+from benchmark.scheduling.runner import run_plan
 from benchmark.scheduling.scheduler import Limits, Scheduler
 from benchmark.scheduling.worker_main import bootstrap
 
@@ -31,7 +31,7 @@ def serve(folders, device, rank, world, rendezvous):
 
     for folder in folders:
         job = Job.open(Path(folder))
-        model, diary = job.cell.entrant.model, job.out / "diary"
+        model, diary = job.cell.spec.model, job.out / "diary"
         entry = {"model": model, "seed": job.cell.seed, "device": device, "pids": [os.getpid()]}
         if model == "rnn":
             entry["pids"].append(subprocess.Popen(["sleep", "1000"]).pid)
@@ -84,7 +84,7 @@ def test_every_gpu_is_busy_at_once_with_the_longest_cells_and_counts_use_the_cpu
     monkeypatch.setenv("AT_ONCE", "3")  # no cell ends until three have begun
     plan = smoke_plan(tmp_path, "lstm", "unigram", "katz", seeds=5)
     plan.cells = [dataclasses.replace(cell, work=[3, 9, 1, 7, 5][cell.seed]) for cell in plan.cells]
-    assert schedule(plan, tmp_path, LocalExecutor(devices.choose_devices("1,2"))) == []
+    assert schedule(plan, tmp_path, LocalExecutor(hardware.choose_devices("1,2"))) == []
 
     entries = diary(tmp_path)
     first = {entry["visible"]: (entry["model"], entry["seed"], entry["device"]) for entry in entries[:3]}
@@ -96,7 +96,7 @@ def test_every_gpu_is_busy_at_once_with_the_longest_cells_and_counts_use_the_cpu
 
 def test_shared_cells_get_disjoint_groups_of_gpus(gpus, smoke_plan, tmp_path, monkeypatch):
     monkeypatch.setenv("AT_ONCE", "4")
-    schedule(smoke_plan(tmp_path, "lstm", seeds=2), tmp_path, LocalExecutor(devices.choose_devices("auto"), 2))
+    schedule(smoke_plan(tmp_path, "lstm", seeds=2), tmp_path, LocalExecutor(hardware.choose_devices("auto"), 2))
     assert sorted((entry["seed"], entry["visible"], entry["device"]) for entry in diary(tmp_path)) == [
         (0, "4,GPU-f3", "cuda:0"),
         (0, "4,GPU-f3", "cuda:1"),
@@ -108,7 +108,7 @@ def test_shared_cells_get_disjoint_groups_of_gpus(gpus, smoke_plan, tmp_path, mo
 @pytest.mark.parametrize("asked", ["4", "0,cpu", "tpu", "", "0,0"])
 def test_devices_that_are_not_there_are_refused(gpus, asked):
     with pytest.raises(UsageError, match="GPUs 0 to 3 are visible"):
-        devices.choose_devices(asked)
+        hardware.choose_devices(asked)
 
 
 def test_a_cell_cannot_have_more_devices_than_there_are():
@@ -122,7 +122,7 @@ def test_a_hung_cell_is_timed_out_with_its_children(smoke_plan, tmp_path, wait_f
     monkeypatch.setattr(
         Scheduler, "_stalled", lambda self, job: job.progress().get("stage") == "training" and stalled(self, job)
     )
-    outcome = carry_out(smoke_plan(tmp_path, "rnn"), tmp_path, lambda: LocalExecutor(["cpu"]), limits)
+    outcome = run_plan(smoke_plan(tmp_path, "rnn"), tmp_path, lambda: LocalExecutor(["cpu"]), limits)
     assert [record.status for record in outcome.failures] == ["failed"]
     assert "Timed out" in outcome.failures[0].cause and "--timeout" in outcome.failures[0].cause
     wait_for(lambda: all(map(gone, diary(tmp_path)[0]["pids"])), "the worker and its child to end")

@@ -10,14 +10,14 @@ from torch import nn
 from torch.nn import functional
 
 from benchmark import NeuralModel
+from benchmark.common.context_window import ContextWindow
 from benchmark.datamodules.batches import Stream
-from benchmark.errors import Refused
-from benchmark.models.base.errors import ModelError
-from benchmark.models.base.language_model import LanguageModel, Reading
+from benchmark.errors import ModelError, Refused
+from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.module_adapter import adapt
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import score
-from benchmark.training.trainer import Course, train
+from benchmark.training.trainer import TrainConfig, train
 
 SYMBOLS, WIDTH, WINDOW = 16, 16, 32
 
@@ -188,7 +188,7 @@ def test_an_honest_model_passes_and_gains_nothing_on_uniform_draws(name):
     model(torch.zeros(2, 8, dtype=torch.int64))
     assert not probe(model, TEXT.tokens)
     scored = score(model, TEXT, batch_tokens=256)
-    assert not scored.adaptive and scored.reading.overlap == WINDOW // 2
+    assert not scored.adaptive and scored.context_window.overlap == WINDOW // 2
     assert perplexity(scored) > 15.9
 
 
@@ -212,7 +212,7 @@ class BlockMean(nn.Module):
 def test_a_leak_behind_a_gate_that_starts_at_zero_shows_once_trained():
     model = plain(around(BlockMean), lr=0.1)
     probe(model, TEXT.tokens)
-    train(model, Course(uniform(100_000, seed=1), TEXT, 100_000, checks=1))
+    train(model, TrainConfig(uniform(100_000, seed=1), TEXT, 100_000, checks=1))
     assert perplexity(score(model, TEXT)) < 15
     with pytest.raises(Refused, match="sees the future: its prediction at position 0"):
         probe(model, TEXT.tokens)
@@ -254,7 +254,7 @@ def test_a_model_that_scores_and_then_learns_is_adaptive_and_reads_in_order_from
     model, text = plain(ScoresThenCounts), uniform(2048)
     assert probe(model, text.tokens)
     scored = score(model, text)
-    assert scored.adaptive and scored.reading.overlap == 0
+    assert scored.adaptive and scored.context_window.overlap == 0
     assert perplexity(scored) == pytest.approx(16, abs=0.3)
     inputs = np.roll(text.tokens, 1)
     inputs[text.offsets[:-1]] = 0
@@ -294,7 +294,7 @@ def test_a_memory_outside_the_module_is_refused():
 
 
 class Fixed(LanguageModel):
-    reading = Reading(8)
+    context_window = ContextWindow(8)
 
     def __init__(self, whole, for_target):
         super().__init__(4)

@@ -7,14 +7,15 @@ import pytest
 import torch
 
 from benchmark import LSTM
+from benchmark.common.context_window import ContextWindow
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
 from benchmark.errors import CellError
-from benchmark.models.base.language_model import LanguageModel, Reading
+from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.module_adapter import adapt
 from benchmark.pipeline.mixtures import fit_weights, mix
-from benchmark.scoring import scorer as scoring
+from benchmark.scoring import scorer
 from benchmark.scoring.aggregate import total, total_in_parts
 from benchmark.scoring.breakdown import _longest_seen
 from benchmark.scoring.scorer import score, stream_of
@@ -25,10 +26,10 @@ class Fixed(LanguageModel):
 
     def __init__(self, probabilities, window=4, stride=4):
         super().__init__(len(probabilities))
-        self.table, self.shape = torch.tensor(probabilities).log(), Reading(window, window - stride)
+        self.table, self.shape = torch.tensor(probabilities).log(), ContextWindow(window, window - stride)
 
     @property
-    def reading(self):
+    def context_window(self):
         return self.shape
 
     def features(self, tokens, state=None):
@@ -62,8 +63,8 @@ def test_each_token_is_scored_once_and_the_first_from_a_start_marker(stride):
 
 @pytest.mark.parametrize("damage", [lambda batches: batches[1:], lambda batches: batches + batches[:1]])
 def test_a_dropped_or_repeated_token_fails_the_cell(damage, monkeypatch):
-    honest = scoring.scoring_batches
-    monkeypatch.setattr(scoring, "scoring_batches", lambda *args, **kwargs: damage(list(honest(*args, **kwargs))))
+    honest = scorer.scoring_batches
+    monkeypatch.setattr(scorer, "scoring_batches", lambda *args, **kwargs: damage(list(honest(*args, **kwargs))))
     with pytest.raises(CellError, match="4 of 11 tokens were not scored exactly once"):
         score(Fixed([0.5, 0.5]), stream([1] * 11), batch_tokens=4)
 
@@ -137,6 +138,6 @@ def test_scoring_is_in_true_float32_whatever_a_model_asked_of_torch(request):
     matmul = torch.backends.cuda.matmul
     request.addfinalizer(lambda before=matmul.fp32_precision: setattr(matmul, "fp32_precision", before))
     matmul.fp32_precision = "tf32"
-    with scoring.evaluating(Fixed([1.0])):
+    with scorer.evaluating(Fixed([1.0])):
         assert torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.rnn.fp32_precision == "ieee"
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"

@@ -12,14 +12,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmark.common.context_window import ContextWindow
 from benchmark.datamodules.batches import Stream
-from benchmark.models.base.language_model import LanguageModel, Reading
-from benchmark.models.lstm import LSTM
+from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.recurrent import LSTM
 from benchmark.models.transformer import Transformer
-from benchmark.scheduling.worker import join_ranks, quieten_lightning
+from benchmark.scheduling.worker import join_ranks, silence_lightning
 from benchmark.scoring.scorer import score
 from benchmark.training.resume import Snapshots
-from benchmark.training.trainer import Course, train
+from benchmark.training.trainer import TrainConfig, train
 
 EXACT = {"dropout": 0.0, "precision": "fp32", "optimizer": "sgd", "lr": 0.5, "clip": 1.0}
 
@@ -27,7 +28,7 @@ EXACT = {"dropout": 0.0, "precision": "fp32", "optimizer": "sgd", "lr": 0.5, "cl
 class Priced(LanguageModel):
     """Token n costs n bits."""
 
-    reading = Reading(1)
+    context_window = ContextWindow(1)
 
     def features(self, tokens, state=None):
         return tokens[..., None].float(), None
@@ -67,8 +68,8 @@ def fit(model_class, settings, folder=None, stop_at=None, parts=1):
 
     model.training_step = watched
     snapshots, valid = Snapshots(folder) if folder else None, stream(200, 3)
-    course = Course(stream(800, 5), valid, 1000, 2, parts=parts, snapshots=snapshots, snapshot_seconds=0)
-    history = train(model, course)
+    config = TrainConfig(stream(800, 5), valid, 1000, 2, parts=parts, snapshots=snapshots, snapshot_seconds=0)
+    history = train(model, config)
     return {
         "weights": model.state_dict(),
         "positions": positions,
@@ -78,7 +79,7 @@ def fit(model_class, settings, folder=None, stop_at=None, parts=1):
 
 
 def work(folder, rank, world):
-    quieten_lightning()
+    silence_lightning()
     if world > 1:
         join_ranks("cpu", rank, world, str(folder / f"rendezvous-{world}"))
     documents = Stream(np.array([1, 2, 4]), np.arange(4))

@@ -6,10 +6,10 @@ import torch
 
 from benchmark.datamodules.batches import Stream
 from benchmark.models.feedforward import FeedForward
-from benchmark.models.lstm import LSTM
+from benchmark.models.recurrent import LSTM
 from benchmark.models.transformer import Transformer
 from benchmark.training.resume import Snapshots
-from benchmark.training.trainer import Course, train
+from benchmark.training.trainer import TrainConfig, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 
@@ -41,8 +41,10 @@ def fit(model_class, settings, folder=None, stop_at=None, parts=1):
 
     model.training_step = watched
     snapshots = Snapshots(folder) if folder else None
-    course = Course(stream(1200, 5), stream(200, 3), TOKENS, 4, parts=parts, snapshots=snapshots, snapshot_seconds=0)
-    history = train(model, course)
+    config = TrainConfig(
+        stream(1200, 5), stream(200, 3), TOKENS, 4, parts=parts, snapshots=snapshots, snapshot_seconds=0
+    )
+    history = train(model, config)
     return model.state_dict(), history, steps
 
 

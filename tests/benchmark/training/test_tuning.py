@@ -7,7 +7,7 @@ import pytest
 
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError
-from benchmark.pipeline import run_cell as execute
+from benchmark.pipeline import run_cell
 from benchmark.training.tuning import trial_settings, tune
 from tests.benchmark.lab import lab_in
 
@@ -53,14 +53,14 @@ def test_a_diverged_trial_loses_and_finished_trials_are_not_repeated(tmp_path):
 
 
 def test_tuning_is_equal_and_never_sees_test(tmp_path, monkeypatch):
-    runs, train = [], execute.train
+    runs, train = [], run_cell.train
 
-    def noting(model, course):
-        history = train(model, course)
-        runs.append((model.name, course, model.settings, history.best_loss))
+    def noting(model, config):
+        history = train(model, config)
+        runs.append((model.name, config, model.settings, history.best_loss))
         return history
 
-    monkeypatch.setattr(execute, "train", noting)
+    monkeypatch.setattr(run_cell, "train", noting)
     with lab_in(tmp_path) as lab:
         lab.write("bigram.py", BIGRAM)
         lab.run("--model", "bigram.py:Bigram", "--model", "lstm", "--model", "unigram", "--tune", 3, "--seeds", 2)
@@ -68,8 +68,8 @@ def test_tuning_is_equal_and_never_sees_test(tmp_path, monkeypatch):
         assert set(lab.rows()) == {"Bigram[tune=3]", "lstm[tune=3]", "unigram"}
         assert "3 trials" in lab.cli("compare", "Bigram", "lstm")
     data = Prepared.open(runs[0][1].valid.tokens.filename.parent)
-    assert all(np.array_equal(course.valid.tokens, data.valid.tokens) for _, course, _, _ in runs)
-    assert len({course.tokens for _, course, _, _ in runs}) == 1
+    assert all(np.array_equal(config.valid.tokens, data.valid.tokens) for _, config, _, _ in runs)
+    assert len({config.tokens for _, config, _, _ in runs}) == 1
     for name in ("Bigram", "lstm"):
         own = [(loss, settings.lr, settings.dropout) for model, _, settings, loss in runs if model == name]
         seeds = sorted((record for record in records if record.model == name), key=lambda record: record.seed)

@@ -5,8 +5,8 @@ import struct
 import numpy as np
 import pytest
 
-from benchmark.models.base.errors import ModelError
-from benchmark.models.layers.word_vectors import read_vectors, vector_width
+from benchmark.errors import ModelError
+from benchmark.models.layers.word_vectors import read_vectors
 
 # The bytes of the first two numbers include a space and a newline.
 VECTORS = {"the": [struct.unpack("<f", b" \n ?")[0], 0.5, -1.0], "café": [1.5, 2.0, 0.25], "1990": [3.0, -4.0, 0.0]}
@@ -50,7 +50,7 @@ def saved(tmp_path):
 def test_every_form_gives_the_same_vectors(saved, form, pack):
     path = saved(pack(FORMS[form]))
     vectors, found = read_vectors(path, ["1990", "absent", "café", "the"])
-    assert vector_width(path) == 3
+    assert read_vectors(path, [])[0].shape == (0, 3)
     assert vectors.dtype == np.float32
     assert vectors.tolist() == [VECTORS["1990"], [0, 0, 0], VECTORS["café"], VECTORS["the"]]
     assert found.tolist() == [True, False, True, True]
@@ -98,7 +98,7 @@ def test_a_bad_file_is_named_with_its_fault(saved, message):
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ModelError, match=r"absent\.txt.*Check the path"):
-        vector_width(tmp_path / "absent.txt")
+        read_vectors(tmp_path / "absent.txt", [])
 
 
 def test_a_pickle_is_refused(saved):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError
 from benchmark.models.ngram.arpa import arpa_words
 from benchmark.models.ngram.interpolated import Interpolated
 from benchmark.models.ngram.katz import Katz

@@ -11,9 +11,9 @@ import torch
 from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader
 
-from benchmark.models.base.errors import ModelError
+from benchmark.errors import ModelError
 from benchmark.models.ngram.engine import counting
-from benchmark.models.ngram.engine.workspace import Workspace, memory_at_hand
+from benchmark.models.ngram.engine.workspace import Workspace, available_memory
 from benchmark.models.ngram.interpolated import Interpolated
 from benchmark.models.ngram.katz import Katz
 from benchmark.models.ngram.kneser_ney import KneserNey
@@ -126,9 +126,9 @@ def test_memory_at_hand_heeds_an_enclosing_cgroup(tmp_path, entry, folder, limit
     (tmp_path / folder).mkdir()
     (tmp_path / folder / limit).write_text("5000\n")
     (tmp_path / folder / "memory.stat").write_text(f"file 700\n{used} 1000\n")
-    assert memory_at_hand(tmp_path / "membership", tmp_path) == 4000
+    assert available_memory(tmp_path / "membership", tmp_path) == 4000
     (tmp_path / folder / limit).write_text("max\n")
-    assert memory_at_hand(tmp_path / "membership", tmp_path) > 5000
+    assert available_memory(tmp_path / "membership", tmp_path) > 5000
 
 
 @every_model
@@ -136,7 +136,7 @@ def test_context_is_the_line_so_far_within_the_overlap(kind, order):
     model = estimated(kind, text(4000, 6), 6, order=order)
     tokens = row(text(60, 6, seed=2))
     whole = model(tokens)[0]
-    overlap = model.reading.overlap
+    overlap = model.context_window.overlap
     for cut in range(overlap + 1, tokens.shape[1]):
         assert torch.equal(model(tokens[:, :cut])[0], whole[:cut])
         assert torch.equal(model(tokens[:, cut - overlap :])[0, overlap:], whole[cut:])

@@ -1,0 +1,98 @@
+"""Finds rows by the names that users type."""
+
+import difflib
+import re
+from collections.abc import Collection, Sequence
+
+from benchmark.board.record import Record
+from benchmark.board.stats.comparison import Comparison, compare_pair
+from benchmark.board.stats.ranking import gather_rows
+from benchmark.board.stats.rows import Row
+from benchmark.errors import BoardError
+
+FILTERS = ("dataset", "split", "tokenizer", "budget", "context")
+
+
+def find_row(records: Sequence[Record], name: str, **filters: str | None) -> list[Record]:
+    """The seeds of the one row called `name`: `model`, `model[variant]`, or either with `@seed`."""
+    rows = _rows_called(records, name, (), filters)
+    rows = [row for row in rows if row.first.status != "unavailable"] or rows
+    if len(rows) > 1:
+        raise _ambiguity(name, rows)
+    return rows[0].records
+
+
+def compare(a: Sequence[Record], b: Sequence[Record]) -> Comparison:
+    """Each side is the seeds of one row. Raises BoardError for rows that cannot be compared."""
+    sides = [[row for _, row in gather_rows(records)] for records in (a, b)]
+    if any(len(rows) != 1 for rows in sides):
+        raise BoardError("Each side of a comparison is the seeds of exactly one row. `find_row` gives those.")
+    return compare_pair(sides[0][0], sides[1][0])
+
+
+def compare_rows(
+    records: Sequence[Record], a: str, b: str, stale: Collection[str] = (), **filters: str | None
+) -> list[Comparison]:
+    """A comparison for every table in which both names have a current score."""
+    pairs = [
+        (ours, theirs)
+        for ours in _rows_called(records, a, stale, filters)
+        for theirs in _rows_called(records, b, stale, filters)
+    ]
+    # Rows of different tokenizers are compared only when no table holds both.
+    pairs = [pair for pair in pairs if not _differences(pair)] or sorted(pairs, key=lambda p: len(_differences(p)))
+    comparisons, refusals = [], []
+    for ours, theirs in pairs:
+        try:
+            comparisons.append(compare_pair(ours, theirs))
+        except BoardError as error:
+            refusals.append(error)
+    if not comparisons:
+        raise refusals[0]
+    return comparisons
+
+
+def _rows_called(
+    records: Sequence[Record], name: str, stale: Collection[str], filters: dict[str, str | None]
+) -> list[Row]:
+    if not records:
+        raise BoardError("There are no results here yet. Make some with `run`, or name their folder with --out.")
+    if unknown := sorted(set(filters) - set(FILTERS)):
+        raise BoardError(f"Rows cannot be filtered by {unknown[0]}. Choose from {', '.join(FILTERS)}.")
+    seed = None
+    if all(record.name != name for record in records) and (match := re.fullmatch(r"(.+)@(\d+)", name)):
+        name, seed = match[1], int(match[2])
+    found = [record for record in records if name in (record.name, record.model, record.source)]
+    if not found:
+        names = sorted({record.name for record in records})
+        close = difflib.get_close_matches(name, [*names, *sorted({record.model for record in records})], n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The rows are {', '.join(names)}."
+        raise BoardError(f"No row is called {name}. {hint}")
+    for field, wanted in (*filters.items(), ("seed", seed)):
+        present = sorted({getattr(record, field) for record in found})
+        if wanted is not None and wanted not in present:
+            raise BoardError(
+                f"{name} has no result with {field} {wanted}, only with {', '.join(map(str, present))}. "
+                "Choose from those, or run it first."
+            )
+        found = [record for record in found if wanted in (None, getattr(record, field))]
+    found = (
+        [record for record in found if record.name == name]
+        or [record for record in found if not record.variant]
+        or found
+    )
+    if len(names := sorted({record.name for record in found})) > 1:
+        raise BoardError(f"{name} could be {' or '.join(names)}. Give the whole name, in quotes.")
+    return [row for _, row in gather_rows(found, stale)]
+
+
+def _differences(rows: Sequence[Row]) -> dict[str, list[str]]:
+    values = {field: sorted({getattr(row.first, field) for row in rows}) for field in FILTERS}
+    return {field: found for field, found in values.items() if len(found) > 1}
+
+
+def _ambiguity(name: str, rows: list[Row]) -> BoardError:
+    flags = [f"--{field} ({' or '.join(values)})" for field, values in _differences(rows).items()]
+    if not flags:
+        return BoardError(f"The seeds of {name} ran on different data or scorers. Run it again, or pick {name}@SEED.")
+    return BoardError(f"{name} has {len(rows)} rows. Choose one with {' and '.join(flags)}.")

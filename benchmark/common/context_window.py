@@ -1,0 +1,14 @@
+"""The one thing that batching needs to know of a model."""
+
+from typing import NamedTuple
+
+
+class ContextWindow(NamedTuple):
+    """The window, overlap and carried state with which a document is batched."""
+
+    window: int  # positions in one row of a batch
+    overlap: int = 0  # of those, how many only repeat the row before as context, when scoring
+    train_overlap: int = 0  # the same, when training
+    recurrent: bool = False  # state is carried from row to row, and rows do not overlap
+    per_line: bool = False  # context restarts at each line
+    train_window: int = 0  # the window when training, if that is another

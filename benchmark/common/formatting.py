@@ -1,0 +1,78 @@
+"""Numbers, durations and names as people read them."""
+
+import difflib
+import math
+from collections.abc import Iterable, Sequence
+
+NONE = "-"
+INFINITE = "inf"
+
+
+def perplexity(loss: float | None) -> str:
+    """From nats, so that a loss of 800 still prints as a number."""
+    if loss is None or not math.isfinite(loss):
+        return NONE if loss is None else INFINITE
+    if loss < math.log(1e6):
+        value = math.exp(loss)
+        return f"{value:,.{3 if value < 10 else 2 if value < 1000 else 0}f}"
+    exponent, fraction = divmod(loss / math.log(10), 1)
+    return f"{10**fraction:.1f}e{exponent:.0f}"
+
+
+def bits(loss: float | None) -> str:
+    return NONE if loss is None else f"{loss / math.log(2):.3f}"
+
+
+def change(difference: float) -> str:
+    """A difference in nats, as the change in perplexity."""
+    if difference > math.log(10):
+        return f"x{perplexity(difference)}"
+    return f"{math.expm1(difference):+.2%}"
+
+
+def count(value: float | None, suffixes: Sequence[str] = ("", "k", "M", "B", "T")) -> str:
+    if value is None:
+        return NONE
+    step = 0
+    while value >= 999.5 and step + 1 < len(suffixes):
+        value, step = value / 1000, step + 1
+    return f"{value:.3g}{suffixes[step]}"
+
+
+def size(value: float | None) -> str:
+    return count(value, (" B", " kB", " MB", " GB", " TB"))
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NONE
+    if seconds < 99.5:
+        return f"{seconds:.2g} s" if seconds >= 0.01 else "0.01 s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun.removesuffix('s') if number == 1 else noun}"
+
+
+def one_line(text: str) -> str:
+    """Without line breaks, terminal escapes or other control characters."""
+    return " ".join("".join(char if char.isprintable() else " " for char in text).split())
+
+
+def shorten(text: str, width: int) -> str:
+    """Cuts the middle, since variants of a model differ at the end."""
+    text = one_line(text)
+    return text if len(text) <= width else f"{text[: width // 2 - 1]}…{text[-(width - width // 2) :]}"
+
+
+def rough_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def suggestion(text: str, known: Iterable[str]) -> str:
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(text.lower(), by_lower, n=1)
+    return f"Did you mean '{by_lower[close[0]]}'?" if close else f"Choose from: {', '.join(by_lower.values())}."
