@@ -29,14 +29,14 @@ _FAIR_RATIO = 1.5
 
 
 class DryRun:
-    def __init__(self, row: ModelSpec, data: Prepared, budget: str, device: torch.device) -> None:
-        self.row, self.data, self.budget, self.device = row, data, budget, device
+    def __init__(self, spec: ModelSpec, data: Prepared, budget: str, device: torch.device) -> None:
+        self.spec, self.data, self.budget, self.device = spec, data, budget, device
         self.model: LanguageModel | None = None  # for explaining a failure
 
     def run(self) -> str:
         """The report. Raises Refused if a probe fails."""
-        data, model_class = self.data, load_class(self.row.source)
-        settings = resolve_settings(model_class, self.row.overrides, self.budget, data)
+        data, model_class = self.data, load_class(self.spec.source)
+        settings = resolve_settings(model_class, self.spec.overrides, self.budget, data)
         model = self.model = build_model(model_class, settings, data, seed=0)
         if isinstance(model, CountModel):
             started = time.perf_counter()
@@ -44,22 +44,26 @@ class DryRun:
             training, checks = time.perf_counter() - started, 0
         else:
             assert isinstance(model, TrainableModel)
-            probe(model.to(self.device), data.valid.tokens, most_cuts=2)  # it explains a wrong shape best
+            probe(model.to(self.device), data.valid.tokens, most_cuts=2)  # gives the clearest message for a wrong shape
             epochs = model.settings.epochs if self.budget != "smoke" else 0
             training = self._train_briefly(model) * training_tokens(self.budget, data, epochs)
             checks = max(1, round(epochs)) if epochs else BUDGETS[self.budget].allowance.checks
         adaptive = probe(model, data.valid.tokens, most_cuts=_CUTS)
         started = time.perf_counter()
-        sample = score(model, _opening(data.valid, _SCORED_TOKENS), adaptive=adaptive)
-        pace = (time.perf_counter() - started) / len(sample.nats)
-        scoring = pace * ((checks + 1) * len(data.valid.tokens) + len(data.test.tokens))
+        sample = score(model, _first_lines(data.valid, _SCORED_TOKENS), adaptive=adaptive)
+        seconds_per_token = (time.perf_counter() - started) / len(sample.nats)
+        scoring = seconds_per_token * ((checks + 1) * len(data.valid.tokens) + len(data.test.tokens))
         return self._report(model, sample.adaptive, training, scoring)
 
     def _train_briefly(self, model: TrainableModel) -> float:
         """Returns the seconds that a token takes."""
         tokens = _STEPS * model.settings.batch_tokens
         config = TrainConfig(
-            stream_of(self.data.train, "document"), _opening(self.data.valid, 1), tokens, checks=1, device=self.device
+            stream_of(self.data.train, "document"),
+            _first_lines(self.data.valid, 1),
+            tokens,
+            checks=1,
+            device=self.device,
         )
         points = np.array([(point["seconds"], point["tokens"]) for point in train(model, config).curve])
         seconds, counts = np.diff(points, axis=0, prepend=0).T
@@ -67,7 +71,7 @@ class DryRun:
 
     def _report(self, model: LanguageModel, adaptive: bool, training: float, scoring: float) -> str:
         rows = "" if adaptive else "independent across rows, "
-        lines = [f"{self.row.name} passes the probes: causal, {rows}normalised, repeatable."]
+        lines = [f"{self.spec.name} passes the probes: causal, {rows}normalised, repeatable."]
         if adaptive:
             lines.append("It changes as it reads, so it will be labelled adaptive and ranked apart.")
         if isinstance(model, TrainableModel):
@@ -84,7 +88,7 @@ class DryRun:
         return "\n".join(lines)
 
 
-def _opening(side: Side, tokens: int) -> Stream:
+def _first_lines(side: Side, tokens: int) -> Stream:
     """The side's first lines, up to the one that holds this many tokens."""
     ends = np.flatnonzero(side.tokens == END) + 1
     length = ends[min(int(np.searchsorted(ends, tokens)), len(ends) - 1)]

@@ -2,10 +2,8 @@
 
 import ast
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from benchmark.common.paths import PACKAGE, ROOT
 from benchmark.errors import UsageError
@@ -30,16 +28,11 @@ def built_ins() -> dict[str, BuiltIn]:
     found: dict[str, BuiltIn] = {}
     for kind, folder in (("count", ROOT / "models" / "ngram"), ("neural", ROOT / "models")):
         for file in sorted(folder.glob("*.py")):
-            for name, node in _named_classes(file):
-                if name in found:
-                    raise UsageError(f"{found[name].file} and {file} both define the model '{name}'. Rename one.")
-                found[name] = BuiltIn(kind, file, node.name, (ast.get_docstring(node) or "").partition("\n")[0])
+            classes = [node for node in parse(file).body if isinstance(node, ast.ClassDef)]
+            for node, statement in [(each, statement) for each in classes for statement in each.body]:
+                match statement:
+                    case ast.Assign(targets=[ast.Name("name")], value=ast.Constant(str(name))):
+                        if name in found:
+                            raise UsageError(f"{found[name].file} and {file} both define '{name}'. Rename one model.")
+                        found[name] = BuiltIn(kind, file, node.name, (ast.get_docstring(node) or "").partition("\n")[0])
     return dict(sorted(found.items(), key=lambda item: (item[1].kind, item[0])))
-
-
-def _named_classes(file: Path) -> Iterator[tuple[str, ast.ClassDef]]:
-    for node in parse(file).body:
-        for statement in node.body if isinstance(node, ast.ClassDef) else ():
-            match statement:
-                case ast.Assign(targets=[ast.Name("name")], value=ast.Constant(str(name))):
-                    yield name, cast(ast.ClassDef, node)

@@ -45,7 +45,7 @@ def load_class(source: str) -> type[LanguageModel]:
     try:
         module = _import(plugin)
     except (Exception, SystemExit) as error:
-        advice = " Put what runs as a script under `if __name__ == '__main__':`." * isinstance(error, SystemExit)
+        advice = " Put script code under `if __name__ == '__main__':`." if isinstance(error, SystemExit) else ""
         raise UsageError(f"{plugin.file.name} cannot be imported. {explain(error, plugin)}{advice}") from error
     _versions[source] = digest(sorted(file_fingerprint(path) for path in plugin.own_files()))
     try:
@@ -80,7 +80,7 @@ def _as_model(found: Any, label: str) -> type[LanguageModel]:
 
 def _import(plugin: PlugIn) -> ModuleType:
     own = plugin.own_files()
-    _forget_earlier_versions(own)
+    _clear_import_caches(own)
     before = set(sys.modules)
     module = importlib.import_module(plugin.module or _name_for_import(plugin))
     files = (_file_of(sys.modules[name]) for name in set(sys.modules) - before)
@@ -93,8 +93,8 @@ def _import(plugin: PlugIn) -> ModuleType:
     return module
 
 
-def _forget_earlier_versions(own: set[Path]) -> None:
-    """Leaves nothing for an import to find but the files as they are now."""
+def _clear_import_caches(own: set[Path]) -> None:
+    """Drops cached modules and bytecode, so that an import reads the files as they are now."""
     current = {path: path.read_bytes() for path in own}
     if current != _imported:
         for name, module in list(sys.modules.items()):
@@ -122,9 +122,9 @@ def _name_for_import(plugin: PlugIn) -> str:
 
     top, *below = plugin.file.relative_to(plugin.import_root).with_suffix("").parts
     place = plugin.import_root / top if below else plugin.file
-    holder = sys.modules.get(top)
-    if holder is None or place not in _places(holder):
-        if "." in top or top in sys.stdlib_module_names or (holder and _is_library(holder)):
+    loaded = sys.modules.get(top)
+    if loaded is None or place not in _paths(loaded):
+        if "." in top or top in sys.stdlib_module_names or (loaded and _is_library(loaded)):
             top = f"_plugin_{top.replace('.', '_')}"
         for name in [name for name in sys.modules if name.partition(".")[0] == top]:
             del sys.modules[name]  # another repository's
@@ -153,10 +153,10 @@ def _file_of(module: Any) -> Path | None:
     return Path(file) if isinstance(file, str) else None
 
 
-def _places(module: ModuleType) -> list[Path]:
-    return [Path(place) for place in [*getattr(module, "__path__", []), _file_of(module)] if place]
+def _paths(module: ModuleType) -> list[Path]:
+    return [Path(path) for path in [*getattr(module, "__path__", []), _file_of(module)] if path]
 
 
 def _is_library(module: ModuleType) -> bool:
-    homes = (Path(sys.prefix), Path(sys.base_prefix), ROOT)
-    return any("site-packages" in place.parts or any(map(place.is_relative_to, homes)) for place in _places(module))
+    prefixes = (Path(sys.prefix), Path(sys.base_prefix), ROOT)
+    return any("site-packages" in path.parts or any(map(path.is_relative_to, prefixes)) for path in _paths(module))

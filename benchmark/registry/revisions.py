@@ -14,10 +14,7 @@ from benchmark.common.paths import PACKAGE, ROOT
 from benchmark.datamodules.storage.cache import file_digest
 from benchmark.errors import UsageError
 from benchmark.registry.builtin import built_ins
-from benchmark.registry.plugins import (
-    kind_of,
-    plug_in,
-)
+from benchmark.registry.plugins import kind_of, plug_in
 from benchmark.registry.source_hash import file_fingerprint, import_statements, imported_files
 
 SCORER_VERSION = 1

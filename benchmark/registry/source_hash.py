@@ -26,15 +26,15 @@ def file_fingerprint(path: Path) -> str:
 @functools.cache
 def _fingerprint(source: bytes) -> str:
     try:
-        text = _spell(_parse(source)).encode(errors="backslashreplace")
+        text = _serialize(_parse(source)).encode(errors="backslashreplace")
     except (SyntaxError, ValueError):  # importing it will say what is wrong
         text = source
     return hashlib.sha256(text).hexdigest()
 
 
-def _spell(node: Any) -> str:
+def _serialize(node: Any) -> str:
     if isinstance(node, list):
-        return ",".join(filter(None, ("-" if item is None else _spell(item) for item in node)))
+        return ",".join(filter(None, ("-" if item is None else _serialize(item) for item in node)))
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if not isinstance(node, ast.AST):
@@ -42,17 +42,17 @@ def _spell(node: Any) -> str:
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         return ""
     if isinstance(node, ast.JoinedStr):  # some versions pad these with empty strings
-        return f"f({_spell([part for part in node.values if getattr(part, 'value', None) != ''])})"
+        return f"f({_serialize([part for part in node.values if getattr(part, 'value', None) != ''])})"
     if isinstance(node, ast.Dict):
         entries = zip(node.keys, node.values, strict=True)
-        return "{" + ",".join(f"{_spell(key)}:{_spell(value)}" for key, value in entries) + "}"
+        return "{" + ",".join(f"{_serialize(key)}:{_serialize(value)}" for key, value in entries) + "}"
     # Empty fields are left out, since newer versions add some.
-    fields = ((name, _spell(getattr(node, name, None))) for name in node._fields)
+    fields = ((name, _serialize(getattr(node, name, None))) for name in node._fields)
     return f"{type(node).__name__}({','.join(f'{name}={text}' for name, text in fields if text)})"
 
 
 def imported_files(start: Path, roots: Sequence[Path], only: str | None = None) -> list[Path]:
-    """`start` and what it imports, at any remove: by relative imports, or from `roots` (with `only`, that package)."""
+    """`start` and its transitive imports: relative ones, and those under `roots` (with `only`, of that package)."""
     found = {start: None}
     queue = [start]
     while queue:

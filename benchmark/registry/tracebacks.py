@@ -13,7 +13,7 @@ from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.registry.plugins import PlugIn
 
 _OWN_ERRORS = (CellError, ModelError, UsageError, FloatingPointError)
-_FOREIGN = (Path(sysconfig.get_path("stdlib")), ROOT)
+_LIBRARY_ROOTS = (Path(sysconfig.get_path("stdlib")), ROOT)
 Frames = traceback.StackSummary
 
 
@@ -24,15 +24,10 @@ def explain(error: BaseException, plugin: PlugIn | None, model: LanguageModel | 
     if plugin is None:
         return message
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
-        return f"{_place(error.filename, error.lineno)}: SyntaxError: {error.msg}"
-    frames = traceback.extract_tb(error.__traceback__)
-    place = last_user_line(frames, plugin)
+        return f"{_location(error.filename, error.lineno)}: SyntaxError: {error.msg}"
+    place = last_user_line(traceback.extract_tb(error.__traceback__), plugin)
     if place is None and model is not None and not isinstance(error, CellError | UsageError | OSError):
         place = return_line(model)  # it went wrong after the user's code returned, so in what that returned
-        if frames and "self.body(" in (frames[-1].line or "") and not isinstance(error, NotImplementedError):
-            message = "body must take (x, state) and return two things: the features, and the state or None."
-    if isinstance(error, NotImplementedError) and frames and frames[-1].name == "body":
-        message = "Give the class a method body(self, x, state), which returns the features and the state."
     return (f"{place}: {message}" if place else message) + _window_advice(model)
 
 
@@ -48,14 +43,14 @@ def is_users(path: Path, plugin: PlugIn) -> bool:
     """Whether the file belongs to the plug-in's repository or package, and to no library."""
     if plugin.module:
         return path == plugin.file or path.is_relative_to(plugin.root / plugin.module.partition(".")[0])
-    foreign = {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, _FOREIGN))
+    library = {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, _LIBRARY_ROOTS))
     inside = any(map(path.is_relative_to, plugin.search_path))
-    return path.resolve() == plugin.file or (inside and not foreign and path.suffix == ".py")
+    return path.resolve() == plugin.file or (inside and not library and path.suffix == ".py")
 
 
 def last_user_line(frames: Frames, plugin: PlugIn) -> str | None:
     own = [frame for frame in frames if is_users(Path(frame.filename), plugin)]
-    return _place(own[-1].filename, own[-1].lineno or 0) if own else None
+    return _location(own[-1].filename, own[-1].lineno or 0) if own else None
 
 
 def return_line(model: LanguageModel) -> str | None:
@@ -68,10 +63,10 @@ def return_line(model: LanguageModel) -> str | None:
     if "site-packages/torch/" in file or (function.__module__ or "").startswith(f"{PACKAGE}."):
         return None
     returns = [at for at, line in enumerate(lines) if line.lstrip().startswith("return")]
-    return _place(file, first + (returns[-1] if returns else 0))
+    return _location(file, first + (returns[-1] if returns else 0))
 
 
-def _place(file: str, line: int) -> str:
+def _location(file: str, line: int) -> str:
     path = Path(file)
     shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     linecache.checkcache(file)

@@ -12,7 +12,7 @@ from benchmark.models.base.language_model import END, LanguageModel, State
 from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.ngram.base import CountModel
-from benchmark.scoring.float64 import Float64Mode, NoticeHalfPrecision, widen
+from benchmark.scoring.float64 import Float64Mode, HalfPrecisionDetector, upcast
 from benchmark.scoring.scorer import copy_of, evaluating, is_built_in
 
 _ROWS = 3
@@ -31,12 +31,12 @@ def probe(
     """
     with evaluating(model):
         prober = _Prober(model, text, on_step)
-        if adaptive := not is_built_in(model) and prober.changes():
+        if adaptive := not is_built_in(model) and prober.is_adaptive():
             prober = _Prober(model, text, on_step, adaptive=True)
-        prober.repeatable()
-        prober.sums_to_one()
+        prober.check_repeatable()
+        prober.check_normalised()
         try:
-            prober.independent(most_cuts)
+            prober.check_no_leak(most_cuts)
         except Refused:
             if isinstance(model, CountModel) or not _is_rounding(prober, text, most_cuts):
                 raise
@@ -44,22 +44,22 @@ def probe(
 
 
 def _is_rounding(prober: "_Prober", text: np.ndarray, most_cuts: int) -> bool:
-    """An FFT, or a batch of another shape, rounds differently. That vanishes in wider floats, and a leak does not."""
+    """An FFT, or a batch of another shape, rounds differently. That vanishes in float64, and a leak does not."""
     try:
-        wide = _Prober(prober.model, text, prober.on_step, prober.adaptive, widened=True)
-        wide.independent(most_cuts)
-        # A model may take another path in wide floats, so the two must also score alike.
-        if (prober.expected - wide.expected).mean().abs() <= _ROUNDING_GAIN:
+        precise = _Prober(prober.model, text, prober.on_step, prober.adaptive, float64=True)
+        precise.check_no_leak(most_cuts)
+        # A model may take another path in float64, so the two must also score alike.
+        if (prober.expected - precise.expected).mean().abs() <= _ROUNDING_GAIN:
             return True
     except Refused:
         raise
     except Exception:  # such as a kernel that takes half precision only
         pass
-    with NoticeHalfPrecision() as half:
-        prober.read(prober.inputs)
+    with HalfPrecisionDetector() as half:
+        prober.forward(prober.inputs)
     if half.seen:
         prober.reshaped_tolerance = _HALF_PRECISION_TOLERANCE
-        prober.independent(most_cuts)
+        prober.check_no_leak(most_cuts)
     return half.seen
 
 
@@ -72,24 +72,25 @@ class _Prober:
         text: np.ndarray,
         on_step: Callable[[], None],
         adaptive: bool = False,
-        widened: bool = False,
+        float64: bool = False,
     ) -> None:
         self.on_step, self.adaptive = on_step, adaptive
-        self.arithmetic = Float64Mode(model.device) if widened else contextlib.nullcontext()
-        self.model = widen(copy_of(model)) if widened else model
+        self.precision = Float64Mode(model.device) if float64 else contextlib.nullcontext()
+        self.model = upcast(copy_of(model)) if float64 else model
         self.window = model.context_window.window
-        # A model with a memory reads a second chunk too, so that the probes reach what it does with that memory.
-        self.length = self.window + (self.window if adaptive else min(32, self.window) * model.context_window.recurrent)
+        # A model with a state reads a second chunk too, so that the probes cover its use of that state.
+        second_chunk = min(32, self.window) if model.context_window.recurrent else 0
+        self.length = self.window + (self.window if adaptive else second_chunk)
         self.random = np.random.default_rng(0)
-        places = self.random.integers(len(text), size=(1 if adaptive else _ROWS, 1)) + np.arange(self.length + 1)
-        tokens = torch.from_numpy(np.asarray(text[places % len(text)], dtype=np.int64)).to(model.device)
+        indices = self.random.integers(len(text), size=(1 if adaptive else _ROWS, 1)) + np.arange(self.length + 1)
+        tokens = torch.from_numpy(np.asarray(text[indices % len(text)], dtype=np.int64)).to(model.device)
         tokens[0, 0] = END
         self.inputs, self.targets = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
-        self.expected = self.read(self.inputs)
+        self.expected = self.forward(self.inputs)
         if self.expected.isnan().any():
             raise NotFinite("The model gives NaN.", self.inputs[:, : self.window])
 
-    def subject(self) -> LanguageModel:
+    def fresh_model(self) -> LanguageModel:
         """A copy, unless the model is known to learn nothing from a probe."""
         self.on_step()
         return self.model if is_built_in(self.model) else copy_of(self.model)
@@ -103,32 +104,32 @@ class _Prober:
             _check_shapes(model, chunk, features, state)
             yield start, features, self.targets[: len(chunk), start : start + chunk.shape[1]]
 
-    def read(self, inputs: Tensor, model: LanguageModel | None = None) -> Tensor:
+    def forward(self, inputs: Tensor, model: LanguageModel | None = None) -> Tensor:
         """What the scorer would give the original targets after these inputs."""
-        model = self.subject() if model is None else model
-        with self.arithmetic:
+        model = self.fresh_model() if model is None else model
+        with self.precision:
             parts = [
                 model.target_log_probs(features.flatten(0, 1), targets.flatten()).view(targets.shape)
                 for _, features, targets in self.chunks(model, inputs)
             ]
         return torch.cat(parts, dim=1).cpu().double()
 
-    def altered(self, tokens: Tensor) -> Tensor:
+    def perturbed(self, tokens: Tensor) -> Tensor:
         shift = self.random.integers(1, max(2, self.model.vocab_size), size=tuple(tokens.shape))
         return (tokens + torch.from_numpy(shift).to(tokens.device)) % self.model.vocab_size
 
-    def first_moved(self, got: Tensor, tolerance: float = _TOLERANCE) -> int | None:
+    def first_mismatch(self, got: Tensor, tolerance: float = _TOLERANCE) -> int | None:
         expected = self.expected[: got.shape[0], : got.shape[1]]
         moved = (~torch.isclose(got, expected, rtol=0, atol=tolerance)).any(0).nonzero()
         return int(moved[0]) if len(moved) else None
 
-    def changes(self) -> bool:
-        model = self.subject()
-        self.read(self.inputs, model)
-        return self.first_moved(self.read(self.inputs, model)) is not None
+    def is_adaptive(self) -> bool:
+        model = self.fresh_model()
+        self.forward(self.inputs, model)
+        return self.first_mismatch(self.forward(self.inputs, model)) is not None
 
-    def repeatable(self) -> None:
-        if (position := self.first_moved(self.read(self.inputs))) is not None:
+    def check_repeatable(self) -> None:
+        if (position := self.first_mismatch(self.forward(self.inputs))) is not None:
             raise Refused(
                 f"Scoring the same tokens twice differs, first at position {position}. Switch off dropout and noise "
                 "when `self.training` is false, and keep no state outside the module."
@@ -136,13 +137,12 @@ class _Prober:
 
     def distributions(self) -> Iterator[tuple[int, Tensor]]:
         """The first row's, one position at a time, so that no other position's features or target can be seen."""
-        model, positions = self.subject(), self.spread(self.length, 32)
-        with self.arithmetic:
+        model, positions = self.fresh_model(), self.sample_positions(self.length, 32)
+        with self.precision:
             for start, features, targets in self.chunks(model, self.inputs):
-                if isinstance(model, ModuleAdapter) and _are_probabilities(features[0]):
-                    raise Refused(
-                        "forward returns probabilities, from position 0 on. Return logits: leave out the softmax."
-                    )
+                sums_to_one = features[0].min() >= 0 and (features[0].float().sum(1) - 1).abs().max() < 0.02
+                if isinstance(model, ModuleAdapter) and sums_to_one:
+                    raise Refused("forward returns probabilities at position 0. Return logits: leave out the softmax.")
                 found = [
                     (position, model.log_probs(features[0, position - start][None])[0].cpu().double())
                     for position in positions
@@ -152,7 +152,7 @@ class _Prober:
                 if self.adaptive:  # it may learn from the targets that it has scored
                     model.target_log_probs(features.flatten(0, 1), targets.flatten())
 
-    def sums_to_one(self) -> None:
+    def check_normalised(self) -> None:
         for position, log_probs in list(self.distributions()):
             mass = float(log_probs.exp().sum())
             # Maximum likelihood has no distribution in a context that it never saw; that only ever costs it.
@@ -162,19 +162,19 @@ class _Prober:
                     "`log_probs` must end in a float32 log-softmax over the whole vocabulary."
                 )
 
-    def independent(self, most_cuts: int) -> None:
+    def check_no_leak(self, most_cuts: int) -> None:
         """A prediction depends on nothing but its own row's tokens so far."""
-        self.blind_to_targets()
+        self.check_targets()
         try:
             if not self.adaptive:
-                self.rows_apart()
+                self.check_rows()
         except Refused:
-            self.causal(most_cuts, rows=1)  # the graver fault, if a row also sees its own future
+            self.check_causal(most_cuts, rows=1)  # the graver fault, if a row also sees its own future
             raise
-        self.causal(most_cuts)
-        self.blind_to_length(most_cuts)
+        self.check_causal(most_cuts)
+        self.check_length(most_cuts)
 
-    def blind_to_targets(self) -> None:
+    def check_targets(self) -> None:
         for position, log_probs in list(self.distributions()):
             claimed, true = self.expected[0, position], log_probs[int(self.targets[0, position])]
             if not torch.isclose(claimed, true, rtol=0, atol=self.reshaped_tolerance):
@@ -183,14 +183,14 @@ class _Prober:
                     f"distribution gives it {true.exp():.4g}. `target_log_probs` must agree with `log_probs`."
                 )
 
-    def causal(self, most_cuts: int, rows: int = _ROWS) -> None:
+    def check_causal(self, most_cuts: int, rows: int = _ROWS) -> None:
         leaks = []
-        # Padding too, which crowds a router or shifts a mean as random tokens do not.
-        for change, most in ((self.altered, most_cuts), (_padding, min(8, most_cuts))):
-            for cut in self.spread(self.length - 1, most):
+        # Also with padding, which can fill one expert's capacity or shift a mean where random tokens do not.
+        for change, most in ((self.perturbed, most_cuts), (_padding, min(8, most_cuts))):
+            for cut in self.sample_positions(self.length - 1, most):
                 inputs = self.inputs.clone()
                 inputs[:rows, cut + 1 :] = change(inputs[:rows, cut + 1 :])
-                if (position := self.first_moved(self.read(inputs)[:rows, : cut + 1])) is not None:
+                if (position := self.first_mismatch(self.forward(inputs)[:rows, : cut + 1])) is not None:
                     leaks.append((position, cut))
                     if position == 0:
                         break
@@ -200,30 +200,30 @@ class _Prober:
                 "Mask or pad so that each position reads only itself and earlier ones.".format(*min(leaks))
             )
 
-    def blind_to_length(self, most_cuts: int) -> None:
-        for cut in self.spread(self.length - 1, min(6, most_cuts)):
-            position = self.first_moved(self.read(self.inputs[:, : cut + 1]), self.reshaped_tolerance)
+    def check_length(self, most_cuts: int) -> None:
+        for cut in self.sample_positions(self.length - 1, min(6, most_cuts)):
+            position = self.first_mismatch(self.forward(self.inputs[:, : cut + 1]), self.reshaped_tolerance)
             if position is not None:
                 raise Refused(
                     f"The model sees the future: its prediction at position {position} changes with the number of "
                     "tokens that follow. Nothing may depend on the length of the row."
                 )
 
-    def rows_apart(self) -> None:
-        moved = [self.first_moved(self.read(self.inputs[:1]), self.reshaped_tolerance)]
-        for row, change in [*((row, self.altered) for row in range(_ROWS)), (_ROWS - 1, _padding)]:
+    def check_rows(self) -> None:
+        moved = [self.first_mismatch(self.forward(self.inputs[:1]), self.reshaped_tolerance)]
+        for row, change in [*((row, self.perturbed) for row in range(_ROWS)), (_ROWS - 1, _padding)]:
             inputs = change(self.inputs)
             inputs[row] = self.inputs[row]
             got = self.expected.clone()
-            got[row] = self.read(inputs)[row]
-            moved.append(self.first_moved(got))
+            got[row] = self.forward(inputs)[row]
+            moved.append(self.first_mismatch(got))
         if positions := [position for position in moved if position is not None]:
             raise Refused(
                 f"A row's prediction at position {min(positions)} depends on the other rows of the batch. Tokens are "
                 "[batch, time]: check `batch_first`, and any statistic or capacity that spans the batch."
             )
 
-    def spread(self, count: int, most: int) -> list[int]:
+    def sample_positions(self, count: int, most: int) -> list[int]:
         """All of range(count), or both ends and a random choice: a regular one could miss a periodic fault."""
         if count <= most:
             return list(range(count))
@@ -234,12 +234,9 @@ def _padding(tokens: Tensor) -> Tensor:
     return torch.full_like(tokens, END)
 
 
-def _are_probabilities(rows: Tensor) -> bool:
-    return bool(rows.min() >= 0 and (rows.float().sum(1) - 1).abs().max() < 0.02)
-
-
 def _check_shapes(model: LanguageModel, tokens: Tensor, features: Tensor, state: State) -> None:
-    wanted = [*tokens.shape, getattr(model, "embedding_size", None) if _shares_softmax(model) else features.shape[-1]]
+    shares_softmax = type(model).log_probs is NeuralModel.log_probs
+    wanted = [*tokens.shape, model.embedding_size if shares_softmax else features.shape[-1]]
     if list(features.shape) != wanted:
         raise ModelError(f"The features are {list(features.shape)}; they must be [batch, time, size], here {wanted}.")
     if state is None:
@@ -250,7 +247,3 @@ def _check_shapes(model: LanguageModel, tokens: Tensor, features: Tensor, state:
         isinstance(part, Tensor) and part.shape[:1] == tokens.shape[:1] for part in state
     ):
         raise ModelError("The state must be a flat tuple of tensors, each with the batch first, as in `(hidden,)`.")
-
-
-def _shares_softmax(model: LanguageModel) -> bool:
-    return type(model).log_probs is NeuralModel.log_probs

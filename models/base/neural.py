@@ -54,7 +54,7 @@ class NeuralModel(TrainableModel):
 
     def body(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         """Maps embeddings [batch, time, embedding_size] to features of the same shape, and passes the state on."""
-        raise NotImplementedError
+        raise NotImplementedError("Give the class a method body(self, x, state), which returns features and a state.")
 
     @property
     def context_window(self) -> ContextWindow:
@@ -74,8 +74,10 @@ class NeuralModel(TrainableModel):
         return self.drop(x, self.settings.input_dropout)
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
-        hidden, state = self.body(self.embed(tokens), state)
-        return self.drop(hidden), state
+        result = self.body(self.embed(tokens), state)
+        is_pair = isinstance(result, tuple | list) and len(result) == 2
+        require(is_pair, "body must return two things: the features, and the state or None.")
+        return self.drop(result[0]), result[1]
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
