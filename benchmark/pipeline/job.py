@@ -101,13 +101,13 @@ class Job:
         return read_state(self.folder / "outcome.json")
 
     @property
-    def parts(self) -> int:
-        """Micro-batches in a step. It grows each time that memory runs out."""
+    def micro_batches(self) -> int:
+        """How many a step is split into. It doubles each time that memory runs out."""
         return read_state(self.folder / "parts.json").get("parts", 1)
 
-    @parts.setter
-    def parts(self, parts: int) -> None:
-        write_atomic(self.folder / "parts.json", json.dumps({"parts": parts}).encode())
+    @micro_batches.setter
+    def micro_batches(self, count: int) -> None:
+        write_atomic(self.folder / "parts.json", json.dumps({"parts": count}).encode())
 
 
 class Executor(Protocol):

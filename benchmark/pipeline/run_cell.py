@@ -104,8 +104,8 @@ class CellRun:
             if distributed.is_initialized():
                 distributed.barrier()
         model, history = self._fit(settings, cell.seed, self.job.folder, "training", runs - 1, runs)
-        if self.job.parts > 1:
-            notes.append(f"memory ran out, so each batch was worked in {self.job.parts} parts")
+        if self.job.micro_batches > 1:
+            notes.append(f"memory ran out, so each batch was worked in {self.job.micro_batches} parts")
         model.notes += notes
         return model, {
             "tokens_trained": history.tokens,
@@ -129,7 +129,7 @@ class CellRun:
             max(1, round(epochs)) if epochs else budget.allowance.checks,
             seed,
             self.device,
-            self.job.parts,
+            self.job.micro_batches,
             Snapshots(folder),
             self.job.checkpoint_seconds or budget.checkpoint_seconds,
             lambda share: self.job.report(stage, (run + share) / runs),
@@ -139,7 +139,11 @@ class CellRun:
     def _timed_score(self, model: LanguageModel, stream: Stream) -> tuple[Scored, float]:
         started = time.perf_counter()
         scored = score(
-            model, stream, parts=self.job.parts, adaptive=self.adaptive, on_batch=lambda: self.job.report("scoring", 1)
+            model,
+            stream,
+            parts=self.job.micro_batches,
+            adaptive=self.adaptive,
+            on_batch=lambda: self.job.report("scoring", 1),
         )
         return scored, time.perf_counter() - started
 

@@ -91,7 +91,7 @@ def _check_code(source: str, budget: str, tuned: bool, planned: str) -> None:
 
 def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
     """None when memory ran out, and a smaller micro-batch is worth trying."""
-    cell_run, parts = CellRun(job, data, device), job.parts
+    cell_run, micro_batches = CellRun(job, data, device), job.micro_batches
     try:
         _check_code(job.cell.spec.source, job.cell.shown_budget, bool(job.cell.trials), job.cell.code_digest)
         return cell_run.run()
@@ -105,8 +105,8 @@ def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
             context_window = model.context_window
             row = _SHORT_LINE if context_window.per_line else context_window.train_window or context_window.window
             rows = model.settings.batch_tokens // row
-            if parts * (distributed.get_world_size() if distributed.is_initialized() else 1) < rows:
-                job.parts = 2 * parts
+            if micro_batches * (distributed.get_world_size() if distributed.is_initialized() else 1) < rows:
+                job.micro_batches = 2 * micro_batches
                 return None
         return job.cell.record("failed", data, cause=cause_of(error, cell_run.model, job.cell.spec.source))
 
