@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from benchmark.common.formatting import counted
 from benchmark.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,8 +24,7 @@ def describe(device: "torch.device") -> str:
     elif device.type == "mps":
         name = "Apple GPU"
     else:
-        threads = torch.get_num_threads()
-        name = f"{_processor()}, {threads} thread{'s' * (threads > 1)}"
+        name = f"{_processor()}, {counted(torch.get_num_threads(), 'threads')}"
     return f"{distributed.get_world_size()} x {name}" if distributed.is_initialized() else name
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from benchmark.common.formatting import counted
 from benchmark.datamodules.arrays import Ragged, segment_sums
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import SplitViolation
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting.audit import describe
-from benchmark.datamodules.splitting.checks import counted, listed, refusal
+from benchmark.datamodules.splitting.checks import listed, refusal
 from benchmark.datamodules.splitting.duplicates import PlainWords
 from benchmark.datamodules.splitting.splits import Split, make_split
 from benchmark.datamodules.storage.interned import Selection, Spool
@@ -91,7 +92,7 @@ def _add_tokens(
         marks = sum(int(counts["test"][number]) for number, chunk in enumerate(spool.chunks) if UNKNOWN in chunk)
         if marks > 0.001 * audit["splits"]["test"]["words"]:
             audit["notes"].append(
-                f"The source has {UNKNOWN} in place of {counted(marks, 'word')} of test. Bits per byte are of that "
+                f"The source has {UNKNOWN} in place of {counted(marks, 'words')} of test. Bits per byte are of that "
                 "text, and do not compare with figures on the raw text."
             )
 

@@ -16,7 +16,7 @@ from benchmark.board.stats.intervals import interval
 from benchmark.board.stats.ranking import build_tables
 from benchmark.board.stats.rows import Row
 from benchmark.board.store import Store
-from benchmark.board.views.text_table import Grid
+from benchmark.board.views.text_table import TextTable
 
 LOSS = 5.0  # nats per token, the truth in every simulation
 TOKEN_SD, DOCUMENT_SD, SEED_SD = 3.0, 0.3, 0.02
@@ -167,7 +167,7 @@ def main() -> None:
         parser.error("--trials must be 1 or more")
     for header, lines in [real_table(arguments.out)] if arguments.out else simulated_tables():
         rows = [[name, *(f"{rate(trial, arguments.trials):.1%}" for trial in line)] for name, line in lines.items()]
-        print(Grid(header, "l" + "r" * (len(header) - 1), rows).as_markdown(), end="\n\n", flush=True)
+        print(TextTable(header, "l" + "r" * (len(header) - 1), rows).as_markdown(), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

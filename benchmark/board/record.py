@@ -21,17 +21,17 @@ def exp_or_inf(nats: float) -> float:
         return math.inf
 
 
-def plain(value: Any) -> Any:
+def json_safe(value: Any) -> Any:
     """`value` as strict JSON holds it: null for what is not finite, lists for tuples, text for the rest."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): json_safe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
+        return [json_safe(item) for item in value]
+    return json_safe(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
 def slot_name(
@@ -83,7 +83,7 @@ class Score:
 
     def to_json(self) -> dict[str, Any]:
         # The perplexity is for readers of the file; it is worked out again on loading.
-        return {"perplexity": plain(self.perplexity)} | plain(vars(self))
+        return {"perplexity": json_safe(self.perplexity)} | json_safe(vars(self))
 
     @classmethod
     def from_json(cls, value: Any) -> Self:
@@ -129,7 +129,7 @@ class DataInfo:
     notes: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
-        return plain(vars(self))
+        return json_safe(vars(self))
 
     @classmethod
     def from_json(cls, value: Any) -> Self:
@@ -198,13 +198,13 @@ class Record:
         parts = {name: getattr(self, name) for name in ("data", *SIDES)}
         rest = {name: value for name, value in vars(self).items() if name not in parts}
         try:
-            return digest([plain(rest), [part and vars(part) for part in parts.values()]])
+            return digest([json_safe(rest), [part and vars(part) for part in parts.values()]])
         except TypeError:  # NumPy values, in a record that has not been through the store
             return digest(self.to_json())
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT_VERSION} | {
-            name: value.to_json() if isinstance(value, Score | DataInfo) else plain(value)
+            name: value.to_json() if isinstance(value, Score | DataInfo) else json_safe(value)
             for name, value in vars(self).items()
         }
 

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from benchmark.board.record import exp_or_inf, plain
+    from benchmark.board.record import exp_or_inf, json_safe
 
     lines = [*args.sentences, *(_read_lines(args.file, args.encoding) if args.file else [])]
     if not lines:
@@ -42,7 +42,7 @@ def main(args: argparse.Namespace) -> int:
             | {name: getattr(score, name) for name in ("log_prob", "bits", "perplexity", "tokens")}
             for index, score in enumerate(scores)
         ]
-        print(json.dumps(plain(rows), indent=1))
+        print(json.dumps(json_safe(rows), indent=1))
         return 0
     print(f"{'rank':>4} {'log prob':>10} {'bits':>9} {'perplexity':>11} {'tokens':>6} {'unknown':>7}  text")
     for index in range(len(scores)) if args.file else order:

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 NONE = "-"
 INFINITE = "inf"
@@ -51,8 +51,8 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun.removesuffix('s') if number == 1 else noun}"
+def counted(number: int, plural: str) -> str:
+    return f"{number:,} {plural.removesuffix('s') if number == 1 else plural}"
 
 
 def one_line(text: str) -> str:
@@ -66,13 +66,10 @@ def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width // 2 - 1]}…{text[-(width - width // 2) :]}"
 
 
-def rough_duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def suggestion(text: str, known: Iterable[str]) -> str:
-    by_lower = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(text.lower(), by_lower, n=1)
-    return f"Did you mean '{by_lower[close[0]]}'?" if close else f"Choose from: {', '.join(by_lower.values())}."
+def suggestion(text: str, known: Iterable[str], aliases: Mapping[str, str] | None = None) -> str:
+    """The known name nearest to a mistyped one, or all of them if none is near."""
+    names = {name.lower(): name for name in known}
+    spellings = {**(aliases or {}), **names}
+    if close := difflib.get_close_matches(text.lower(), spellings, n=1):
+        return f"Did you mean '{spellings[close[0]]}'?"
+    return f"Choose from: {', '.join(names.values())}." if names else "There are none to choose from."

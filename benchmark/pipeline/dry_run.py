@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmark.budgets import BUDGETS
-from benchmark.common.formatting import rough_duration
+from benchmark.common.formatting import duration
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.storage.prepared import Prepared, Side
 from benchmark.hardware import describe
@@ -81,8 +81,8 @@ class DryRun:
             if not 1 / _FAIR_RATIO <= ratio <= _FAIR_RATIO:
                 lines.append("Resize it for a fair comparison, or the verdict will carry a warning.")
         lines.append(
-            f"On {self.data.name} at {self.budget}, a seed takes about {rough_duration(training)} to train, "
-            f"{rough_duration(scoring)} to score and {_peak_bytes(model.device) / 1e9:.1f} GB of memory "
+            f"On {self.data.name} at {self.budget}, a seed takes about {duration(training)} to train, "
+            f"{duration(scoring)} to score and {_peak_bytes(model.device) / 1e9:.1f} GB of memory "
             f"({describe(model.device)})."
         )
         return "\n".join(lines)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from benchmark.board.record import Record
 from benchmark.board.store import Store
-from benchmark.common.formatting import rough_duration
+from benchmark.common.formatting import duration
 from benchmark.pipeline.job import Job
 from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Plan
@@ -83,7 +83,7 @@ class Progress:
             return
         self.last_shown, line = now, f"[{self.finished}/{self.count}] "
         if self.first_sample and (done := self.first_sample[1] - left) > 0:
-            line += f"about {rough_duration((now - self.first_sample[0]) * left / done)} left | "
+            line += f"about {duration((now - self.first_sample[0]) * left / done)} left | "
         line += " | ".join(
             f"{job.cell.label}: {state.get('stage', 'queued')} {state.get('share', 0):.0%}" for job, state in states
         )

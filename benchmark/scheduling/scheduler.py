@@ -11,7 +11,7 @@ from filelock import BaseFileLock, Timeout
 
 from benchmark.board.store import Store
 from benchmark.budgets import BUDGETS
-from benchmark.common.formatting import rough_duration
+from benchmark.common.formatting import duration
 from benchmark.pipeline.job import NO_ROOM, Executor, Job
 from benchmark.planning.cell import Cell
 from benchmark.planning.checkpoints import untracked_folder
@@ -136,7 +136,7 @@ class Scheduler:
         stage = job.progress().get("stage", "running")
         self.executor.stop(job)
         del self.running[job]
-        waited = rough_duration(self._stall_seconds(job))
+        waited = duration(self._stall_seconds(job))
         return self._fail(
             job, f"Timed out: no progress for {waited} while {stage}. If it is only slow, raise --timeout."
         )

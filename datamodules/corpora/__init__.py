@@ -1,10 +1,10 @@
 """The built-in datasets by name, and the way to a user's own. Readers are imported only when one is opened."""
 
-from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from benchmark.common.formatting import suggestion
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.request import DataRequest
 
@@ -36,11 +36,9 @@ def open_corpus(request: DataRequest) -> "Corpus":
     elif Path(name).expanduser().exists():
         reader = "local.LocalCorpus"
     else:
-        close = get_close_matches(name.lower(), [*DATASETS, *_ALIASES], n=1)
-        hint = f"Did you mean {_ALIASES.get(close[0], close[0])}? " if close else ""
         raise DataError(
-            f"{name!r} is neither a built-in dataset nor a path that exists. {hint}"
-            f"Give one of {', '.join(DATASETS)}, a file or folder, or hf:owner/name."
+            f"{name!r} is neither a built-in dataset nor a path that exists. {suggestion(name, DATASETS, _ALIASES)} "
+            "A dataset may also be a file or folder, or hf:owner/name."
         )
     module, class_name = reader.split(".")
     return getattr(import_module(f".{module}", __name__), class_name)(request)

@@ -37,10 +37,6 @@ def listed(names: list[str], total: int) -> str:
     return ", ".join(names) + (f" and {total - len(names):,} more" if total > len(names) else "")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _time(spool: Spool, split: Split) -> dict[str, Any]:
     members = [split.members(side) for side in range(3)]
     if not all(len(documents) for documents in members):

@@ -1,11 +1,11 @@
 """A model's settings: a frozen dataclass, filled from keywords that are checked by name and type."""
 
 import dataclasses
-import difflib
 import math
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
+from benchmark.common.formatting import suggestion
 from benchmark.errors import ModelError
 
 SettingsT = TypeVar("SettingsT")
@@ -17,9 +17,7 @@ def build_settings(kind: type[SettingsT], values: Mapping[str, Any], model: str)
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
     for key in values:
         if key not in names:
-            close = difflib.get_close_matches(key, names, n=1)
-            advice = f"Did you mean '{close[0]}'?" if close else f"Its settings: {', '.join(names) or 'none'}."
-            raise ModelError(f"{model} has no setting '{key}'. {advice}")
+            raise ModelError(f"{model} has no setting '{key}'. {suggestion(key, names)}")
     checked = {key: _checked(value, hints[key], f"{model}.{key}") for key, value in values.items()}
     try:
         return kind(**checked)

@@ -115,8 +115,8 @@ def test_a_missing_dataset_says_how_to_supply_it(name):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"dataset": "wikitext2"}, "Did you mean wikitext-2"),
-        ({"dataset": "lm1b"}, "Did you mean billion-word"),
+        ({"dataset": "wikitext2"}, "Did you mean 'wikitext-2'"),
+        ({"dataset": "lm1b"}, "Did you mean 'billion-word'"),
         ({"dataset": "ptb", "data_dir": "/no/such/folder"}, "does not exist"),
         ({"dataset": "ptb", "split": "random"}, "strict or standard"),
         ({"dataset": "ptb", "tokenizer": "words"}, "word, char"),

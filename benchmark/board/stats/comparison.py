@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchmark.board.record import Record, exp_or_inf, plain
+from benchmark.board.record import Record, exp_or_inf, json_safe
 from benchmark.board.stats.intervals import Interval, interval, seed_margin, seed_margin_between
 from benchmark.board.stats.rows import Measure, Row
 from benchmark.common.formatting import count
@@ -125,7 +125,7 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         first = self.a.first
-        return plain(
+        return json_safe(
             {
                 "a": _describe(self.a),
                 "b": _describe(self.b),

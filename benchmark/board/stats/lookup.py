@@ -1,6 +1,5 @@
 """Finds rows by the names that users type."""
 
-import difflib
 import re
 from collections.abc import Collection, Sequence
 
@@ -8,6 +7,7 @@ from benchmark.board.record import Record
 from benchmark.board.stats.comparison import Comparison, compare_pair
 from benchmark.board.stats.ranking import gather_rows
 from benchmark.board.stats.rows import Row
+from benchmark.common.formatting import suggestion
 from benchmark.errors import BoardError
 
 FILTERS = ("dataset", "split", "tokenizer", "budget", "context")
@@ -64,10 +64,8 @@ def _rows_called(
         name, seed = match[1], int(match[2])
     found = [record for record in records if name in (record.name, record.model, record.source)]
     if not found:
-        names = sorted({record.name for record in records})
-        close = difflib.get_close_matches(name, [*names, *sorted({record.model for record in records})], n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"The rows are {', '.join(names)}."
-        raise BoardError(f"No row is called {name}. {hint}")
+        names = sorted({known for record in records for known in (record.name, record.model)})
+        raise BoardError(f"No row is called {name}. {suggestion(name, names)}")
     for field, wanted in (*filters.items(), ("seed", seed)):
         present = sorted({getattr(record, field) for record in found})
         if wanted is not None and wanted not in present:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 
-from benchmark.board.record import SIDES, Record, exp_or_inf, plain
+from benchmark.board.record import SIDES, Record, exp_or_inf, json_safe
 from benchmark.board.store import Store
 from benchmark.board.views.writer import INDEX, board_files
 from benchmark.common.files import digest, json_bytes, locked, read_state, state_folder, write_atomic
@@ -108,15 +108,15 @@ def _cell_run(record: Record) -> dict[str, Any]:
         for side in ("train", "valid"):
             if (loss := point.get(f"{side}_loss")) is not None:
                 step |= {f"curve/{side}_loss": loss, f"curve/{side}_perplexity": exp_or_inf(loss)}
-        history.append({name: value for name, value in plain(step).items() if value is not None})
+        history.append({name: value for name, value in json_safe(step).items() if value is not None})
     table = f"{record.dataset}/{record.split}/{record.tokenizer}/{record.budget}/{record.context}"
     return {
         "name": f"{record.name}/{table}/seed{record.seed}"[-128:],
         "group": table[-128:],
         "job_type": "cell",
-        "config": plain({name: getattr(record, name) for name in _CONFIG}),
+        "config": json_safe({name: getattr(record, name) for name in _CONFIG}),
         "history": history,
-        "summary": plain(summary),
+        "summary": json_safe(summary),
         "exit_code": int(record.status != "ok"),
     }
 

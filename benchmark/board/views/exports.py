@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from benchmark.board.record import FORMAT_VERSION, exp_or_inf, plain
+from benchmark.board.record import FORMAT_VERSION, exp_or_inf, json_safe
 from benchmark.board.stats.ranking import Entry, Table
 from benchmark.board.views import captions, text_table
 from benchmark.board.views.literature import published_figures
@@ -43,7 +43,7 @@ def row_json(table: Table, entry: Entry) -> dict[str, Any]:
         "cause",
     )
     counts = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained")
-    return plain(
+    return json_safe(
         {
             **{name: getattr(record, name) for name in names},
             "table": table.stem,
@@ -122,7 +122,7 @@ def _table_json(table: Table) -> dict[str, Any]:
         "tokenizer": table.key.tokenizer or None,
         "measure": "perplexity" if table.per == "tokens" else "bits_per_byte",
         "slice": table.key.budget == "smoke",
-        "audit": table.data and plain(table.data.audit),
+        "audit": table.data and json_safe(table.data.audit),
         "fallback_reason": table.data and table.data.fallback_reason,
         "ranks": [
             {"name": entry.row.name, "tokenizer": entry.row.first.tokenizer, "rank": entry.rank}

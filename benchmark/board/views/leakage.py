@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from benchmark.board.record import Record, exp_or_inf, plain
+from benchmark.board.record import Record, exp_or_inf, json_safe
 from benchmark.board.stats.comparison import ROUNDING, UNCLEAR, paired_difference
 from benchmark.board.stats.intervals import Interval
 from benchmark.board.stats.rows import Row
@@ -54,7 +54,7 @@ def leakage_report(records: dict[str, Record], folder: Path) -> str:
     write_atomic(folder / "leakage.md", ("\n\n".join(page) + "\n").encode())
     report = {name: getattr(past.first, name) for name in ("name", "dataset", "tokenizer", "budget")}
     report |= {"test_tokens": past.scores()[0].tokens, "conditions": conditions}
-    write_atomic(folder / "leakage.json", json_bytes(plain(report)))
+    write_atomic(folder / "leakage.json", json_bytes(json_safe(report)))
     return "\n".join([formatting.one_line(f"{title}: {subtitle}"), grid.as_text(), remarks])
 
 

@@ -202,8 +202,9 @@ def test_an_unchanged_board_imports_nothing_heavy(make, tmp_path):
     Store(tmp_path).save(make(kind="count"))
     assert write_board(tmp_path, Store(tmp_path).load()).summary == terminal_text(build_tables([make(kind="count")]))
     script = (
-        "import sys; from benchmark.board import board, store, tracking\n"
-        "board.write_board(sys.argv[1], store.Store(sys.argv[1]).load())\n"
+        "import sys; from benchmark.board import store; from benchmark.board.tracking import sync\n"
+        "from benchmark.board.views import writer\n"
+        "writer.write_board(sys.argv[1], store.Store(sys.argv[1]).load())\n"
         "print(sorted({'numpy', 'scipy', 'matplotlib', 'wandb', 'torch', 'filelock'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[3]) == b"[]\n"

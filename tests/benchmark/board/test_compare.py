@@ -142,7 +142,7 @@ def test_rows_are_found_by_name(make, seeds):
     assert find_row(records, "kneser-ney[order=3]") == orders[1:]
     assert find_row(records, "katz")[0].name == "katz[order=2]"
     for name, message in (
-        ("lsmt", "Did you mean lstm"),
+        ("lsmt", "Did you mean 'lstm'"),
         ("lstm", r"--dataset \(ptb or sotu\)"),
         ("kneser-ney", r"order=2\] or kneser-ney\[order=3"),
         ("lstm@5", "only with 0, 1"),
