@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +35,8 @@ class Batch:
     continued: bool = False  # the rows go on from those of the batch before
     keep: Tensor | None = None  # when training, the rows that do; the others start from an empty state
     step: int = 0
-    part: int = 0  # which micro-batch of the step this is
-    weight: float = 1.0  # turns this part's summed loss into its share of the step's mean
+    micro_batch: int = 0
+    weight: float = 1.0  # turns this micro-batch's summed loss into its share of the step's mean
     epoch: int = 0
     seen: int = 0  # tokens trained on once this step is done
     progress: float | None = None  # share of the token budget spent before this step
@@ -61,6 +62,13 @@ class _Rows(NamedTuple):
 
     def take(self, index: np.ndarray | slice) -> "_Rows":
         return _Rows(*(column[index] for column in self))
+
+
+class _Epoch(NamedTuple):
+    number: int
+    rows: _Rows
+    groups: np.ndarray  # for each step, where its rows start and stop
+    totals: np.ndarray  # the tokens trained on before each step
 
 
 def _cut(starts: np.ndarray, ends: np.ndarray, window: int, overlap: int, first: np.ndarray | None = None) -> _Rows:
@@ -138,7 +146,7 @@ class TrainingBatches:
     budget: int | None = None
     seed: int = 0
     first_step: int = 0
-    parts: int = 1
+    micro_batches: int = 1
     rank: int = 0
     world: int = 1
     current_epoch: Callable[[], int] = int
@@ -147,48 +155,62 @@ class TrainingBatches:
         self.stream = self.stream.read_by(self.context_window)
         self.window = self.context_window.train_window or self.context_window.window
         mean_length = len(self.stream.tokens) / (len(self.stream.offsets) - 1)
-        # Lanes of sentence-long documents would be half padding; those are read whole instead.
-        self.in_lanes = (
+        # Truncated BPTT over sentence-long documents would be half padding; those are read whole instead.
+        self.stateful = (
             self.context_window.recurrent and not self.context_window.per_line and mean_length >= 2 * self.window
         )
-        if self.context_window.recurrent and not self.in_lanes and not self.context_window.per_line:
+        if self.context_window.recurrent and not self.stateful and not self.context_window.per_line:
             self.window *= 4
 
     def __len__(self) -> int:
-        return sum(1 for _ in self._steps()) * self.parts
+        """Counts from step 0, wherever the run resumes."""
+        return self._step_count * self.micro_batches
+
+    @cached_property
+    def _step_count(self) -> int:
+        return sum(len(epoch.groups) for epoch in self._epochs())
 
     def __iter__(self) -> Iterator[Batch]:
-        shares = self.parts * self.world
+        shards = self.micro_batches * self.world
         for step, epoch, opens_epoch, rows, before, count in self._steps():
-            if spare := -len(rows.start) % shares:
+            if spare := -len(rows.start) % shards:
                 rows = _Rows(*(np.concatenate([column, np.zeros(spare, column.dtype)]) for column in rows))
-            for part in range(self.parts):
-                share = rows.take(slice(part * self.world + self.rank, None, shares))
-                batch = _gather(self.stream, share, self.window)
-                if self.in_lanes:
-                    batch.continued, batch.keep = True, torch.from_numpy(~(share.opens | opens_epoch))
-                batch.step, batch.part, batch.epoch, batch.seen = step, part, epoch, before + count
-                batch.weight = shares / count  # Lightning averages over parts and ranks
+            for micro_batch in range(self.micro_batches):
+                shard = rows.take(slice(micro_batch * self.world + self.rank, None, shards))
+                batch = _gather(self.stream, shard, self.window)
+                if self.stateful:
+                    batch.continued, batch.keep = True, torch.from_numpy(~(shard.opens | opens_epoch))
+                batch.step, batch.micro_batch, batch.epoch, batch.seen = step, micro_batch, epoch, before + count
+                batch.weight = shards / count  # Lightning averages over micro-batches and ranks
                 batch.progress = before / self.budget if self.budget else None
                 yield batch
 
+    def _epochs(self) -> Iterator[_Epoch]:
+        seen = 0
+        for number in itertools.count() if self.budget else [self.current_epoch()]:
+            random = np.random.default_rng([self.seed, number])
+            rows, groups = self._contiguous_rows(random) if self.stateful else self._shuffled_rows(random)
+            running = np.append(0, np.cumsum(rows.length - rows.skip))
+            totals = seen + np.append(0, np.cumsum(running[groups[:, 1]] - running[groups[:, 0]]))
+            if self.budget and totals[-1] >= self.budget:
+                yield _Epoch(number, rows, groups[: np.searchsorted(totals, self.budget)], totals)
+                return
+            yield _Epoch(number, rows, groups, totals)
+            seen = totals[-1]
+
     def _steps(self) -> Iterator[tuple[int, int, bool, _Rows, int, int]]:
-        step = seen = 0
-        for epoch in itertools.count() if self.budget else [self.current_epoch()]:
-            random = np.random.default_rng([self.seed, epoch])
-            for nth, rows in enumerate(self._lanes(random) if self.in_lanes else self._windows(random)):
+        first = 0
+        for epoch in self._epochs():
+            for nth in range(max(0, self.first_step - first), len(epoch.groups)):
+                rows, seen = epoch.rows.take(slice(*epoch.groups[nth])), int(epoch.totals[nth])
                 targets = rows.length - rows.skip
                 if self.budget and seen + targets.sum() > self.budget:
                     targets = np.diff(np.minimum(np.cumsum(targets), self.budget - seen), prepend=0)
                     rows = rows._replace(length=rows.skip + targets)
-                count = int(targets.sum())
-                if step >= self.first_step:
-                    yield step, epoch, nth == 0, rows, seen, count
-                step, seen = step + 1, seen + count
-                if seen == self.budget:
-                    return
+                yield first + nth, epoch.number, nth == 0, rows, seen, int(targets.sum())
+            first += len(epoch.groups)
 
-    def _windows(self, random: np.random.Generator) -> Iterator[_Rows]:
+    def _shuffled_rows(self, random: np.random.Generator) -> tuple[_Rows, np.ndarray]:
         starts, ends = self.stream.offsets[:-1], self.stream.offsets[1:]
         overlap = self.context_window.train_overlap
         # A long document is cut at other places in each epoch.
@@ -199,15 +221,15 @@ class TrainingBatches:
         shuffled = random.permutation(len(padded))
         order = shuffled[np.argsort(-padded[shuffled], kind="stable")]
         groups = _group_by_length(np.minimum(padded[order], self.window - overlap), self.batch_tokens)
-        for index in random.permutation(len(groups)):
-            yield rows.take(order[groups[index]])
+        bounds = np.array([(group.start, min(group.stop, len(order))) for group in groups])
+        return rows.take(order), bounds[random.permutation(len(groups))]
 
-    def _lanes(self, random: np.random.Generator) -> Iterator[_Rows]:
-        """The shuffled documents end to end, dealt into lanes that each row of the batch follows."""
+    def _contiguous_rows(self, random: np.random.Generator) -> tuple[_Rows, np.ndarray]:
+        """Lays the shuffled documents end to end, so that each row of a batch goes on from that of the batch before."""
         order = random.permutation(len(self.stream.offsets) - 1)
         rows = _cut(self.stream.offsets[:-1][order], self.stream.offsets[1:][order], self.window, 0)
-        lanes = max(1, self.batch_tokens // self.window)
-        steps = -(-len(rows.start) // lanes)
-        grid = _Rows(*(np.pad(column, (0, lanes * steps - len(column))).reshape(lanes, steps).T for column in rows))
-        for step in range(steps):
-            yield _Rows(*(column[step] for column in grid))
+        batch_size = max(1, self.batch_tokens // self.window)
+        steps = -(-len(rows.start) // batch_size)
+        padded = (np.pad(column, (0, batch_size * steps - len(column))) for column in rows)
+        by_step = _Rows(*(column.reshape(batch_size, steps).T.ravel() for column in padded))
+        return by_step, (np.arange(steps)[:, None] + [0, 1]) * batch_size

@@ -19,7 +19,10 @@ _HASH_PRIME = 2**31 - 1
 
 
 class FeedForward(NeuralModel):
-    """Feed-forward network over a fixed window of words."""
+    """Feed-forward network over a fixed window of words.
+
+    Takes `vocab_size`, the settings of `NeuralModel`, and `window`, `layers`, `expansion`, `input`, `direct_order`.
+    """
 
     name = "feedforward"
     presets = {

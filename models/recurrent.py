@@ -96,7 +96,10 @@ class RecurrentModel(NeuralModel):
 
 
 class LSTM(RecurrentModel):
-    """Stacked LSTM; with cell=gru, a GRU."""
+    """Stacked LSTM; with cell=gru, a GRU.
+
+    Takes `vocab_size`, the settings of `NeuralModel`, and `layers`, `cell`, `window`, `bptt`, `weight_dropout`.
+    """
 
     name = "lstm"
     presets = {
@@ -118,7 +121,10 @@ class LSTM(RecurrentModel):
 
 
 class ElmanRNN(RecurrentModel):
-    """Elman's simple recurrent network."""
+    """Elman's simple recurrent network.
+
+    Takes `vocab_size`, the settings of `NeuralModel`, and `layers`, `window` (steps of BPTT), `orthogonal`.
+    """
 
     name = "rnn"
     presets = {

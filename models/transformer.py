@@ -15,7 +15,10 @@ from benchmark.models.layers.dropout import dropout
 
 
 class Transformer(NeuralModel):
-    """Causal Transformer, with rotary or learned positions."""
+    """Causal Transformer, with rotary or learned positions.
+
+    Takes `vocab_size`, the settings of `NeuralModel`, and `layers`, `heads`, `expansion`, `positions`, `window`.
+    """
 
     name = "transformer"
     presets = {

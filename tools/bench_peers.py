@@ -39,8 +39,8 @@ from benchmark.scheduling.local import ALLOCATOR
 from benchmark.scheduling.worker import silence_lightning
 from benchmark.scoring.scorer import score, stream_of
 from benchmark.training.build import build_model, resolve_settings
-from benchmark.training.resume import Snapshots
-from benchmark.training.trainer import TrainConfig, train, training_precision
+from benchmark.training.config import TrainConfig
+from benchmark.training.trainer import train, training_precision
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TARGET_PERPLEXITY = 117.6
@@ -213,9 +213,7 @@ def harness_cost(data: Prepared, folder: Path, steps: int) -> None:
             optimizer.step()
             optimizer.zero_grad()
 
-    config = TrainConfig(
-        text, ONE_LINE, tokens, 1, device=DEVICE, snapshots=Snapshots(Path(tempfile.mkdtemp(dir=folder)))
-    )
+    config = TrainConfig(text, ONE_LINE, tokens, 1, device=DEVICE, folder=Path(tempfile.mkdtemp(dir=folder)))
     config.snapshot_seconds = 2 * BUDGETS["quick"].checkpoint_seconds  # half of the time is the twin's
     config.report = lambda share: bare_times.append(timed(bare_step)[0])
     both, plain = timed(lambda: train(model, config))[0], sum(bare_times)

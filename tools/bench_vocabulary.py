@@ -16,7 +16,8 @@ from benchmark.registry.loading import load_class
 from benchmark.scheduling.worker import silence_lightning
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import score
-from benchmark.training.trainer import TrainConfig, train
+from benchmark.training.config import TrainConfig
+from benchmark.training.trainer import train
 
 VOCABULARY = 793_471
 SENTENCE = 26

@@ -11,7 +11,7 @@ from benchmark.budgets import BUDGETS, RECIPE
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.registry.revisions import LOCK_FILE, pinned, source_hash, unpinned_id
-from tools.traces import GOLDEN, agree, budgets_of, run_traces
+from tests.golden.traces import GOLDEN, agree, budgets_of, run_traces
 
 
 def pin_model(name: str, traces: dict[str, Any], old: dict[str, Any], forced: bool) -> tuple[dict, dict]:

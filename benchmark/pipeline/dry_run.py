@@ -20,7 +20,8 @@ from benchmark.registry.loading import load_class
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import score, stream_of
 from benchmark.training.build import build_model, parameter_target, resolve_settings, training_tokens
-from benchmark.training.trainer import TrainConfig, train
+from benchmark.training.config import TrainConfig
+from benchmark.training.trainer import train
 
 _STEPS = 24  # enough to open a gate that starts at zero
 _CUTS = 64

@@ -33,8 +33,8 @@ from benchmark.scoring.breakdown import facets_of
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import Scored, score, stream_of
 from benchmark.training.build import build_model, resolve_settings, settings_of, training_tokens
-from benchmark.training.resume import Snapshots
-from benchmark.training.trainer import History, TrainConfig, train, training_precision
+from benchmark.training.config import History, TrainConfig
+from benchmark.training.trainer import train, training_precision
 from benchmark.training.tuning import trial_settings, tune
 
 _TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
@@ -130,7 +130,7 @@ class CellRun:
             seed,
             self.device,
             self.job.micro_batches,
-            Snapshots(folder),
+            folder,
             self.job.checkpoint_seconds or budget.checkpoint_seconds,
             lambda share: self.job.report(stage, (run + share) / runs),
         )
@@ -141,7 +141,7 @@ class CellRun:
         scored = score(
             model,
             stream,
-            parts=self.job.micro_batches,
+            micro_batches=self.job.micro_batches,
             adaptive=self.adaptive,
             on_batch=lambda: self.job.report("scoring", 1),
         )

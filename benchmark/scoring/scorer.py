@@ -65,7 +65,7 @@ def score(
     stream: Stream,
     *,
     batch_tokens: int | None = None,
-    parts: int = 1,
+    micro_batches: int = 1,
     adaptive: bool = False,
     on_batch: Callable[[], None] = lambda: None,
 ) -> Scored:
@@ -73,7 +73,7 @@ def score(
 
     Such a model is noticed here; `adaptive` says that it is known to be one.
     """
-    tokens = (batch_tokens or _batch_tokens(model)) // parts
+    tokens = (batch_tokens or _batch_tokens(model)) // micro_batches
     with evaluating(model):  # the original too, since a copy's lambdas and hooks still call its layers
         if not adaptive:
             original = None if is_built_in(model) else model

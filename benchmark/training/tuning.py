@@ -13,27 +13,18 @@ from torch import distributed
 from benchmark.common.files import read_state, write_atomic
 from benchmark.errors import CellError
 
-LR_FACTORS = (1 / 4, 4)  # around the model's own rate, since optimizers differ in scale
-DROPOUTS = (0.0, 0.5)
+LR_RANGE = 4  # times above and below the model's own rate, since optimizers differ in scale
+MOST_DROPOUT = 0.5
 
 
 def trial_settings(defaults: dict[str, Any], trials: int) -> list[dict[str, float]]:
     """The model's own settings, then quasi-random points that are the same for every model."""
-    import optuna
+    from scipy.stats import qmc  # slow to import
 
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    space: dict[str, optuna.distributions.BaseDistribution] = {
-        "factor": optuna.distributions.FloatDistribution(*LR_FACTORS, log=True),
-        "dropout": optuna.distributions.FloatDistribution(*DROPOUTS),
-    }
-    sampler = optuna.samplers.QMCSampler(qmc_type="halton", scramble=True, seed=0, warn_independent_sampling=False)
-    study = optuna.create_study(sampler=sampler)
     names = ["lr", *(["dropout"] if isinstance(defaults.get("dropout"), float) else [])]
     chosen = [{name: defaults[name] for name in names}]
-    for _ in range(trials - 1):
-        trial = study.ask(space)
-        study.tell(trial, 0.0)  # the points do not depend on the results
-        values = {"lr": defaults["lr"] * trial.params["factor"], "dropout": trial.params["dropout"]}
+    for first, second in qmc.Halton(2, seed=0).random(trials - 1):
+        values = {"lr": defaults["lr"] * LR_RANGE ** (2 * first - 1), "dropout": MOST_DROPOUT * second}
         chosen.append({name: float(f"{values[name]:.3g}") for name in names})
     return chosen
 

@@ -19,7 +19,12 @@ from benchmark.models.layers.word_vectors import read_vectors
 
 
 class NeuralModel(TrainableModel):
-    """A subclass builds its layers in `__init__` and writes `body`. Set `recurrent` to have its state carried."""
+    """A subclass builds its layers in `__init__` and writes `body`. Set `recurrent` to have its state carried.
+
+    Args:
+        vocab_size: The number of token ids, as a DataModule's `vocab_size` gives it.
+        **settings: Fields of the class's `Settings`, such as `width`, `dropout` and `lr`.
+    """
 
     recurrent = False
 

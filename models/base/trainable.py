@@ -1,8 +1,7 @@
-"""Training by gradient descent: the step, the optimizer, its schedule, and weight averaging."""
+"""Training by gradient descent: the step, the optimizer and its schedule."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from benchmark.models.base.language_model import LanguageModel, State
 from benchmark.models.base.settings import require
+from benchmark.models.optim.averaging import LateAveraging
 from benchmark.models.optim.muon import MuonAdamW
 from benchmark.models.optim.precision import has_bf16_recurrences, keep_recurrences_in_float32
 
@@ -55,9 +55,7 @@ class TrainableModel(LanguageModel):
         super().__init__(vocab_size, **settings)
         self.outside_data: str | None = None
         self.hidden_states: dict[int, State] = {}  # by micro-batch
-        self._valid_losses: list[float] = []
-        self._average: list[Tensor] = []
-        self._averaged_steps = 0
+        self.valid_losses: list[float] = []
         self._progress, self._epoch = 0.0, 0
         self._started = False
         self._hooks: list[Any] = []
@@ -79,7 +77,7 @@ class TrainableModel(LanguageModel):
     def on_validation_end(self) -> None:
         loss = self.trainer.callback_metrics.get("valid_loss")
         if loss is not None and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self.note_valid_loss(float(loss))
+            self.valid_losses.append(float(loss))
 
     def loss(self, features: Tensor, targets: Tensor, scale: float) -> Tensor:
         """The summed loss of features [n, any], times `scale`."""
@@ -101,12 +99,12 @@ class TrainableModel(LanguageModel):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         self._epoch = batch.epoch
         self._progress = batch.progress if batch.progress is not None else self._trainer_progress()
-        state = self.hidden_states.get(batch.part) if batch.continued else None
+        state = self.hidden_states.get(batch.micro_batch) if batch.continued else None
         if state is not None:
             state = tuple(part * batch.keep.view(-1, *[1] * (part.dim() - 1)) for part in state)
         features, state = self.features(batch.inputs, state)
         if batch.continued and state is not None:
-            self.hidden_states[batch.part] = tuple(part.detach() for part in state)
+            self.hidden_states[batch.micro_batch] = tuple(part.detach() for part in state)
         features = features.flatten(0, 1)
         if len(batch.scored) < len(features):
             features = features.index_select(0, batch.scored)
@@ -145,7 +143,7 @@ class TrainableModel(LanguageModel):
 
     def lr_factor(self, progress: float, epoch: int) -> float:
         """A function of the budget spent and the valid losses alone, so a resumed run takes the same rates."""
-        settings, losses = self.settings, self._valid_losses
+        settings, losses = self.settings, self.valid_losses
         factor = min(1.0, 0.1 + 0.9 * progress / settings.warmup) if settings.warmup else 1.0
         match settings.schedule:
             case "linear":
@@ -159,48 +157,26 @@ class TrainableModel(LanguageModel):
                 return factor * settings.lr_factor**stalls
         return factor
 
-    def note_valid_loss(self, loss: float) -> None:
-        self._valid_losses.append(loss)
+    def configure_callbacks(self) -> Any:
+        averages = self.settings.average_patience or self.settings.average_from < 1
+        return [LateAveraging(self._averaging_is_due)] if averages else []
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        patience, losses = self.settings.average_patience, self._valid_losses
+    def _averaging_is_due(self) -> bool:
+        patience, losses = self.settings.average_patience, self.valid_losses
         stalled = 0 < patience < len(losses) and losses[-1] > min(losses[:-patience])
-        if self._average or stalled or self._progress > self.settings.average_from:
-            weights = [param.detach() for param in self.parameters()]
-            self._average = self._average or [weight.clone() for weight in weights]
-            self._averaged_steps += 1
-            for mean, weight in zip(self._average, weights, strict=True):
-                mean.lerp_(weight, 1 / self._averaged_steps)
-
-    def _swap_average(self) -> None:
-        for mean, param in zip(self._average, self.parameters(), strict=False):
-            current = param.detach().clone()
-            param.data.copy_(mean)
-            mean.copy_(current)
-
-    @contextlib.contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Puts the averaged weights in place for a while, once averaging has begun."""
-        self._swap_average()
-        try:
-            yield
-        finally:
-            self._swap_average()
+        return stalled or self._progress > self.settings.average_from
 
     def on_train_start(self) -> None:
-        self._average = [mean.to(self.device) for mean in self._average]
         if "mixed" in self.trainer.precision and not has_bf16_recurrences(self.device.type):
             self._hooks = keep_recurrences_in_float32(self, self.device.type)
 
     def on_train_end(self) -> None:
         while self._hooks:
             self._hooks.pop().remove()
-        self._swap_average()
-        self._average, self._averaged_steps, self.hidden_states = [], 0, {}
+        self.hidden_states = {}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["schedule"] = [self._valid_losses, self._average, self._averaged_steps]
+        checkpoint["schedule"] = [self.valid_losses]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._valid_losses, self._average, self._averaged_steps = checkpoint["schedule"]
+        self.valid_losses = checkpoint["schedule"][0]

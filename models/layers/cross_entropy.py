@@ -1,4 +1,7 @@
-"""A linear layer and its softmax loss in one, worked in slices so that a batch's logits never exist at once."""
+"""A linear layer and its softmax loss in one, worked in slices so that a batch's logits never exist at once.
+
+The libraries that fuse these need Triton and a GPU. This runs on any device.
+"""
 
 import math
 from typing import Any

@@ -17,7 +17,10 @@ TOLERANCE = 1e-6  # nats a token gained in one step of EM
 
 
 class Interpolated(CountModel):
-    """Relative frequencies of every order, mixed with weights that EM fits on text held out from train."""
+    """Relative frequencies of every order, mixed with weights that EM fits on text held out from train.
+
+    Takes `vocab_size`, `order` (words in the longest n-gram), `held_out` and `by_count`.
+    """
 
     name = "interpolated"
 

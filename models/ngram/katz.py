@@ -15,7 +15,10 @@ FALLBACK_DISCOUNT = 0.5
 
 
 class Katz(CountModel):
-    """Katz back-off: Good-Turing discounts pay for the n-grams that train lacks."""
+    """Katz back-off: Good-Turing discounts pay for the n-grams that train lacks.
+
+    Takes `vocab_size`, `order` (words in the longest n-gram) and `max_discounted`.
+    """
 
     name = "katz"
     interpolates = False

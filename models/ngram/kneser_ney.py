@@ -13,7 +13,10 @@ FALLBACK_DISCOUNT = 0.75
 
 
 class KneserNey(CountModel):
-    """Modified Kneser-Ney, interpolated and unpruned: the standard n-gram baseline."""
+    """Modified Kneser-Ney, interpolated and unpruned: the standard n-gram baseline.
+
+    Takes `vocab_size`, `order` (words in the longest n-gram) and `discount`.
+    """
 
     name = "kneser-ney"
     counts_continuations = True

@@ -15,7 +15,10 @@ from benchmark.models.ngram.engine.trie import UNSEEN
 
 
 class MLE(CountModel):
-    """Relative frequencies with no smoothing: an n-gram that train lacks has probability zero."""
+    """Relative frequencies with no smoothing: an n-gram that train lacks has probability zero.
+
+    Takes `vocab_size` and `order` (words in the longest n-gram).
+    """
 
     name = "mle"
     interpolates = False

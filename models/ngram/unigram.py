@@ -10,7 +10,10 @@ from benchmark.models.ngram.engine.levels import Counts, Level, NgramBlock
 
 
 class Unigram(CountModel):
-    """Word frequencies alone; a word that train lacks counts as seen once."""
+    """Word frequencies alone; a word that train lacks counts as seen once.
+
+    Takes `vocab_size` alone.
+    """
 
     name = "unigram"
 

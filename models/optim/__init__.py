@@ -1,1 +1,1 @@
-"""Optimizers, learning-rate schedules and mixed precision."""
+"""The optimizer, weight averaging and mixed precision."""

@@ -1,4 +1,8 @@
-"""Muon (Jordan et al., 2024) for hidden matrices and AdamW for the rest, as one optimizer."""
+"""Muon (Jordan et al., 2024) for hidden matrices and AdamW for the rest, as one optimizer.
+
+torch.optim.Muon takes matrices only, one at a time and always in bfloat16, which most CPUs emulate slowly. Two
+optimizers would also cost Lightning's automatic optimization.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable

@@ -58,7 +58,7 @@ def test_training_spends_exactly_its_budget_however_it_is_shared_or_resumed(cont
 
     whole = steps()
     assert sum(map(len, whole.values())) == 1777
-    assert steps(parts=2, world=3) == whole
+    assert steps(micro_batches=2, world=3) == whole
     assert steps(first_step=30) == {step: positions for step, positions in whole.items() if step >= 30}
     assert steps(seed=1) != whole
 

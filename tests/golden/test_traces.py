@@ -5,8 +5,8 @@ import json
 import pytest
 
 from benchmark.registry.revisions import pinned, source_hash
+from tests.golden.traces import GOLDEN, TOLERANCE, agree, run_traces
 from tools.pin import pin_model
-from tools.traces import GOLDEN, TOLERANCE, agree, run_traces
 
 STORED = json.loads((GOLDEN / "traces.json").read_bytes())
 

@@ -13,7 +13,8 @@ from benchmark.planning.model_specs import shipped_configs
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.scoring.scorer import score
-from benchmark.training.trainer import TrainConfig, train
+from benchmark.training.config import TrainConfig
+from benchmark.training.trainer import train
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_zarembas_rate_halves_after_each_epoch_from_the_fourth():
 def test_the_plateau_schedule_falls_when_valid_does_not():
     model = LSTM(10, schedule="plateau", lr_factor=0.25, warmup=0.0)
     for loss in (5, 4, 4.1, 3.9, 3.95):
-        model.note_valid_loss(loss)
+        model.valid_losses.append(loss)
     assert model.lr_factor(0.5, 0) == 0.25**2
 
 

@@ -17,7 +17,8 @@ from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.module_adapter import adapt
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import score
-from benchmark.training.trainer import TrainConfig, train
+from benchmark.training.config import TrainConfig
+from benchmark.training.trainer import train
 
 SYMBOLS, WIDTH, WINDOW = 16, 16, 32
 

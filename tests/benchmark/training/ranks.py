@@ -19,8 +19,8 @@ from benchmark.models.recurrent import LSTM
 from benchmark.models.transformer import Transformer
 from benchmark.scheduling.worker import join_ranks, silence_lightning
 from benchmark.scoring.scorer import score
-from benchmark.training.resume import Snapshots
-from benchmark.training.trainer import TrainConfig, train
+from benchmark.training.config import TrainConfig
+from benchmark.training.trainer import train
 
 EXACT = {"dropout": 0.0, "precision": "fp32", "optimizer": "sgd", "lr": 0.5, "clip": 1.0}
 
@@ -55,7 +55,7 @@ def stream(length, documents):
     return Stream(tokens, np.linspace(0, length, documents + 1).astype(int))
 
 
-def fit(model_class, settings, folder=None, stop_at=None, parts=1):
+def fit(model_class, settings, folder=None, stop_at=None, micro_batches=1):
     torch.manual_seed(0)
     model = model_class(40, **{"width": 32, "window": 16, "batch_tokens": 112, **settings})
     positions, training_step = {}, model.training_step
@@ -67,8 +67,8 @@ def fit(model_class, settings, folder=None, stop_at=None, parts=1):
         return training_step(batch, index)
 
     model.training_step = watched
-    snapshots, valid = Snapshots(folder) if folder else None, stream(200, 3)
-    config = TrainConfig(stream(800, 5), valid, 1000, 2, parts=parts, snapshots=snapshots, snapshot_seconds=0)
+    valid = stream(200, 3)
+    config = TrainConfig(stream(800, 5), valid, 1000, 2, micro_batches=micro_batches, folder=folder, snapshot_seconds=0)
     history = train(model, config)
     return {
         "weights": model.state_dict(),
@@ -90,7 +90,7 @@ def work(folder, rank, world):
         "muon": fit(LSTM, {"dropout": 0.0, "precision": "fp32"}),
     }
     if world == 2:
-        results["in parts"] = fit(LSTM, EXACT, parts=2)
+        results["in parts"] = fit(LSTM, EXACT, micro_batches=2)
         results["buffers"] = fit(Counting, EXACT)
         results["unbroken"] = fit(LSTM, {"dropout": 0.2})
         for name, settings in {"resumed": {"dropout": 0.2}, "regrouped": EXACT}.items():

@@ -8,8 +8,8 @@ from benchmark.datamodules.batches import Stream
 from benchmark.models.feedforward import FeedForward
 from benchmark.models.recurrent import LSTM
 from benchmark.models.transformer import Transformer
-from benchmark.training.resume import Snapshots
-from benchmark.training.trainer import TrainConfig, train
+from benchmark.training.config import TrainConfig
+from benchmark.training.trainer import train
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 
@@ -26,7 +26,7 @@ def stream(length, documents):
     return Stream(tokens, np.linspace(0, length, documents + 1).astype(int))
 
 
-def fit(model_class, settings, folder=None, stop_at=None, parts=1):
+def fit(model_class, settings, folder=None, stop_at=None, micro_batches=1):
     """Returns the weights, the history, and each step's inputs and learning rate."""
     torch.manual_seed(0)
     model = model_class(40, **{"width": 32, "window": 16, "batch_tokens": 112, **settings})
@@ -40,9 +40,8 @@ def fit(model_class, settings, folder=None, stop_at=None, parts=1):
         return training_step(batch, index)
 
     model.training_step = watched
-    snapshots = Snapshots(folder) if folder else None
     config = TrainConfig(
-        stream(1200, 5), stream(200, 3), TOKENS, 4, parts=parts, snapshots=snapshots, snapshot_seconds=0
+        stream(1200, 5), stream(200, 3), TOKENS, 4, micro_batches=micro_batches, folder=folder, snapshot_seconds=0
     )
     history = train(model, config)
     return model.state_dict(), history, steps
@@ -53,7 +52,7 @@ def curve(history):
 
 
 @pytest.mark.parametrize(
-    ("model_class", "settings", "parts"),
+    ("model_class", "settings", "micro_batches"),
     [
         (LSTM, {"dropout": 0.2}, 1),
         (LSTM, {"dropout": 0.2, "layers": 2, "weight_dropout": 0.2, "precision": "fp32"}, 2),
@@ -63,14 +62,14 @@ def curve(history):
         (FeedForward, {"window": 4}, 1),
     ],
 )
-def test_a_resumed_run_is_bit_identical(model_class, settings, parts, tmp_path):
-    weights, history, steps = fit(model_class, settings, parts=parts)
+def test_a_resumed_run_is_bit_identical(model_class, settings, micro_batches, tmp_path):
+    weights, history, steps = fit(model_class, settings, micro_batches=micro_batches)
     for stop in (7, 14):
         with pytest.raises(Stopped):
-            fit(model_class, settings, tmp_path, stop_at=stop, parts=parts)
-    resumed_weights, resumed_history, resumed_steps = fit(model_class, settings, tmp_path, parts=parts)
+            fit(model_class, settings, tmp_path, stop_at=stop, micro_batches=micro_batches)
+    resumed_weights, resumed_history, resumed_steps = fit(model_class, settings, tmp_path, micro_batches=micro_batches)
 
-    assert resumed_steps == steps[14 * parts :] != []
+    assert resumed_steps == steps[14 * micro_batches :] != []
     assert resumed_history.tokens == TOKENS
     assert curve(resumed_history) == curve(history)
     torch.testing.assert_close(resumed_weights, weights, rtol=0, atol=0)
@@ -104,8 +103,8 @@ def test_a_half_written_snapshot_falls_back_to_the_one_before(damaged, first_ste
 def test_micro_batches_keep_the_effective_batch_even_when_changed_midway(model_class, before, after, tmp_path):
     weights, history, _ = fit(model_class, EXACT)
     with pytest.raises(Stopped):
-        fit(model_class, EXACT, tmp_path, stop_at=7, parts=before)
-    split_weights, split_history, _ = fit(model_class, EXACT, tmp_path, parts=after)
+        fit(model_class, EXACT, tmp_path, stop_at=7, micro_batches=before)
+    split_weights, split_history, _ = fit(model_class, EXACT, tmp_path, micro_batches=after)
 
     assert (split_history.step, split_history.tokens) == (history.step, TOKENS)
     assert split_history.best_loss == pytest.approx(history.best_loss, abs=1e-5)

@@ -28,7 +28,7 @@ from benchmark.registry.revisions import ANY_BUDGET
 from benchmark.scheduling.local import LocalExecutor
 from benchmark.training.build import resolve_settings, training_tokens
 
-GOLDEN = Path(__file__).parents[1] / "tests" / "golden"
+GOLDEN = Path(__file__).parent
 TOLERANCE = 2e-5  # nats. Threads and CPU kernels move a loss by under 1e-5; 10% more weight decay, by 5e-4
 # The vocabulary and the training words of sotu in characters, PTB, WikiText-2, Billion Word's part, and its whole.
 CORPUS_SIZES = ((350, 330_000), (10_000, 930_000), (33_278, 2_090_000), (63_922, 7_400_000), (793_471, 800_000_000))
