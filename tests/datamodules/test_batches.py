@@ -34,7 +34,7 @@ def assert_faithful(batch, stream):
         )
 
 
-@pytest.mark.parametrize("reading", READINGS)
+@pytest.mark.parametrize("context_window", READINGS)
 @pytest.mark.parametrize("seed", range(3))
 def test_scoring_and_an_epoch_of_training_each_hold_every_token_once(context_window, seed):
     stream = random_stream(seed)
@@ -45,7 +45,7 @@ def test_scoring_and_an_epoch_of_training_each_hold_every_token_once(context_win
             assert_faithful(batch, stream)
 
 
-@pytest.mark.parametrize("reading", READINGS)
+@pytest.mark.parametrize("context_window", READINGS)
 def test_training_spends_exactly_its_budget_however_it_is_shared_or_resumed(context_window):
     stream = random_stream(0)
 

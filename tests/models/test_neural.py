@@ -12,6 +12,7 @@ from benchmark.models.optim.precision import keep_recurrences_in_float32
 from benchmark.planning.model_specs import shipped_configs
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
+from benchmark.registry.revisions import pinned
 from benchmark.scoring.scorer import score
 from benchmark.training.config import TrainConfig
 from benchmark.training.trainer import train
@@ -36,7 +37,7 @@ def test_a_bad_setting_is_explained(settings, message):
 @pytest.mark.parametrize("name", built_ins())
 def test_the_catalogue_read_from_source_matches_the_classes_and_every_preset_is_valid(name):
     model_class = load_class(name)
-    assert built_ins()[name].settings == vars(model_class.Settings())
+    assert pinned()[name]["defaults"] == vars(model_class.Settings())
     for budget, preset in model_class.presets.items():
         settings = build_settings(model_class.Settings, model_class.presets[budget.split("-")[0]] | preset, name)
         assert preset.items() <= vars(settings).items()
