@@ -27,4 +27,4 @@ jobs:
           cache-dependency-path: constraints.txt
       - run: bash .ci/run
       - name: Test on Slurm, whose daemons need root
-        run: sudo .venv/bin/python -B -m pytest -p no:cacheprovider tests/benchmark/test_slurm.py
+        run: sudo .venv/bin/python -B -m pytest -p no:cacheprovider tests/benchmark/scheduling/test_slurm.py
