@@ -1,13 +1,14 @@
 """The one rule that says whether a row is better than another. Ranks and `compare` both use it."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchmark.board.record import Record, exp_or_inf, json_safe
+from benchmark.board.record import Record, json_safe
 from benchmark.board.stats.intervals import Interval, interval, seed_margin, seed_margin_between
-from benchmark.board.stats.rows import Measure, Row
+from benchmark.board.stats.rows import Measure, Row, to_bits, to_perplexity
 from benchmark.common.formatting import count
 from benchmark.errors import BoardError
 
@@ -15,7 +16,7 @@ ONE_SEED_TOLERANCE = 0.02  # of perplexity, where seed noise is unknown
 DRIFT_TOLERANCE = 0.0005  # the least that counts, and all that a model without seeds is allowed
 
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
-COST_WARNING = 1.5
+COST_WARNING = 1.5  # a ratio of parameters or of training time
 TOKEN_SLACK = 1.05  # models with other batch shapes end one budget a few steps apart
 ROUNDING = 1e-6  # nats; float32 scoring can differ by this much between two devices
 TABLE_FIELDS = ("dataset", "split", "budget", "context", "scorer_version")
@@ -30,12 +31,12 @@ class Comparison:
     per: Measure
     difference: float  # infinite if one row is, NaN if both are
     interval: Interval | None
-    measured: str  # what the scores alone say
-    withheld: list[str]  # why the row that scores better is not called better
+    measured: str  # the verdict of the scores alone
+    confounds: list[str]  # advantages of the row that scores better; with any, it is not called better
 
     @property
     def verdict(self) -> str:
-        return UNCLEAR if self.withheld else self.measured
+        return UNCLEAR if self.confounds else self.measured
 
     @property
     def single_seed_rows(self) -> list[Row]:
@@ -49,25 +50,22 @@ class Comparison:
         """For each facet: (bucket, tokens, difference in nats per token)."""
         if self.per != "tokens" or not math.isfinite(self.difference):
             return {}
-        theirs = self.b.breakdown()
-        return {
-            facet: [
-                (label, tokens, (nats - theirs[facet][label][1]) / tokens) for label, (tokens, nats) in ours.items()
-            ]
-            for facet, ours in self.a.breakdown().items()
-            if _bucket_sizes(ours) == _bucket_sizes(theirs.get(facet, {}))
-        }
+        ours, theirs = self.a.breakdown(), self.b.breakdown()
+        mismatched = {facet for facet, _, _ in ours.keys() ^ theirs.keys()}
+        facets: dict[str, list[tuple[str, int, float]]] = {}
+        for (facet, label, tokens), nats in ours.items():
+            if facet not in mismatched:
+                facets.setdefault(facet, []).append((label, tokens, (nats - theirs[facet, label, tokens]) / tokens))
+        return facets
 
     def warnings(self) -> list[str]:
         found = []
-        for field, what in (
-            ("parameters", "has {} times the parameters"),
-            ("train_seconds", "trained {} times as long"),
-        ):
+        phrases = {"parameters": "has {:,.1f} times the parameters", "train_seconds": "trained {:,.1f} times as long"}
+        for field, phrase in phrases.items():
             ratio = self.ratio(field)
             if ratio and max(ratio, 1 / ratio) > COST_WARNING:
                 larger = self.a if ratio > 1 else self.b
-                found.append(f"{larger.name} {what.format(f'{max(ratio, 1 / ratio):,.1f}')}.")
+                found.append(f"{larger.name} {phrase.format(max(ratio, 1 / ratio))}.")
         if self.a.first.hardware != self.b.first.hardware:
             found.append("The rows were trained on different hardware, so their times say little about each other.")
         for row in (self.a, self.b):
@@ -96,16 +94,14 @@ class Comparison:
         return [f"{scope} Run with --seeds 3 or more."]
 
     def _unit_remarks(self) -> list[str]:
-        score = self.a.scores()[0]
-        if self.interval is None:
-            return ["The test set is one unit of text, which gives no interval."] * math.isfinite(self.difference)
-        if score.unit == "documents":
+        if self.interval is None and math.isfinite(self.difference):
+            return ["The test set is one unit of text, which gives no interval."]
+        if self.interval is None or self.a.scores()[0].unit == "documents":
             return []
         remark = "The test set has few documents, so the interval is over blocks: it speaks of these documents only."
         ours, theirs = _document_nats(self.a), _document_nats(self.b)
-        if ours and len(ours) == len(theirs):
-            ahead = sum(first < second for first, second in zip(ours, theirs, strict=True))
-            remark += f" {self.a.name} is ahead in {ahead} of {len(ours)}."
+        if len(ours) == len(theirs) > 0:
+            remark += f" {self.a.name} is ahead in {sum(map(operator.lt, ours, theirs))} of {len(ours)}."
         return [remark]
 
     def _training_remarks(self) -> list[str]:
@@ -124,15 +120,14 @@ class Comparison:
         return found
 
     def to_json(self) -> dict[str, Any]:
-        first = self.a.first
         return json_safe(
             {
                 "a": _describe(self.a),
                 "b": _describe(self.b),
-                **{field: getattr(first, field) for field in TABLE_FIELDS},
+                **{field: getattr(self.a.first, field) for field in TABLE_FIELDS},
                 "verdict": self.verdict,
                 "measured": self.measured,
-                "withheld": self.withheld,
+                "withheld": self.confounds,
                 "checkpoints_only": bool(self.single_seed_rows),
                 "measure": f"nats per {self.per[:-1]}",
                 "difference": self.difference,
@@ -158,10 +153,10 @@ def compare_pair(a: Row, b: Row) -> Comparison:
     difference, bounds = paired_difference(a, b, per)
     low, high = bounds or ((difference, difference) if math.isinf(difference) else (0.0, 0.0))
     measured = BETTER if high < -ROUNDING else WORSE if low > ROUNDING else UNCLEAR
-    withheld = []
+    confounds = []
     if measured != UNCLEAR and math.isfinite(difference):
-        withheld = _advantages(a, b) if measured == BETTER else _advantages(b, a)
-    return Comparison(a, b, per, difference, bounds, measured, withheld)
+        confounds = _advantages(a, b) if measured == BETTER else _advantages(b, a)
+    return Comparison(a, b, per, difference, bounds, measured, confounds)
 
 
 def paired_difference(a: Row, b: Row, per: Measure) -> tuple[float, Interval | None]:
@@ -245,22 +240,17 @@ def _same_model(a: Row, b: Row) -> bool:
     return a.name == b.name and a.data.digest == b.data.digest and not shared_seeds
 
 
-def _bucket_sizes(buckets: dict[str, tuple[int, float]]) -> dict[str, int]:
-    return {label: tokens for label, (tokens, _) in buckets.items()}
-
-
 def _document_nats(row: Row) -> list[float]:
     return [sum(seeds) / len(seeds) for seeds in zip(*(score.document_nats for score in row.scores()), strict=False)]
 
 
 def _describe(row: Row) -> dict[str, Any]:
-    per_byte = row.loss(per="bytes") if row.data.lossless else None
     return {
         "name": row.name,
         "tokenizer": row.first.tokenizer,
         "seeds": [record.seed for record in row.runs],
-        "test_perplexity": exp_or_inf(row.loss() or 0.0),
-        "bits_per_byte": per_byte and per_byte / math.log(2),
+        "test_perplexity": to_perplexity(row.loss()),
+        "bits_per_byte": to_bits(row.loss(per="bytes")),
         "zero_tokens": row.zero_tokens,
         **{field: row.mean(field) for field in ("parameters", "tokens_trained", "train_seconds")},
         **{field: getattr(row.first, field) for field in ("trials", "baseline", "outside_data", "hardware")},

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import product
 
 from benchmark.board.record import Record
 from benchmark.board.stats.comparison import Comparison, compare_pair
@@ -17,8 +18,10 @@ def find_row(records: Sequence[Record], name: str, **filters: str | None) -> lis
     """The seeds of the one row called `name`: `model`, `model[variant]`, or either with `@seed`."""
     rows = _rows_called(records, name, (), filters)
     rows = [row for row in rows if row.first.status != "unavailable"] or rows
+    if flags := [f"--{field} ({' or '.join(values)})" for field, values in _differences(rows).items()]:
+        raise BoardError(f"{name} has {len(rows)} rows. Choose one with {' and '.join(flags)}.")
     if len(rows) > 1:
-        raise _ambiguity(name, rows)
+        raise BoardError(f"The seeds of {name} ran on different data or scorers. Run it again, or pick {name}@SEED.")
     return rows[0].records
 
 
@@ -34,11 +37,7 @@ def compare_rows(
     records: Sequence[Record], a: str, b: str, stale: Collection[str] = (), **filters: str | None
 ) -> list[Comparison]:
     """A comparison for every table in which both names have a current score."""
-    pairs = [
-        (ours, theirs)
-        for ours in _rows_called(records, a, stale, filters)
-        for theirs in _rows_called(records, b, stale, filters)
-    ]
+    pairs = list(product(_rows_called(records, a, stale, filters), _rows_called(records, b, stale, filters)))
     # Rows of different tokenizers are compared only when no table holds both.
     pairs = [pair for pair in pairs if not _differences(pair)] or sorted(pairs, key=lambda p: len(_differences(p)))
     comparisons, refusals = [], []
@@ -74,11 +73,8 @@ def _rows_called(
                 "Choose from those, or run it first."
             )
         found = [record for record in found if wanted in (None, getattr(record, field))]
-    found = (
-        [record for record in found if record.name == name]
-        or [record for record in found if not record.variant]
-        or found
-    )
+    exact = [record for record in found if record.name == name]
+    found = exact or [record for record in found if not record.variant] or found
     if len(names := sorted({record.name for record in found})) > 1:
         raise BoardError(f"{name} could be {' or '.join(names)}. Give the whole name, in quotes.")
     return [row for _, row in gather_rows(found, stale)]
@@ -87,10 +83,3 @@ def _rows_called(
 def _differences(rows: Sequence[Row]) -> dict[str, list[str]]:
     values = {field: sorted({getattr(row.first, field) for row in rows}) for field in FILTERS}
     return {field: found for field, found in values.items() if len(found) > 1}
-
-
-def _ambiguity(name: str, rows: list[Row]) -> BoardError:
-    flags = [f"--{field} ({' or '.join(values)})" for field, values in _differences(rows).items()]
-    if not flags:
-        return BoardError(f"The seeds of {name} ran on different data or scorers. Run it again, or pick {name}@SEED.")
-    return BoardError(f"{name} has {len(rows)} rows. Choose one with {' and '.join(flags)}.")

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from benchmark.board.record import DataInfo, Record
 from benchmark.board.stats.comparison import BETTER, Comparison, compare_pair
-from benchmark.board.stats.intervals import Interval
 from benchmark.board.stats.rows import Measure, Row
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import BoardError
@@ -36,28 +35,27 @@ class TableKey(NamedTuple):
 
 
 @dataclass
-class Entry:
-    """A row in one table. A lossless row stands in two, with a rank in each."""
+class RankedRow:
+    """A row's place in one table. A lossless row is in two: by perplexity, and by bits per byte."""
 
     row: Row
     rank: int | None = None
-    interval: Interval | None = None
-    withheld: list[str] = field(default_factory=list)
+    confounds: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Table:
     key: TableKey
     rows: list[Row]
-    twinned: bool = False  # another table has the same name, with other data or another scorer
+    shares_title: bool = False  # another table has this title, with other data or another scorer
 
     @property
     def per(self) -> Measure:
         return "bytes" if self.key.tokenizer == ANY_TOKENIZER else "tokens"
 
     @property
-    def is_home(self) -> bool:
-        """Every row has one home table. The table across tokenizers repeats rows of others."""
+    def is_primary(self) -> bool:
+        """False for the table across tokenizers, which repeats the rows of other tables."""
         return self.per == "tokens" or self.key.group == "pretrained"
 
     @property
@@ -67,63 +65,63 @@ class Table:
     @property
     def title(self) -> str:
         key = self.key
-        parts = [f"{key.dataset} (a slice)" if key.budget == "smoke" else key.dataset, f"{key.split} split"]
-        parts += [f"{key.tokenizer} tokens" if key.tokenizer else "bits per byte", f"{key.budget} budget"]
-        parts += [f"{key.context} context"] * (key.context != "document")
-        parts += [f"{key.group} models"] * (key.group != "main")
-        parts += [f"data {key.digest[:8]}, scorer {key.scorer_version}"] * self.twinned
+        measure = f"{key.tokenizer} tokens" if key.tokenizer else "bits per byte"
+        parts = [dataset_label(key), f"{key.split} split", measure, f"{key.budget} budget"]
+        if key.context != "document":
+            parts.append(f"{key.context} context")
+        if key.group != "main":
+            parts.append(f"{key.group} models")
+        if self.shares_title:
+            parts.append(f"data {key.digest[:8]}, scorer {key.scorer_version}")
         return ", ".join(parts)
 
     @property
     def stem(self) -> str:
         key = self.key
         parts = [key.dataset, key.split, key.tokenizer or "bytes", key.budget, key.context]
-        parts += [key.group] * (key.group != "main")
+        if key.group != "main":
+            parts.append(key.group)
         stem = file_stem(*parts)
-        return stem if stem == "_".join(parts) and not self.twinned else f"{stem}_{digest(key)[:8]}"
+        return stem if stem == "_".join(parts) and not self.shares_title else f"{stem}_{digest(key)[:8]}"
 
     def label(self, row: Row) -> str:
-        return row.name if self.is_home else f"{row.name} ({row.first.tokenizer})"
+        return row.name if self.is_primary else f"{row.name} ({row.first.tokenizer})"
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[RankedRow]:
         """Best first. A rank is one more than the number of rows that are clearly better."""
-        entries = [Entry(row) for row in sorted(self.rows, key=self._order)]
-        for entry in entries:
-            if self.loss(entry.row) is not None:
-                entry.interval = entry.row.interval(self.per)
-        ranked = [entry for entry in entries if self._rankable(entry.row)]
+        entries = [RankedRow(row) for row in sorted(self.rows, key=self._order)]
+        ranked = [entry for entry in entries if not entry.row.stale and self.loss(entry.row) is not None]
         for place, entry in enumerate(ranked):
             entry.rank = 1
             for above in ranked[:place]:
                 if comparison := try_to_compare(above.row, entry.row):
                     entry.rank += comparison.verdict == BETTER
-                    above.withheld += [reason for reason in comparison.withheld if reason not in above.withheld]
+                    above.confounds += [reason for reason in comparison.confounds if reason not in above.confounds]
         return entries
 
     @property
-    def ranked(self) -> list[Entry]:
+    def ranked(self) -> list[RankedRow]:
         return [entry for entry in self.entries if entry.rank]
 
     def loss(self, row: Row, side: str = "test") -> float | None:
-        if self.per == "bytes" and not (row.runs and row.data.lossless):
-            return None
         return row.loss(side, self.per)
 
     def headline(self) -> Comparison | None:
-        """The best newcomer against the best baseline; without both, the best two rows."""
+        """The best plug-in against the best baseline; without both, the best two rows."""
         rows = [entry.row for entry in self.ranked if not entry.row.zero_tokens]
-        newcomers = [row for row in rows if not row.first.baseline and row.first.kind != "mixture"]
+        plugins = [row for row in rows if not row.first.baseline and row.first.kind != "mixture"]
         baselines = [row for row in rows if row.first.baseline and row.first.kind != "mixture"]
-        pair = [newcomers[0], baselines[0]] if newcomers and baselines else rows[:2]
+        pair = [plugins[0], baselines[0]] if plugins and baselines else rows[:2]
         return try_to_compare(*pair) if len(pair) == 2 else None
-
-    def _rankable(self, row: Row) -> bool:
-        return not row.stale and self.loss(row) is not None
 
     def _order(self, row: Row) -> tuple[object, ...]:
         loss = self.loss(row)
         return loss is None, row.stale, math.inf if loss is None else loss, row.name, row.first.tokenizer
+
+
+def dataset_label(place: TableKey | Record) -> str:
+    return f"{place.dataset} (a slice)" if place.budget == "smoke" else place.dataset
 
 
 def try_to_compare(a: Row, b: Row) -> Comparison | None:
@@ -154,16 +152,14 @@ def build_tables(records: Iterable[Record], stale: Collection[str] = ()) -> list
     for key, row in sorted(gather_rows(records, stale), key=lambda pair: not pair[1].runs):
         if key.group != "pretrained":
             members[key].append(row)
-        if key.group == "pretrained" or (row.runs and row.data.lossless):
+        if key.group == "pretrained" or row.lossless:
             across = key._replace(tokenizer=ANY_TOKENIZER, digest=row.first.data.text_digest if row.first.data else "")
-            if not row.runs:
-                across = next(
-                    (known for known in members if (known.name, known.group) == (across.name, key.group)), across
-                )
+            if not row.runs:  # its text is unknown, so it joins the table of the same name
+                across = next((old for old in members if (old.name, old.group) == (across.name, key.group)), across)
             members[across].append(row)
     tables = [Table(key, members[key]) for key in sorted(members, key=_table_order)]
     titles = Counter(table.title for table in tables)
-    return [replace(table, twinned=titles[table.title] > 1) for table in tables]
+    return [replace(table, shares_title=titles[table.title] > 1) for table in tables]
 
 
 def _key(record: Record) -> TableKey:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from benchmark.board.record import DataInfo, Record, Score
+from benchmark.board.record import DataInfo, Record, Score, exp_or_inf
 from benchmark.board.stats.intervals import Interval, interval, seed_margin
 
 Measure = Literal["tokens", "bytes"]  # what a loss is divided by
@@ -16,6 +16,8 @@ _UNTUNED_FROM_WORDS = 5_000_000  # such a corpus takes the `-large` presets
 
 
 class Row:
+    """`runs` are the current records that have a score. `first` stands for the row's settings and status."""
+
     def __init__(self, records: Sequence[Record], stale: Collection[str] = ()) -> None:
         records = sorted(records, key=lambda record: record.seed)
         fresh = [record for record in records if record.key not in stale]
@@ -25,7 +27,7 @@ class Row:
         self.left_out = [record for record in records if not any(record is kept for kept in current)]
         self.unfinished = [record for record in current if record.status != "ok"]
         refused = [record for record in current if record.status == "refused"]
-        # One seed that sees the future condemns the architecture, whatever the others did.
+        # A probe that fails on one seed shows a fault of the model, so no seed is scored.
         self.runs = [] if refused else [record for record in current if record.status == "ok"]
         self.first = (refused or self.runs or current)[0]
         self.name = self.first.name
@@ -35,6 +37,11 @@ class Row:
     def data(self) -> DataInfo:
         assert self.first.data is not None, "only rows that were scored are asked for their data"
         return self.first.data
+
+    @property
+    def lossless(self) -> bool:
+        """Whether it was scored under a tokenizer that gives the text back, so that it has a loss per byte."""
+        return bool(self.runs) and self.data.lossless
 
     @property
     def seeded(self) -> bool:
@@ -74,7 +81,7 @@ class Row:
     def loss(self, side: str = "test", per: str = "tokens") -> float | None:
         """Nats per token, byte or word: the mean over seeds, which makes the perplexity their geometric mean."""
         losses = self.seed_losses(side, per)
-        return statistics.fmean(losses) if losses else None
+        return statistics.fmean(losses) if losses and (per == "tokens" or self.lossless) else None
 
     def mean(self, field: str) -> float | None:
         values = [value for record in self.runs if (value := getattr(record, field)) is not None]
@@ -90,23 +97,27 @@ class Row:
 
     def interval(self, per: Measure = "tokens") -> Interval | None:
         sizes = self.unit_sizes(per)
-        if self.zero_tokens or not any(sizes):
+        if self.zero_tokens or self.loss(per=per) is None or not any(sizes):
             return None
         bounds = interval(self.unit_nats(), sizes, seed_margin(self.seed_losses(per=per)))
         return bounds and Interval(max(0.0, bounds.low), bounds.high)
 
-    def breakdown(self) -> dict[str, dict[str, tuple[int, float]]]:
-        """Facet, then bucket, to its tokens and its nats averaged over seeds. Only buckets that every seed has."""
+    def breakdown(self) -> dict[tuple[str, str, int], float]:
+        """The mean nats of each (facet, label, tokens) bucket that every seed has."""
         seeds = [
             {(facet, label, tokens): nats for facet, part in score.breakdown.items() for label, tokens, nats in part}
             for score in self.scores()
         ]
-        facets: dict[str, dict[str, tuple[int, float]]] = {}
-        for bucket in seeds[0] if seeds else ():
-            facet, label, tokens = bucket
-            if tokens and all(bucket in seed for seed in seeds):
-                facets.setdefault(facet, {})[label] = (tokens, statistics.fmean(seed[bucket] for seed in seeds))
-        return facets
+        shared = [bucket for seed in seeds[:1] for bucket in seed if all(bucket in other for other in seeds)]
+        return {bucket: statistics.fmean(seed[bucket] for seed in seeds) for bucket in shared if bucket[2]}
+
+
+def to_perplexity(loss: float | None) -> float | None:
+    return None if loss is None else exp_or_inf(loss)
+
+
+def to_bits(loss: float | None) -> float | None:
+    return None if loss is None else loss / math.log(2)
 
 
 def _newest_version(records: list[Record]) -> list[Record]:
@@ -115,13 +126,10 @@ def _newest_version(records: list[Record]) -> list[Record]:
     if not scored:
         return records
 
-    def version(record: Record) -> tuple[object, ...]:
-        return record.code_digest, record.overrides
-
     newest = max(scored, key=lambda record: (record.created, -record.seed))
-    return [
-        record
-        for record in records
-        if record.status not in ("ok", "refused")
-        or (version(record) == version(newest) and (record.trials == newest.trials or record.status != newest.status))
-    ]
+
+    def is_current(record: Record) -> bool:
+        same_model = (record.code_digest, record.overrides) == (newest.code_digest, newest.overrides)
+        return same_model and (record.trials == newest.trials or record.status != newest.status)
+
+    return [record for record in records if record.status not in ("ok", "refused") or is_current(record)]

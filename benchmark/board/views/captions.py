@@ -2,15 +2,16 @@
 
 import math
 import statistics
+from collections.abc import Callable
 
-from benchmark.board.record import exp_or_inf
+from benchmark.board.record import Record, exp_or_inf
 from benchmark.board.stats.comparison import BETTER, UNCLEAR, Comparison
 from benchmark.board.stats.intervals import Interval
-from benchmark.board.stats.ranking import Entry, Table
+from benchmark.board.stats.ranking import RankedRow, Table, dataset_label
 from benchmark.board.stats.rows import Measure, Row
 from benchmark.board.views.text_table import TextTable
 from benchmark.common import formatting
-from benchmark.common.formatting import NONE
+from benchmark.common.formatting import NONE, counted
 
 FACETS = {
     "frequency": "Frequency in train",
@@ -23,15 +24,27 @@ GROUPS = {
     "adaptive": "These models learn from the text as they score it, so they are ranked apart.",
     "pretrained": "These models were trained on other text, which may hold this test set, so they are ranked apart.",
 }
+COSTS: dict[str, tuple[str, Callable[[float | None], str]]] = {  # heading: a record's field, and its format
+    "Parameters": ("parameters", formatting.count),
+    "Without embeddings": ("non_embedding_parameters", formatting.count),
+    "Size": ("size_bytes", formatting.size),
+    "Tokens trained": ("tokens_trained", formatting.count),
+    "Training time": ("train_seconds", formatting.duration),
+}
+MEASURES = {"tokens": "perplexity", "bytes": "bits per byte"}
 LONGEST_CAUSE = 400
 
 
-def score(loss: float | None, per: Measure) -> str:
+def format_score(loss: float | None, per: Measure) -> str:
     return formatting.perplexity(loss) if per == "tokens" else formatting.bits(loss)
 
 
-def span(bounds: Interval | None, per: Measure) -> str:
-    return f"{score(bounds.low, per)} to {score(bounds.high, per)}" if bounds else NONE
+def format_interval(bounds: Interval | None, per: Measure) -> str:
+    return f"{format_score(bounds.low, per)} to {format_score(bounds.high, per)}" if bounds else NONE
+
+
+def table_name(record: Record) -> str:
+    return f"{dataset_label(record)}, {record.split} split, {record.budget} budget"
 
 
 def protocol(row: Row) -> str:
@@ -45,37 +58,46 @@ def protocol(row: Row) -> str:
 def tuning(row: Row) -> str:
     if row.first.kind != "neural":
         return NONE
-    trials = formatting.counted(row.first.trials, "trials") if row.first.trials else ""
+    trials = counted(row.first.trials, "trials") if row.first.trials else ""
     if row.first.baseline:
         start = "comes tuned" if row.comes_tuned else "as set" if row.first.overrides else "preset"
         return f"{start}, and {trials}" if trials else start
     return trials or "none"
 
 
-def verdict_sentence(c: Comparison) -> str:
-    a, b = c.a.name, c.b.name
+def verdict_sentence(pair: Comparison) -> str:
+    a, b = pair.a.name, pair.b.name
     if a == b:
-        a, b = (f"{row.name} ({_distinction(row, c.per)})" for row in (c.a, c.b))
-    if c.withheld:
-        opening = f"No win is claimed: {a if c.measured == BETTER else b} scores better, but {'; '.join(c.withheld)}."
-    elif c.verdict == UNCLEAR:
+        a, b = (f"{row.name} ({_distinction(row, pair.per)})" for row in (pair.a, pair.b))
+    if pair.confounds:
+        leader = a if pair.measured == BETTER else b
+        opening = f"No win is claimed: {leader} scores better, but {'; '.join(pair.confounds)}."
+    elif pair.verdict == UNCLEAR:
         opening = f"There is no clear difference between {a} and {b}."
     else:
-        opening = f"{a} is {c.verdict} than {b}."
-    if not math.isfinite(c.difference):
-        zeros = (f"{row.name} gave {_zero_share(row)} probability zero." for row in (c.a, c.b) if row.zero_tokens)
+        opening = f"{a} is {pair.verdict} than {b}."
+    if not math.isfinite(pair.difference):
+        zeros = (f"{row.name} gave {_zero_share(row)} probability zero." for row in (pair.a, pair.b) if row.zero_tokens)
         return " ".join([opening, *zeros])
-    scale, unit = (1.0, "nats per token") if c.per == "tokens" else (1 / math.log(2), "bits per byte")
-    sentence = f"{opening} The paired difference is {c.difference * scale:+.4f} {unit}"
-    if c.interval:
-        units = formatting.counted(len(c.a.unit_sizes(c.per)), c.a.scores()[0].unit)
-        sentence += f" (95% interval {c.interval.low * scale:+.4f} to {c.interval.high * scale:+.4f}, over {units})"
-    return f"{sentence}, or {formatting.change(c.difference)} in perplexity." if c.per == "tokens" else f"{sentence}."
+    scale, unit = (1.0, "nats per token") if pair.per == "tokens" else (1 / math.log(2), "bits per byte")
+    sentence = f"{opening} The paired difference is {pair.difference * scale:+.4f} {unit}"
+    if pair.interval:
+        units = counted(len(pair.a.unit_sizes(pair.per)), pair.a.scores()[0].unit)
+        low, high = (end * scale for end in pair.interval)
+        sentence += f" (95% interval {low:+.4f} to {high:+.4f}, over {units})"
+    if pair.per == "tokens":
+        sentence += f", or {formatting.change(pair.difference)} in perplexity"
+    return f"{sentence}."
+
+
+def to_score(loss: float, per: Measure) -> float:
+    """A loss in nats as a table shows it: perplexity, or bits per byte."""
+    return exp_or_inf(loss) if per == "tokens" else loss / math.log(2)
 
 
 def seed_spread(row: Row, per: Measure) -> float | None:
     """The standard deviation between seeds, of perplexity or of bits per byte."""
-    values = [exp_or_inf(loss) if per == "tokens" else loss / math.log(2) for loss in row.seed_losses(per=per)]
+    values = [to_score(loss, per) for loss in row.seed_losses(per=per)]
     return statistics.stdev(values) if len(values) > 1 and max(values) < 1e100 else None
 
 
@@ -84,7 +106,7 @@ def scoring_speed(row: Row) -> float | None:
     return sum(part.tokens for part in row.scores()) / seconds if seconds else None
 
 
-def standing(entry: Entry) -> str:
+def rank_label(entry: RankedRow) -> str:
     """The rank, or why there is none."""
     if entry.rank:
         return str(entry.rank)
@@ -92,56 +114,46 @@ def standing(entry: Entry) -> str:
 
 
 def marked_name(table: Table, row: Row) -> str:
-    marks = ["published run"] * any(record.published for record in row.runs)
-    marks += ["outside data"] * bool(row.first.outside_data and row.group != "pretrained")
+    marks = ["published run"] if any(record.published for record in row.runs) else []
+    if row.first.outside_data and row.group != "pretrained":
+        marks.append("outside data")
     return f"{table.label(row)} ({', '.join(marks)})" if marks else table.label(row)
 
 
-def quality_grid(table: Table) -> TextTable:
+def quality_table(table: Table) -> TextTable:
     measure = "perplexity" if table.per == "tokens" else "bits/byte"
     header = ["Rank", "Model", f"Valid {measure}", f"Test {measure}", "95% interval", "Seeds"]
     header += ["Bits/token", "Bits/byte", "Per word"]
     lines = []
     for entry in table.entries:
         row = entry.row
-        lossless = bool(row.runs) and row.data.lossless
         seeds = str(len(row.runs)) if row.runs and row.seeded else NONE
         if (spread := seed_spread(row, table.per)) is not None:
             seeds += f" (sd {spread:.2g})" if spread < 10 else f" (sd {formatting.count(spread)})"
         lines.append(
             [
-                standing(entry),
+                rank_label(entry),
                 marked_name(table, row),
-                *(score(table.loss(row, side), table.per) for side in ("valid", "test")),
-                span(entry.interval, table.per),
+                *(format_score(table.loss(row, side), table.per) for side in ("valid", "test")),
+                format_interval(row.interval(table.per), table.per),
                 seeds,
                 formatting.bits(row.loss() if table.per == "tokens" else None),
-                formatting.bits(row.loss(per="bytes") if lossless and table.per == "tokens" else None),
-                formatting.perplexity(row.loss(per="words") if lossless else None),
+                formatting.bits(row.loss(per="bytes") if table.per == "tokens" else None),
+                formatting.perplexity(row.loss(per="words")),
             ]
         )
     return TextTable(header, "rlrrrrrrr", lines).without_empty_columns()
 
 
-def cost_grid(table: Table) -> TextTable:
-    header = ["Model", "Parameters", "Without embeddings", "Size", "Tokens trained", "Training time"]
-    header += ["Scored tokens/s"]
-    lines = [
-        [
-            row.name,
-            formatting.count(row.mean("parameters")),
-            formatting.count(row.mean("non_embedding_parameters")),
-            formatting.size(row.mean("size_bytes")),
-            formatting.count(row.mean("tokens_trained")),
-            formatting.duration(row.mean("train_seconds")),
-            formatting.count(scoring_speed(row)),
-        ]
-        for row in _scored(table)
-    ]
-    return TextTable(header, "lrrrrrr", lines).without_empty_columns()
+def cost_table(table: Table) -> TextTable:
+    lines = []
+    for row in _scored(table):
+        costs = [show(row.mean(field)) for field, show in COSTS.values()]
+        lines.append([row.name, *costs, formatting.count(scoring_speed(row))])
+    return TextTable(["Model", *COSTS, "Scored tokens/s"], "lrrrrrr", lines).without_empty_columns()
 
 
-def conditions_grid(table: Table) -> TextTable:
+def conditions_table(table: Table) -> TextTable:
     """Rows that ran alike share a line."""
     alike: dict[tuple[str, ...], list[str]] = {}
     for row in _scored(table):
@@ -153,10 +165,10 @@ def conditions_grid(table: Table) -> TextTable:
 
 def table_remarks(table: Table) -> list[str]:
     """What a reader must know before the numbers."""
-    remarks = [SLICE] * (table.key.budget == "smoke")
+    remarks = [SLICE] if table.key.budget == "smoke" else []
     if table.key.group in GROUPS:
         remarks.append(GROUPS[table.key.group])
-    if table.twinned:
+    if table.shares_title:
         remarks.append("Another table has this name but other data or another scorer. The two cannot be compared.")
     if table.data and table.data.fallback_reason:
         remarks.append(f"No strict split could be made: {table.data.fallback_reason}")
@@ -167,15 +179,15 @@ def data_sentence(table: Table) -> str:
     data, scored = table.data, _scored(table)
     sentences = []
     if data and table.per == "tokens":
-        sides = [f"{side} {data.tokens[side]:,}" for side in ("train", "valid", "test") if side in data.tokens]
-        sentences += [f"Tokens: {', '.join(sides)}."] * bool(sides)
+        if sides := [f"{side} {data.tokens[side]:,}" for side in ("train", "valid", "test") if side in data.tokens]:
+            sentences.append(f"Tokens: {', '.join(sides)}.")
         sentences.append(f"Vocabulary {data.vocab_size:,}; {data.unknown_rate:.2%} of test tokens are unknown.")
     if scored and (units := len(scored[0].unit_sizes(table.per))) > 1:
         unit = scored[0].scores()[0].unit
         sentence = f"Intervals are over {units:,} {unit}"
         if unit == "blocks":
             documents = scored[0].data.documents.get("test")
-            source = formatting.counted(documents, "documents") if documents else "a few documents"
+            source = counted(documents, "documents") if documents else "a few documents"
             sentence += f" of {source}, and speak of that text only"
         sentences.append(f"{sentence}.")
     if any(row.seeded and len(row.runs) == 1 for row in scored):
@@ -183,15 +195,14 @@ def data_sentence(table: Table) -> str:
     return " ".join(sentences)
 
 
-def row_remarks(entry: Entry) -> list[str]:
+def row_remarks(entry: RankedRow, with_notes: bool) -> list[str]:
     """What changes the meaning of a row's numbers, or explains why it has none."""
     row = entry.row
     remarks = []
     for record in row.unfinished:
         seed = f"seed {record.seed} " if row.runs else ""
-        remarks.append(
-            f"{seed}{record.status}: {formatting.shorten(record.cause or 'no cause recorded', LONGEST_CAUSE)}"
-        )
+        cause = formatting.shorten(record.cause or "no cause recorded", LONGEST_CAUSE)
+        remarks.append(f"{seed}{record.status}: {cause}")
     if row.stale:
         remarks.append("stale: its code, settings or data have changed since, so it has no rank until it is run again")
     if row.left_out:
@@ -200,10 +211,12 @@ def row_remarks(entry: Entry) -> list[str]:
         remarks.append(f"infinite, since it gave {_zero_share(row)} probability zero")
     if row.runs and row.group == "pretrained" and not row.data.lossless:
         remarks.append("its tokenizer does not give this text back exactly, so it has no bits per byte")
-    if entry.withheld:
-        remarks.append(f"it claims no win over rows that had less, as when {entry.withheld[0]}")
+    if entry.confounds:
+        remarks.append(f"it claims no win over rows that had less, as when {entry.confounds[0]}")
     if row.first.outside_data:
         remarks.append(f"outside data: {row.first.outside_data}")
+    if with_notes:
+        remarks += [note for record in row.runs for note in record.notes]
     return list(dict.fromkeys(remarks))
 
 
@@ -211,8 +224,7 @@ def remarks_by_row(table: Table, with_notes: bool) -> list[str]:
     """A line for each remark, after the names of the rows that it applies to."""
     names: dict[str, list[str]] = {}
     for entry in table.entries:
-        notes = [note for record in entry.row.runs for note in record.notes] if with_notes else []
-        for remark in dict.fromkeys(row_remarks(entry) + notes):
+        for remark in row_remarks(entry, with_notes):
             names.setdefault(remark, []).append(table.label(entry.row))
     return [f"{', '.join(rows)}: {remark}" for remark, rows in names.items()]
 
@@ -222,9 +234,7 @@ def _scored(table: Table) -> list[Row]:
 
 
 def _zero_share(row: Row) -> str:
-    return (
-        f"{formatting.counted(row.zero_tokens, 'test tokens')} ({100 * row.zero_tokens / row.scores()[0].tokens:.3g}%)"
-    )
+    return f"{counted(row.zero_tokens, 'test tokens')} ({100 * row.zero_tokens / row.scores()[0].tokens:.3g}%)"
 
 
 def _distinction(row: Row, per: Measure) -> str:

@@ -8,13 +8,13 @@ from typing import Any
 
 from benchmark.board.record import exp_or_inf
 from benchmark.board.stats.comparison import Comparison
-from benchmark.board.stats.ranking import Entry, Table
+from benchmark.board.stats.ranking import Table
 from benchmark.board.stats.rows import Row
 from benchmark.board.views import captions
 from benchmark.common import formatting
 from benchmark.common.files import checksum, digest, file_stem, write_atomic
 
-# Warm colours for neural baselines, and cool ones for count models. Newcomers get the strongest.
+# Warm colours for neural baselines, and cool ones for count models. Plug-ins get the strongest.
 COLOURS = {
     "unigram": "#9a9a9a",
     "mle": "#8c7a5b",
@@ -28,6 +28,7 @@ COLOURS = {
 }
 OTHER_COLOURS = ("#111111", "#6a2fbf", "#1b7f1b", "#a3004f", "#5b3a1a", "#00585e")
 OFF_SCALE = 2.5  # a score this many times the best would squeeze the rest together
+LARGEST = 1e12  # the largest score that is drawn
 LABEL_WIDTH = 44
 _PNG_END = b"IEND\xaeB`\x82"
 
@@ -68,9 +69,9 @@ def table_charts(table: Table) -> dict[str, Chart]:
     return {name: chart for name, chart in charts.items() if chart}
 
 
-def breakdown_chart(c: Comparison, subtitle: str = "") -> Chart | None:
+def breakdown_chart(pair: Comparison, subtitle: str = "") -> Chart | None:
     panels = []
-    for facet, buckets in c.breakdown().items():
+    for facet, buckets in pair.breakdown().items():
         total = sum(tokens for _, tokens, _ in buckets)
         bars = [
             (f"{formatting.shorten(label, 28)} ({_share(tokens / total)})", difference / math.log(2))
@@ -79,31 +80,26 @@ def breakdown_chart(c: Comparison, subtitle: str = "") -> Chart | None:
         panels.append((captions.FACETS.get(facet, facet), bars))
     if not panels:
         return None
-    colours = [colour(row.first.model) for row in (c.a, c.b)]
+    colours = [colour(row.first.model) for row in (pair.a, pair.b)]
     if colours[0] == colours[1]:
         colours[1] = COLOURS["unigram"] if colours[0] != COLOURS["unigram"] else OTHER_COLOURS[0]
-    names = [formatting.shorten(row.name, 30) for row in (c.a, c.b)]
-    first = c.a.first
-    place = f"{first.dataset}{' (a slice)' * (first.budget == 'smoke')}, {first.split} split, {first.budget} budget"
+    names = [formatting.shorten(row.name, 30) for row in (pair.a, pair.b)]
+    subtitle = subtitle or captions.table_name(pair.a.first)
     content = {"panels": panels, "names": names, "colours": colours}
     footnote = "In brackets: the share of test tokens. The bars have no intervals, and small buckets are noisy."
-    return Chart("breakdown", f"Where {names[0]} and {names[1]} differ", subtitle or place, content, footnote)
+    return Chart("breakdown", f"Where {names[0]} and {names[1]} differ", subtitle, content, footnote)
 
 
 def _value(table: Table, row: Row) -> float:
-    return _on_axis(table, table.loss(row) or 0.0)
+    return captions.to_score(table.loss(row) or 0.0, table.per)
 
 
-def _on_axis(table: Table, loss: float) -> float:
-    return exp_or_inf(loss) if table.per == "tokens" else loss / math.log(2)
-
-
-def _on_scale(table: Table) -> list[Entry]:
+def _rows_in_range(table: Table) -> list[Row]:
     """The rows that set a picture's axes: those near the best, and at least the better half."""
-    finite = [entry for entry in table.ranked if _value(table, entry.row) < 1e12]
-    values = [_value(table, entry.row) for entry in finite]
+    rows = [entry.row for entry in table.ranked if _value(table, entry.row) < LARGEST]
+    values = [_value(table, row) for row in rows]
     limit = max(OFF_SCALE * values[0], statistics.median_low(values)) if values else 0.0
-    return [entry for entry, value in zip(finite, values, strict=True) if value <= limit]
+    return [row for row in rows if _value(table, row) <= limit]
 
 
 def _series(table: Table, row: Row) -> dict[str, Any]:
@@ -114,29 +110,21 @@ def _series(table: Table, row: Row) -> dict[str, Any]:
     return {"label": formatting.shorten(label, LABEL_WIDTH), "colour": shade, "style": alike.index(label)}
 
 
-def _off_scale_note(table: Table, rows: list[Row]) -> str:
-    scores = [
-        f"{formatting.shorten(row.name, LABEL_WIDTH)} ({captions.score(table.loss(row), table.per)})" for row in rows
-    ]
-    return f"Off the scale: {', '.join(scores)}. " if rows else ""
-
-
 def _interval_chart(table: Table) -> Chart | None:
-    shown = [entry.row for entry in _on_scale(table)]
+    shown = _rows_in_range(table)
     if not shown or len(table.ranked) < 2:
         return None
-    points = [
-        _series(table, entry.row)
-        | {
-            "value": _value(table, entry.row) if entry.row in shown else None,
-            "bounds": [float(f"{min(_on_axis(table, end), 1e15):.6g}") for end in entry.interval or ()],
-            "text": f"{captions.score(table.loss(entry.row), table.per)} ({entry.rank})",
-        }
-        for entry in table.ranked
-    ]
-    measure = "perplexity" if table.per == "tokens" else "bits per byte"
+    points = []
+    for entry in table.ranked:
+        row = entry.row
+        ends = [min(captions.to_score(end, table.per), 1e15) for end in row.interval(table.per) or ()]
+        point = {"value": _value(table, row) if row in shown else None, "bounds": [float(f"{end:.6g}") for end in ends]}
+        text = f"{captions.format_score(table.loss(row), table.per)} ({entry.rank})"
+        points.append(_series(table, row) | point | {"text": text})
+    measure = captions.MEASURES[table.per]
     footnote = "Ranks, in brackets, come from paired tests, not from the overlap of intervals."
-    footnote += " An arrow marks a score off the scale." * (len(shown) < len(points))
+    if len(shown) < len(points):
+        footnote += " An arrow marks a score off the scale."
     content = {"points": points, "axis": f"Test {measure}"}
     return Chart("intervals", f"Test {measure}, with 95% intervals", table.title, content, footnote)
 
@@ -146,17 +134,17 @@ def _curve_chart(table: Table) -> Chart | None:
         return [
             (point["tokens"], math.exp(point[field]))
             for point in row.first.curve
-            if point.get("tokens") is not None and point.get(field) is not None and point[field] < math.log(1e12)
+            if point.get("tokens") is not None and point.get(field) is not None and point[field] < math.log(LARGEST)
         ]
 
-    rows = [entry.row for entry in table.ranked]
-    lines = [
-        _series(table, row) | {"train": points(row, "train_loss"), "valid": points(row, "valid_loss")} for row in rows
-    ]
-    lines = [line for line in lines if len(line["train"]) + len(line["valid"]) > 1]
+    lines = []
+    for entry in table.ranked:
+        train, valid = points(entry.row, "train_loss"), points(entry.row, "valid_loss")
+        if len(train) + len(valid) > 1:
+            lines.append(_series(table, entry.row) | {"train": train, "valid": valid})
     if not lines:
         return None
-    counts = [entry.row for entry in _on_scale(table) if entry.row.first.kind == "count"]
+    counts = [row for row in _rows_in_range(table) if row.first.kind == "count"]
     levels = [_series(table, row) | {"value": exp_or_inf(row.loss("valid") or math.inf)} for row in counts[:1]]
     content = {"lines": lines, "levels": [level for level in levels if math.isfinite(level["value"])]}
     footnote = "Each row's first seed. Training perplexity is measured while training, with any dropout on."
@@ -164,15 +152,16 @@ def _curve_chart(table: Table) -> Chart | None:
 
 
 def _cost_chart(table: Table) -> Chart | None:
-    shown = [entry.row for entry in _on_scale(table) if entry.row.mean("train_seconds")]
+    shown = [row for row in _rows_in_range(table) if row.mean("train_seconds")]
     if len(shown) < 2:
         return None
     points = [_series(table, row) | {"x": row.mean("train_seconds"), "y": _value(table, row)} for row in shown]
     hidden = [entry.row for entry in table.ranked if entry.row not in shown and entry.row.mean("train_seconds")]
     machines = sorted({record.hardware for row in shown for record in row.runs if record.hardware})
-    footnote = _off_scale_note(table, hidden)
+    scores = [f"{formatting.shorten(row.name, LABEL_WIDTH)} ({formatting.perplexity(row.loss())})" for row in hidden]
+    footnote = f"Off the scale: {', '.join(scores)}. " if hidden else ""
     if machines:
-        footnote += f"Timed on {'different machines: ' * (len(machines) > 1)}{'; '.join(machines)}."
+        footnote += f"Timed on {'different machines: ' if len(machines) > 1 else ''}{'; '.join(machines)}."
     return Chart("cost", "Test perplexity against training time", table.title, {"points": points}, footnote)
 
 
@@ -188,7 +177,8 @@ def _sweep_charts(table: Table) -> dict[str, Chart]:
             value = record.overrides.get(setting, record.settings.get(setting))
             if record.model == model and isinstance(value, int | float) and not isinstance(value, bool):
                 others = [f"{name}={held}" for name, held in sorted(record.overrides.items()) if name != setting]
-                others += [f"trials={record.trials}"] * bool(record.trials)
+                if record.trials:
+                    others.append(f"trials={record.trials}")
                 families.setdefault(", ".join(others), {}).setdefault(value, row)
         for fixed, family in sorted(families.items()):
             if len(family) > 1 and (chart := _sweep_chart(table, model, setting, fixed, family)):
@@ -201,13 +191,15 @@ def _sweep_chart(table: Table, model: str, setting: str, others: str, family: di
     sides, infinite = {}, []
     for side in ("train", "valid", "test"):
         scores = [(value, exp_or_inf(loss)) for value in values if (loss := family[value].loss(side)) is not None]
-        sides[side] = [(value, score) for value, score in scores if score < 1e12]
-        if missing := [f"{value:g}" for value, score in scores if score >= 1e12]:
+        sides[side] = [(value, score) for value, score in scores if score < LARGEST]
+        if missing := [f"{value:g}" for value, score in scores if score >= LARGEST]:
             infinite.append(f"{side} at {', '.join(missing)}")
     if not any(sides.values()):
         return None
-    footnote = "Train is scored on a sample." + f" Infinite or off the scale: {'; '.join(infinite)}." * bool(infinite)
-    title = formatting.shorten(f"{model} along {setting}" + f" ({others})" * bool(others), 70)
+    footnote = "Train is scored on a sample."
+    if infinite:
+        footnote += f" Infinite or off the scale: {'; '.join(infinite)}."
+    title = formatting.shorten(f"{model} along {setting} ({others})" if others else f"{model} along {setting}", 70)
     content = {"setting": setting, "values": values, "sides": sides, "colour": colour(model)}
     return Chart("sweep", title, table.title, content, footnote)
 

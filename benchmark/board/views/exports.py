@@ -6,8 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from benchmark.board.record import FORMAT_VERSION, exp_or_inf, json_safe
-from benchmark.board.stats.ranking import Entry, Table
+from benchmark.board.record import FORMAT_VERSION, json_safe
+from benchmark.board.stats.lookup import FILTERS
+from benchmark.board.stats.ranking import RankedRow, Table
+from benchmark.board.stats.rows import to_bits, to_perplexity
 from benchmark.board.views import captions, text_table
 from benchmark.board.views.literature import published_figures
 from benchmark.board.views.text_table import TextTable
@@ -17,31 +19,18 @@ from benchmark.common import formatting
 def board_json(tables: Sequence[Table], files: list[str]) -> dict[str, Any]:
     return {
         "format": FORMAT_VERSION,
-        "rows": [row_json(table, entry) for table in tables if table.is_home for entry in table.entries],
+        "rows": [row_json(table, entry) for table in tables if table.is_primary for entry in table.entries],
         "tables": [_table_json(table) for table in tables],
         "files": files,
     }
 
 
-def row_json(table: Table, entry: Entry) -> dict[str, Any]:
+def row_json(table: Table, entry: RankedRow) -> dict[str, Any]:
     row, record = entry.row, entry.row.first
-    lossless = bool(row.runs) and row.data.lossless
     test = next(iter(row.scores()), None)
-    low, high = (entry.interval if table.per == "tokens" else row.interval()) or (None, None)
-    low_per_byte, high_per_byte = (row.interval("bytes") if lossless else None) or (None, None)
-    names = (
-        "name",
-        "model",
-        "variant",
-        "kind",
-        "dataset",
-        "split",
-        "tokenizer",
-        "budget",
-        "context",
-        "status",
-        "cause",
-    )
+    low, high = row.interval() or (None, None)
+    low_per_byte, high_per_byte = row.interval("bytes") or (None, None)
+    names = ("name", "model", "variant", "kind", *FILTERS, "status", "cause")
     counts = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained")
     return json_safe(
         {
@@ -49,19 +38,19 @@ def row_json(table: Table, entry: Entry) -> dict[str, Any]:
             "table": table.stem,
             "rank": entry.rank,
             "stale": row.stale,
-            "valid_perplexity": _perplexity(row.loss("valid")),
-            "test_perplexity": _perplexity(row.loss()),
-            "test_perplexity_low": _rounded(_perplexity(low)),
-            "test_perplexity_high": _rounded(_perplexity(high)),
+            "valid_perplexity": to_perplexity(row.loss("valid")),
+            "test_perplexity": to_perplexity(row.loss()),
+            "test_perplexity_low": _rounded(to_perplexity(low)),
+            "test_perplexity_high": _rounded(to_perplexity(high)),
             "test_perplexity_seed_sd": captions.seed_spread(row, "tokens"),
-            "train_perplexity": _perplexity(row.loss("train")),
+            "train_perplexity": to_perplexity(row.loss("train")),
             "test_tokens": test and test.tokens,
             "zero_tokens": test and row.zero_tokens,
-            "bits_per_token": _bits(row.loss()),
-            "bits_per_byte": _bits(row.loss(per="bytes")) if lossless else None,
-            "bits_per_byte_low": _rounded(_bits(low_per_byte)),
-            "bits_per_byte_high": _rounded(_bits(high_per_byte)),
-            "word_perplexity": _perplexity(row.loss(per="words")) if lossless else None,
+            "bits_per_token": to_bits(row.loss()),
+            "bits_per_byte": to_bits(row.loss(per="bytes")),
+            "bits_per_byte_low": _rounded(to_bits(low_per_byte)),
+            "bits_per_byte_high": _rounded(to_bits(high_per_byte)),
+            "word_perplexity": to_perplexity(row.loss(per="words")),
             "seeds": [run.seed for run in row.runs],
             "unit": test and test.unit,
             "units": test and len(test.unit_nats),
@@ -75,9 +64,7 @@ def row_json(table: Table, entry: Entry) -> dict[str, Any]:
             **{name: getattr(record, name) for name in ("precision", "trials", "baseline", "outside_data")},
             "adaptive": row.group == "adaptive",
             "published": any(run.published for run in row.runs),
-            "notes": list(
-                dict.fromkeys(captions.row_remarks(entry) + [note for run in row.runs for note in run.notes])
-            ),
+            "notes": captions.row_remarks(entry, with_notes=True),
         }
     )
 
@@ -95,7 +82,7 @@ def table_csv(table: Table) -> bytes:
 
 
 def table_latex(table: Table) -> bytes:
-    grid = captions.quality_grid(table)
+    grid = captions.quality_table(table)
     lines = [
         [*line, formatting.count(entry.row.mean("parameters")), formatting.duration(entry.row.mean("train_seconds"))]
         for line, entry in zip(grid.rows, table.entries, strict=True)
@@ -136,14 +123,6 @@ def _csv_cell(value: Any) -> Any:
     if isinstance(value, list):
         value = "; ".join(map(str, value))
     return text_table.spreadsheet(value) if isinstance(value, str) else value
-
-
-def _perplexity(loss: float | None) -> float | None:
-    return None if loss is None else exp_or_inf(loss)
-
-
-def _bits(loss: float | None) -> float | None:
-    return None if loss is None else loss / math.log(2)
 
 
 def _rounded(value: float | None) -> float | None:

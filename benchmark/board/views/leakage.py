@@ -7,6 +7,7 @@ from typing import Any
 from benchmark.board.record import Record, exp_or_inf, json_safe
 from benchmark.board.stats.comparison import ROUNDING, UNCLEAR, paired_difference
 from benchmark.board.stats.intervals import Interval
+from benchmark.board.stats.ranking import dataset_label
 from benchmark.board.stats.rows import Row
 from benchmark.board.views import captions, text_table
 from benchmark.board.views.charts import COLOURS, Chart
@@ -25,28 +26,24 @@ _SHADES = {"past": COLOURS["kneser-ney"], "period": COLOURS["lstm"], "articles":
 
 
 def leakage_report(records: dict[str, Record], folder: Path) -> str:
-    """Writes leakage.md, leakage.json and leakage.png. Returns the same for a terminal."""
-    folder, rows = Path(folder), _rows(records)
+    """From a record for each condition, writes leakage.md, .json and .png. Returns the same for a terminal."""
+    for name, record in records.items():
+        if record.status != "ok":
+            raise BoardError(f"The run on {name!r} is {record.status} ({record.cause}). Mend that, and run it again.")
+    rows = {name: Row([records[name]]) for name in CONDITIONS}
     past = rows["past"]
     differences = {name: paired_difference(row, past, "tokens") for name, row in rows.items() if row is not past}
     conditions = {name: _condition_json(row, differences.get(name)) for name, row in rows.items()}
     lines = []
     for name, row in rows.items():
         difference, bounds = differences.get(name, (math.nan, None))
-        lines.append(
-            [
-                CONDITIONS[name],
-                formatting.perplexity(row.loss()),
-                captions.span(row.interval(), "tokens"),
-                formatting.change(difference) if math.isfinite(difference) else NONE,
-                " to ".join(map(formatting.change, bounds)) if bounds else NONE,
-                conditions[name]["effect"] or NONE,
-            ]
-        )
+        score = [formatting.perplexity(row.loss()), captions.format_interval(row.interval(), "tokens")]
+        change = formatting.change(difference) if math.isfinite(difference) else NONE
+        change_interval = " to ".join(map(formatting.change, bounds)) if bounds else NONE
+        lines.append([CONDITIONS[name], *score, change, change_interval, conditions[name]["effect"] or NONE])
     header = ["Trained on", "Test perplexity", "95% interval", "Change", "Paired 95% interval", "Effect"]
     grid, remarks = TextTable(header, "lrrrrl", lines), _remarks(past)
-    dataset = past.first.dataset + " (a slice)" * (past.first.budget == "smoke")
-    title, subtitle = "What a careless split is worth", f"{past.name} on {dataset}"
+    title, subtitle = "What a careless split is worth", f"{past.name} on {dataset_label(past.first)}"
 
     points = [_point(name, row, differences.get(name)) for name, row in rows.items()]
     Chart("leakage", title, subtitle, {"points": points}, "Bars are 95% intervals.").save(folder / "leakage.png")
@@ -56,15 +53,6 @@ def leakage_report(records: dict[str, Record], folder: Path) -> str:
     report |= {"test_tokens": past.scores()[0].tokens, "conditions": conditions}
     write_atomic(folder / "leakage.json", json_bytes(json_safe(report)))
     return "\n".join([formatting.one_line(f"{title}: {subtitle}"), grid.as_text(), remarks])
-
-
-def _rows(records: dict[str, Record]) -> dict[str, Row]:
-    if set(records) != set(CONDITIONS):
-        raise BoardError(f"A leakage report needs a record for each of {', '.join(CONDITIONS)}, and no other.")
-    for name, record in records.items():
-        if record.status != "ok":
-            raise BoardError(f"The run on {name!r} is {record.status} ({record.cause}). Mend that, and run it again.")
-    return {name: Row([records[name]]) for name in CONDITIONS}
 
 
 def _remarks(past: Row) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from benchmark.board.stats.ranking import Table
 
 
-class Published(NamedTuple):
+class PublishedFigure(NamedTuple):
     model: str
     test_perplexity: float
     context: str  # as `--context` names it; "line" for count models, which the flag does not affect
@@ -22,39 +22,39 @@ _MOGRIFIER = "Melis et al., listed by NLP-progress"
 # By dataset and its number of test tokens, so that a slice, or a user's corpus of the same name, gets none.
 FIGURES = {
     ("ptb", 82_430): [
-        Published("Mogrifier LSTM", 50.1, "stream", _MOGRIFIER),
-        Published("Transformer-XL", 54.5, "stream", _XL),
-        Published("AWD-LSTM", 57.3, "stream", _AWD),
-        Published("LSTM, large", 78.4, "stream", _ZAREMBA),
-        Published("LSTM, medium", 82.7, "stream", _ZAREMBA),
-        Published("LSTM, small", 115, "stream", f"the code of {_ZAREMBA}"),
-        Published("Elman RNN", 124.7, "stream", _THESIS),
-        Published("Feed-forward network", 140.2, "not known", _THESIS),
-        Published("Kneser-Ney 5-gram", 141.2, "line", _THESIS),
-        Published("Kneser-Ney 3-gram", 148.3, "line", _THESIS),
+        PublishedFigure("Mogrifier LSTM", 50.1, "stream", _MOGRIFIER),
+        PublishedFigure("Transformer-XL", 54.5, "stream", _XL),
+        PublishedFigure("AWD-LSTM", 57.3, "stream", _AWD),
+        PublishedFigure("LSTM, large", 78.4, "stream", _ZAREMBA),
+        PublishedFigure("LSTM, medium", 82.7, "stream", _ZAREMBA),
+        PublishedFigure("LSTM, small", 115, "stream", f"the code of {_ZAREMBA}"),
+        PublishedFigure("Elman RNN", 124.7, "stream", _THESIS),
+        PublishedFigure("Feed-forward network", 140.2, "not known", _THESIS),
+        PublishedFigure("Kneser-Ney 5-gram", 141.2, "line", _THESIS),
+        PublishedFigure("Kneser-Ney 3-gram", 148.3, "line", _THESIS),
     ],
     ("wikitext-2", 245_569): [
-        Published("Mogrifier LSTM", 55.1, "stream", _MOGRIFIER),
-        Published("AWD-LSTM", 65.8, "stream", _AWD),
-        Published("Tied LSTM, width 650", 93.9, "stream", "GluonNLP"),
-        Published("Tied LSTM, width 200", 102.3, "stream", "GluonNLP"),
+        PublishedFigure("Mogrifier LSTM", 55.1, "stream", _MOGRIFIER),
+        PublishedFigure("AWD-LSTM", 65.8, "stream", _AWD),
+        PublishedFigure("Tied LSTM, width 650", 93.9, "stream", "GluonNLP"),
+        PublishedFigure("Tied LSTM, width 200", 102.3, "stream", "GluonNLP"),
     ],
     ("wikitext-103", 245_569): [
-        Published("Transformer-XL, large", 18.3, "stream", _XL),
-        Published("Transformer-XL, base", 24.0, "stream", _XL),
-        Published("LSTM", 48.7, "stream", "listed by NLP-progress"),
+        PublishedFigure("Transformer-XL, large", 18.3, "stream", _XL),
+        PublishedFigure("Transformer-XL, base", 24.0, "stream", _XL),
+        PublishedFigure("LSTM", 48.7, "stream", "listed by NLP-progress"),
     ],
     ("billion-word", 159_658): [
-        Published("Transformer-XL, large", 21.8, "not known", _XL),
-        Published("Transformer-XL, base", 23.5, "not known", _XL),
-        Published("LSTM, 1.04B parameters", 30.0, "not known", "listed by NLP-progress"),
-        Published("Elman RNN with MaxEnt features", 51.3, "not known", _CHELBA),
-        Published("Kneser-Ney 5-gram", 67.6, "line", _CHELBA),
+        PublishedFigure("Transformer-XL, large", 21.8, "not known", _XL),
+        PublishedFigure("Transformer-XL, base", 23.5, "not known", _XL),
+        PublishedFigure("LSTM, 1.04B parameters", 30.0, "not known", "listed by NLP-progress"),
+        PublishedFigure("Elman RNN with MaxEnt features", 51.3, "not known", _CHELBA),
+        PublishedFigure("Kneser-Ney 5-gram", 67.6, "line", _CHELBA),
     ],
 }
 
 
-def published_figures(table: Table) -> list[Published]:
+def published_figures(table: Table) -> list[PublishedFigure]:
     key = table.key
     if table.data is None or (key.split, key.tokenizer, key.group) != ("standard", "word", "main"):
         return []

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from benchmark.board.stats.ranking import Entry, Table
+from benchmark.board.stats.ranking import RankedRow, Table
 from benchmark.board.views import captions
 from benchmark.board.views.literature import published_figures
-from benchmark.board.views.text_table import TextTable, markdown
+from benchmark.board.views.text_table import TextTable, bullets, markdown
 from benchmark.common.formatting import NONE, one_line
 
 EMPTY = "There are no results yet. Make some with `run`."
@@ -20,7 +20,7 @@ INTRODUCTION = (
 def board_page(tables: Sequence[Table], pictures: Mapping[str, list[tuple[str, str]]]) -> str:
     """`pictures` has the captions and paths for each table's stem."""
     blocks = ["# Leaderboard", INTRODUCTION if tables else EMPTY]
-    if summaries := summary_grids(tables):
+    if summaries := summary_tables(tables):
         blocks += ["## Summary", "Test perplexity, with the rank in brackets."]
         for title, grid in summaries.items():
             blocks += [f"**{markdown(title)}**", grid.as_markdown()]
@@ -37,31 +37,35 @@ def terminal_text(tables: Sequence[Table]) -> str:
         lines = [table.title, *captions.table_remarks(table)]
         if table.data and table.data.audit:
             lines.append("; ".join(f"{check}: {finding['status']}" for check, finding in table.data.audit.items()))
-        remarks = [f"  {one_line(remark)}" for remark in captions.remarks_by_row(table, with_notes=False)]
-        grid = [captions.quality_grid(table).as_text()] * any(row.runs for row in table.rows)
-        blocks.append("\n".join([*map(one_line, lines), *grid, *remarks]))
+        lines = [one_line(line) for line in lines]
+        if any(row.runs for row in table.rows):
+            lines.append(captions.quality_table(table).as_text())
+        lines += [f"  {one_line(remark)}" for remark in captions.remarks_by_row(table, with_notes=False)]
+        blocks.append("\n".join(lines))
     return "\n\n".join(blocks) or EMPTY
 
 
-def summary_grids(tables: Sequence[Table]) -> dict[str, TextTable]:
+def summary_tables(tables: Sequence[Table]) -> dict[str, TextTable]:
     """Models against datasets, for each budget and context."""
     groups: dict[str, list[Table]] = {}
     for table in tables:
         key = table.key
         if table.per == "tokens" and key.group == "main":
-            title = f"{key.budget} budget" + ", on slices" * (key.budget == "smoke")
-            groups.setdefault(title + f", {key.context} context" * (key.context != "document"), []).append(table)
+            slices = ", on slices" if key.budget == "smoke" else ""
+            context = "" if key.context == "document" else f", {key.context} context"
+            groups.setdefault(f"{key.budget} budget{slices}{context}", []).append(table)
     widest_first = sorted(groups, key=lambda title: (-len(groups[title]), title))
-    return {title: _summary_grid(groups[title]) for title in widest_first}
+    return {title: _summary_table(groups[title]) for title in widest_first}
 
 
-def _summary_grid(tables: list[Table]) -> TextTable:
+def _summary_table(tables: list[Table]) -> TextTable:
     columns = [{entry.row.name: entry for entry in table.entries} for table in tables]
 
     def heading(table: Table) -> str:
         key = table.key
-        details = [key.split] + [key.tokenizer] * (key.tokenizer != "word") + [key.digest[:8]] * table.twinned
-        return f"{key.dataset} ({', '.join(details)})"
+        tokenizer = "" if key.tokenizer == "word" else f", {key.tokenizer}"
+        data = f", {key.digest[:8]}" if table.shares_title else ""
+        return f"{key.dataset} ({key.split}{tokenizer}{data})"
 
     fullest_first = sorted(columns, key=lambda column: -sum(bool(entry.rank) for entry in column.values()))
     names = dict.fromkeys(name for column in fullest_first for name in column)
@@ -69,27 +73,26 @@ def _summary_grid(tables: list[Table]) -> TextTable:
     return TextTable(["Model", *map(heading, tables)], "l" + "r" * len(tables), lines)
 
 
-def _summary_cell(entry: Entry | None) -> str:
+def _summary_cell(entry: RankedRow | None) -> str:
     if entry is None:
         return NONE
     if not entry.rank:
-        return captions.standing(entry)
+        return captions.rank_label(entry)
     outside = ", outside data" if entry.row.first.outside_data else ""
-    return f"{captions.score(entry.row.loss(), 'tokens')} ({entry.rank}{outside})"
+    return f"{captions.format_score(entry.row.loss(), 'tokens')} ({entry.rank}{outside})"
 
 
 def _section(table: Table, pictures: list[tuple[str, str]]) -> list[str]:
     blocks = [f"## {markdown(table.title)}", *(f"> {markdown(remark)}" for remark in captions.table_remarks(table))]
-    if table.data and table.is_home:
+    if table.data and table.is_primary:
         findings = [_finding(check, finding) for check, finding in table.data.audit.items()]
         blocks.append("\n".join(findings + [f"- {markdown(note)}" for note in table.data.notes]))
-    blocks += [markdown(captions.data_sentence(table)), captions.quality_grid(table).as_markdown()]
-    blocks.append("\n".join(f"- {markdown(remark)}" for remark in captions.remarks_by_row(table, table.is_home)))
-    blocks += _published(table)
-    if table.is_home:
-        blocks += [
-            grid.as_markdown() for grid in (captions.cost_grid(table), captions.conditions_grid(table)) if grid.rows
-        ]
+    blocks += [markdown(captions.data_sentence(table)), captions.quality_table(table).as_markdown()]
+    blocks.append(bullets(captions.remarks_by_row(table, table.is_primary)))
+    blocks += _literature(table)
+    if table.is_primary:
+        details = captions.cost_table(table), captions.conditions_table(table)
+        blocks += [grid.as_markdown() for grid in details if grid.rows]
     if comparison := table.headline():
         sentences = [captions.verdict_sentence(comparison), *comparison.warnings(), *comparison.remarks()]
         blocks.append(f"**Verdict.** {markdown(' '.join(sentences))}")
@@ -103,7 +106,7 @@ def _finding(check: str, finding: Mapping[str, object]) -> str:
     return f"{status} – {markdown(str(finding['evidence']))}" if finding.get("evidence") else status
 
 
-def _published(table: Table) -> list[str]:
+def _literature(table: Table) -> list[str]:
     figures = published_figures(table)
     if not figures:
         return []

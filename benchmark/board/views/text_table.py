@@ -1,6 +1,7 @@
 """A table as plain text, markdown or LaTeX, and users' text escaped for each."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from benchmark.common.formatting import NONE, one_line
@@ -22,6 +23,10 @@ def markdown(text: str) -> str:
     """Escapes only what would take effect, so that the source stays readable in a terminal."""
     active = r"[\\`*<|~$]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:]|^[#>]|^[-+](?= )"
     return re.sub(active, lambda match: f"\\{match[0]}", one_line(text))
+
+
+def bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {markdown(item)}" for item in items)
 
 
 def latex(text: str) -> str:
@@ -53,9 +58,8 @@ class TextTable:
 
     def as_markdown(self) -> str:
         header, *rows = self._padded([[markdown(cell) for cell in row] for row in (self.header, *self.rows)])
-        rule = [
-            "-" * (len(cell) - 1) + (":" if side == "r" else "-") for cell, side in zip(header, self.align, strict=True)
-        ]
+        ends = [":" if side == "r" else "-" for side in self.align]
+        rule = [end.rjust(len(cell), "-") for cell, end in zip(header, ends, strict=True)]
         return "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *rows))
 
     def as_latex(self) -> str:
@@ -65,10 +69,5 @@ class TextTable:
 
     def _padded(self, lines: list[list[str]]) -> list[list[str]]:
         widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-        return [
-            [
-                cell.rjust(width) if side == "r" else cell.ljust(width)
-                for cell, width, side in zip(line, widths, self.align, strict=True)
-            ]
-            for line in lines
-        ]
+        pads = [str.rjust if side == "r" else str.ljust for side in self.align]
+        return [[pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True)] for line in lines]

@@ -1,6 +1,6 @@
 """Writes the board: every file under `out` that is a view of the records.
 
-When nothing has changed this costs a hash, so NumPy and what needs it are imported late.
+An unchanged board is only hashed, so NumPy and the views are imported late.
 """
 
 import functools
@@ -12,16 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.board.record import Record
-from benchmark.common.files import (
-    checksum,
-    digest,
-    json_bytes,
-    locked,
-    read_state,
-    state_folder,
-    write_atomic,
-    write_if_changed,
-)
+from benchmark.common import files
 from benchmark.common.paths import ROOT
 
 PAGE, INDEX = "leaderboard.md", "leaderboard.json"
@@ -46,15 +37,15 @@ def write_board(out: Path, records: Sequence[Record], stale: Collection[str] = (
     """
     out = Path(out)
     stale = {record.key for record in records} & set(stale)
-    inputs = digest([_source_digest(), sorted(record.fingerprint for record in records), sorted(stale)])
-    state_path = state_folder(out) / "board.json"
-    state = read_state(state_path)
+    inputs = files.digest([_source_digest(), sorted(record.fingerprint for record in records), sorted(stale)])
+    state_path = files.state_folder(out) / "board.json"
+    state = files.read_state(state_path)
     if not _is_current(out, state, inputs, pictures):
-        with locked(out, "board"):
-            files, summary = _write_views(out, records, stale, pictures)
-            stamps = {name: _stamp(out / name) for name in (PAGE, INDEX, *files)}
+        with files.locked(out, "board"):
+            written, summary = _write_views(out, records, stale, pictures)
+            stamps = {name: _stamp(out / name) for name in (PAGE, INDEX, *written)}
             state = {"inputs": inputs, "pictures": pictures, "stamps": stamps, "summary": summary}
-            write_atomic(state_path, json_bytes(state))
+            files.write_atomic(state_path, files.json_bytes(state))
     extras = [out / name for name in state["stamps"] if name not in (PAGE, INDEX)]
     return Board(out / PAGE, out / INDEX, extras, state["summary"])
 
@@ -92,28 +83,28 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
     from benchmark.board.views.markdown import board_page, terminal_text
 
     tables = build_tables(records, stale)
-    files = []
+    written = []
     shown: dict[str, list[tuple[str, str]]] = {}
     for table in tables:
         for suffix, content in (("csv", table_csv(table)), ("tex", table_latex(table))):
-            files.append(f"tables/{table.stem}.{suffix}")
-            write_if_changed(out / files[-1], content)
+            written.append(f"tables/{table.stem}.{suffix}")
+            files.write_if_changed(out / written[-1], content)
         for name, chart in table_charts(table).items():
             path = f"figures/{table.stem}_{name}.png"
             if not chart.is_saved(out / path):
                 if not draw:
                     continue
                 chart.save(out / path)
-            files.append(path)
+            written.append(path)
             shown.setdefault(table.stem, []).append((chart.title, path))
-    write_if_changed(out / PAGE, board_page(tables, shown).encode())
-    for name in set(board_files(read_state(out / INDEX))) - set(files):
+    files.write_if_changed(out / PAGE, board_page(tables, shown).encode())
+    for name in set(board_files(files.read_state(out / INDEX))) - set(written):
         (out / name).unlink(missing_ok=True)
-    write_if_changed(out / INDEX, json_bytes(board_json(tables, files)))
-    return files, terminal_text(tables)
+    files.write_if_changed(out / INDEX, files.json_bytes(board_json(tables, written)))
+    return written, terminal_text(tables)
 
 
 @functools.cache
 def _source_digest() -> list[str]:
     """A change to the code that writes the board must write it again."""
-    return [checksum(path) for name in ("board", "common") for path in sorted((ROOT / name).rglob("*.py"))]
+    return [files.checksum(path) for name in ("board", "common") for path in sorted((ROOT / name).rglob("*.py"))]
