@@ -25,5 +25,5 @@ lint: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable '.[dev,hf,slurm]'
+	$(INSTALL) --editable '.[dev,hf]'
 	touch $@

@@ -56,9 +56,9 @@ def main(args: argparse.Namespace) -> int:
 
 def _has_gpu(args: argparse.Namespace) -> bool:
     if args.executor == "slurm":
-        from benchmark.scheduling.slurm import Request
+        from benchmark.scheduling.slurm import parse_settings
 
-        return Request.parse(args.slurm, args.devices_per_cell).gres is not None
+        return "gres" in parse_settings(args.slurm, args.devices_per_cell)
     from benchmark.hardware import choose_devices
 
     return choose_devices(args.devices)[0].startswith("cuda")

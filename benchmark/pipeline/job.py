@@ -1,4 +1,4 @@
-"""A cell's folder of unfinished work. Through its files the runner and a worker, here or on a cluster, talk."""
+"""A cell's work folder. The scheduler and the worker, local or on a cluster, communicate through its files."""
 
 import contextlib
 import json
@@ -14,10 +14,7 @@ from benchmark.common.files import read_state, write_atomic
 from benchmark.planning.cell import Cell
 from benchmark.planning.checkpoints import untracked_folder
 
-NO_ROOM = "the disk is full"
-
-DISK_FULL = 28
-"""A worker's exit status when it could not write its result."""
+DISK_FULL = "the disk is full"
 
 
 @dataclass(eq=False)
@@ -25,7 +22,8 @@ class Job:
     out: Path
     cell: Cell
     checkpoint_seconds: float | None = None  # in place of the budget's
-    deaths: int = 0
+    crashes: int = 0  # in a row
+    resumed_from: float = 0.0  # the snapshot_time when this attempt began
     _last_report: tuple[str, float] = ("", 0.0)
 
     @property
@@ -41,23 +39,23 @@ class Job:
         untracked_folder(self.out, "work")
         if read_state(self.folder / "cell.json").get("key") != self.cell.key:
             self.remove()
-        order = self.cell.to_json() | {"checkpoint_seconds": self.checkpoint_seconds}
-        write_atomic(self.folder / "cell.json", json.dumps(order).encode())
+        config = self.cell.to_json() | {"checkpoint_seconds": self.checkpoint_seconds}
+        write_atomic(self.folder / "cell.json", json.dumps(config).encode())
         for name in ("outcome.json", "progress.json"):
             (self.folder / name).unlink(missing_ok=True)
 
     @classmethod
     def open(cls, folder: Path) -> "Job":
-        order = json.loads((folder / "cell.json").read_bytes())
-        checkpoint_seconds = order.pop("checkpoint_seconds")
-        return cls(folder.parent.parent, Cell.from_json(order), checkpoint_seconds)
+        config = json.loads((folder / "cell.json").read_bytes())
+        checkpoint_seconds = config.pop("checkpoint_seconds")
+        return cls(folder.parent.parent, Cell.from_json(config), checkpoint_seconds)
 
     def lock(self) -> BaseFileLock:
-        """One run at a time works on a cell. The lock dies with its process."""
+        """One run at a time works on a cell. The lock ends with its process."""
         return FileLock(untracked_folder(self.out, "work") / f"{self.cell.slot}.lock")
 
     @property
-    def cluster_mark(self) -> Path:
+    def slurm_marker(self) -> Path:
         """Exists once the job has been sent to a cluster, where it may outlive its run."""
         return self.folder / "submitted"
 
@@ -71,7 +69,7 @@ class Job:
         return max(times)
 
     def log_tail(self) -> str:
-        """The end of the log, in brackets, to go after the cause of a death."""
+        """The end of the log, in brackets, to go after the cause of a crash."""
         with contextlib.suppress(OSError, IndexError):
             lines = self.log.read_text(errors="replace").strip().splitlines()
             return "" if lines[-1].startswith("slurmstepd") else f" ({lines[-1][:300]})"  # of an earlier requeue
@@ -81,7 +79,7 @@ class Job:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def report(self, stage: str, share: float) -> None:
-        """Shows that the job is alive, and how far it is."""
+        """The heartbeat: shows that the job is alive, and how far it is."""
         last_stage, last_time = self._last_report
         if stage != last_stage or time.monotonic() - last_time > 0.5:
             self._last_report = stage, time.monotonic()
@@ -94,7 +92,7 @@ class Job:
         return read_state(self.folder / "progress.json")
 
     def finish(self, status: str, cause: str | None = None) -> None:
-        """`status` is the stored record's, or `retry`, or `died` from a cluster's node."""
+        """`status` is the stored record's, or `retry`, or `crashed` from a cluster's node."""
         write_atomic(self.folder / "outcome.json", json.dumps({"status": status, "cause": cause}).encode())
 
     def outcome(self) -> dict[str, Any]:
@@ -119,7 +117,7 @@ class Executor(Protocol):
         """Starts the job, or attaches to it if it is still alive. False when there is no room now."""
 
     def ended(self) -> list[tuple[Job, str | None]]:
-        """The jobs that have ended since the last call; with the reason for each that died without an outcome."""
+        """The jobs that have ended since the last call; with the reason for each that crashed without an outcome."""
 
     def stop(self, job: Job) -> None:
         """Ends a job that hangs. `ended` does not report it."""

@@ -1,26 +1,26 @@
-"""Runs jobs on this machine: one worker process on each device, or a group of them for a cell that is shared."""
+"""Runs jobs on this machine: one worker process on each device, or a group of them for a cell trained with DDP."""
 
 import contextlib
+import errno
 import json
 import os
 import signal
 import subprocess
-import sys
 import uuid
 from dataclasses import dataclass, field
 
 from benchmark.errors import UsageError
 from benchmark.hardware import cpu_threads
-from benchmark.pipeline.job import DISK_FULL, NO_ROOM, Job
+from benchmark.pipeline.job import DISK_FULL, Job
 from benchmark.registry.builtin import built_ins
-from benchmark.scheduling.worker_main import bootstrap
+from benchmark.scheduling.worker_main import python_command
 
 # Without these, glibc hands each step's large buffers back to the system, and faults them in again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 @dataclass
-class _Slot:
+class _Worker:
     devices: list[str]
     threads: int
     kinds: tuple[str, ...]
@@ -40,7 +40,7 @@ class _Slot:
         self.job, self.loaded_plugin = job, None if source in built_ins() else source
         for process in self.processes:
             assert process.stdin
-            with contextlib.suppress(BrokenPipeError):  # its death is noticed later
+            with contextlib.suppress(BrokenPipeError):  # `ended` notices the crash
                 process.stdin.write(json.dumps(str(job.folder)).encode() + b"\n")
 
     def _spawn(self, job: Job, devices: list[str], rank: int, rendezvous: str) -> subprocess.Popen[bytes]:
@@ -49,13 +49,7 @@ class _Slot:
         own = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "OMP_NUM_THREADS": str(self.threads)}
         with job.log.open("a") as log:
             return subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    bootstrap("worker_main", "main"),
-                    json.dumps(arguments | {"rendezvous": rendezvous}),
-                ],
+                [*python_command("worker_main"), json.dumps(arguments | {"rendezvous": rendezvous})],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -85,50 +79,50 @@ class LocalExecutor:
         on_cpu = devices[0] == "cpu"
         threads = max(1, cpu_threads() // (len(devices) + (not on_cpu)))
         kinds = ("neural", "pretrained", *(["count"] if on_cpu else []))
-        self.slots = [_Slot(group, threads, kinds) for group in groups]
+        self.workers = [_Worker(group, threads, kinds) for group in groups]
         if not on_cpu:
-            self.slots.append(_Slot(["cpu"], threads, ("count",)))
-        self.description = ", ".join("+".join(slot.devices) for slot in self.slots)
+            self.workers.append(_Worker(["cpu"], threads, ("count",)))
+        self.description = ", ".join("+".join(worker.devices) for worker in self.workers)
 
     def start(self, job: Job) -> bool:
-        for slot in self.slots:
-            if slot.job is None and job.cell.spec.kind in slot.kinds:
+        for worker in self.workers:
+            if worker.job is None and job.cell.spec.kind in worker.kinds:
                 job.create()
                 job.report("starting", 0)
-                slot.start(job)
+                worker.start(job)
                 return True
         return False
 
     def ended(self) -> list[tuple[Job, str | None]]:
         results: list[tuple[Job, str | None]] = []
-        for slot in self.slots:
-            if (job := slot.job) is None:
+        for worker in self.workers:
+            if (job := worker.job) is None:
                 continue
             status = job.outcome().get("status")
-            codes = [code for process in slot.processes if (code := process.poll()) is not None]
-            if codes and status != "ok":  # a rank's death also makes the others fail; the death is the cause
-                results.append((job, _death(codes[0], job)))
-                slot.kill()
+            codes = [code for process in worker.processes if (code := process.poll()) is not None]
+            if codes and status != "ok":  # when one rank crashes the others fail too; the crash is the cause
+                results.append((job, _crash_cause(codes[0], job)))
+                worker.kill()
             elif status:
                 results.append((job, None))
-                slot.job = None
-                if status != "ok" or len(slot.processes) > 1:  # a failure may have left the device unusable
-                    slot.kill()
+                worker.job = None
+                if status != "ok" or len(worker.processes) > 1:  # a failure may have left the device unusable
+                    worker.kill()
         return results
 
     def stop(self, job: Job) -> None:
-        for slot in self.slots:
-            if slot.job is job:
-                slot.kill()
+        for worker in self.workers:
+            if worker.job is job:
+                worker.kill()
 
     def close(self) -> None:
-        for slot in self.slots:
-            slot.kill()
+        for worker in self.workers:
+            worker.kill()
 
 
-def _death(code: int, job: Job) -> str:
-    if code == DISK_FULL:
-        return NO_ROOM
+def _crash_cause(code: int, job: Job) -> str:
+    if code == errno.ENOSPC:
+        return DISK_FULL
     if code == -signal.SIGKILL:
         return "its process was killed, as the system does when memory runs out"
     if code < 0:

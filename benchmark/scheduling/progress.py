@@ -1,29 +1,25 @@
 """What a run prints: its plan, its progress and each result."""
 
-import shutil
+import contextlib
+import io
 import sys
-import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
+
+from tqdm import tqdm
 
 from benchmark.board.record import Record
 from benchmark.board.store import Store
-from benchmark.common.formatting import duration
 from benchmark.pipeline.job import Job
 from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Plan
 from benchmark.registry.plugins import model_file
 
-_SECONDS_BETWEEN_LOG_LINES = 30
-
 
 def describe_plan(plan: Plan, pending: Collection[Cell]) -> str:
     lines = [f"Plan: {len(pending)} to run, {len(plan.cells) - len(pending)} already done."]
     for folder, data in plan.data.items():
-        names: dict[str, int] = defaultdict(int)
-        for cell in pending:
-            if cell.data_folder == folder:
-                names[cell.spec.name] += 1
+        names = Counter(cell.spec.name for cell in pending if cell.data_folder == folder)
         todo = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in names.items()) or "done"
         lines.append(
             f"  {data.name} ({data.split}, {data.tokenizer_name}, {len(data.train.tokens):,} train tokens): {todo}"
@@ -47,47 +43,38 @@ def describe_replacements(plan: Plan, pending: Collection[Cell], store: Store) -
     return [*dict.fromkeys(lines), advice] if lines else []
 
 
-class Progress:
-    """One line that is redrawn on a terminal; in a log, a line now and then."""
-
-    def __init__(self, cells: Sequence[Cell]) -> None:
-        self.count, self.finished = len(cells), 0
-        self.work_left = sum(cell.work for cell in cells)
-        self.live = sys.stderr.isatty()
-        self.last_shown = time.monotonic()
-        self.first_sample: tuple[float, float] | None = None
-
-    def say(self, text: str) -> None:
-        self.clear()
+def say(text: str) -> None:
+    """Prints above the progress bar."""
+    with contextlib.suppress(OSError), tqdm.external_write_mode():  # the terminal may be gone
         print(text, flush=True)
 
-    def clear(self) -> None:
-        if self.live:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+
+class Progress:
+    """A bar on a terminal; in a log, a plain line every 30 seconds."""
+
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        self.cells, self.finished = cells, list[Cell]()
 
     def finish(self, cell: Cell, record: Record | None) -> None:
-        self.finished += 1
-        self.work_left -= cell.work
+        self.finished.append(cell)
         if record and record.valid and record.test:
             result = f"valid {record.valid.perplexity:.2f}, test {record.test.perplexity:.2f}"
         else:
             result = f"{record.status}. {record.cause}" if record else "failed, and its row could not be written"
-        self.say(f"[{self.finished}/{self.count}] {cell.label}: {result}")
+        say(f"[{len(self.finished)}/{len(self.cells)}] {cell.label}: {result}")
 
-    def show(self, running: Collection[Job]) -> None:
-        now, states = time.monotonic(), [(job, job.progress()) for job in running]
-        left = self.work_left - sum(job.cell.work * state.get("share", 0) for job, state in states)
-        if self.first_sample is None and any(0 < state.get("share", 0) < 1 for _, state in states):
-            self.first_sample = now, left
-        if not states or now - self.last_shown < (0.5 if self.live else _SECONDS_BETWEEN_LOG_LINES):
-            return
-        self.last_shown, line = now, f"[{self.finished}/{self.count}] "
-        if self.first_sample and (done := self.first_sample[1] - left) > 0:
-            line += f"about {duration((now - self.first_sample[0]) * left / done)} left | "
-        line += " | ".join(
-            f"{job.cell.label}: {state.get('stage', 'queued')} {state.get('share', 0):.0%}" for job, state in states
-        )
-        if self.live:
-            print(f"\r\033[K{line[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True)
-        else:
-            print(line, file=sys.stderr, flush=True)
+    def bar(self) -> tqdm:
+        total, text = sum(cell.work for cell in self.cells), "{percentage:.0f}%, {remaining} left | {desc}"
+        if sys.stderr.isatty():
+            return tqdm(total=total, bar_format="{bar:20} " + text, miniters=0, smoothing=0, leave=False)
+        return tqdm(total=total, bar_format=text, miniters=0, smoothing=0, mininterval=30, file=io.StringIO())
+
+    def show(self, bar: tqdm, running: Collection[Job]) -> None:
+        states = {job: {"stage": "queued", "share": 0} | job.progress() for job in running}
+        bar.desc = " | ".join(f"{job.cell.label}: {now['stage']} {now['share']:.0%}" for job, now in states.items())
+        done = sum(cell.work for cell in self.finished) + sum(job.cell.work * states[job]["share"] for job in running)
+        if not bar.initial and any(0 < now["share"] < 1 for now in states.values()):
+            bar.reset()  # start-up and the work of an earlier run say nothing of the speed
+            bar.initial = done
+        if bar.update(done - bar.n) and not sys.stderr.isatty():
+            print(bar, file=sys.stderr, flush=True)

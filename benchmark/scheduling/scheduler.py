@@ -1,6 +1,5 @@
-"""Hands cells to an executor, watches them, tries the dead ones again, and rewrites the board as they finish."""
+"""Hands cells to an executor, watches them, retries those that crash, and rewrites the board as they finish."""
 
-import contextlib
 import math
 import time
 from collections.abc import Sequence
@@ -12,15 +11,15 @@ from filelock import BaseFileLock, Timeout
 from benchmark.board.store import Store
 from benchmark.budgets import BUDGETS
 from benchmark.common.formatting import duration
-from benchmark.pipeline.job import NO_ROOM, Executor, Job
+from benchmark.pipeline.job import DISK_FULL, Executor, Job
 from benchmark.planning.cell import Cell
 from benchmark.planning.checkpoints import untracked_folder
 from benchmark.planning.plan import Plan, pending_cells
 from benchmark.planning.staleness import refresh_board
-from benchmark.scheduling.progress import Progress
+from benchmark.scheduling.progress import Progress, say
 from benchmark.scheduling.slurm import SlurmExecutor, refuse_if_alive
 
-_MOST_DEATHS = 3  # in a row, with no checkpoint between them
+_MAX_CRASHES = 3  # in a row, with no checkpoint between them
 _POLL_SECONDS = 0.1
 
 
@@ -36,27 +35,27 @@ class Scheduler:
         self.plan, self.out, self.executor, self.limits, self.progress = plan, out, executor, limits, progress
         self.store = Store(out)
         self.waiting: list[Job] = []
-        self.running: dict[Job, tuple[float, float]] = {}  # the last sign of life, and when it was seen
+        self.running: dict[Job, tuple[float, float]] = {}  # the last heartbeat, and when it was seen
         self.locks: dict[Job, BaseFileLock] = {}
-        self.held_elsewhere: set[Job] = set()
-        self.snapshot_times: dict[Job, float] = {}  # as each attempt found them
+        self.locked_elsewhere: set[Job] = set()
 
     def run(self, cells: Sequence[Cell]) -> list[Cell]:
         """Returns the cells that the deadline left unfinished."""
         self.waiting = [Job(self.out, cell, self.limits.checkpoint_seconds) for cell in cells]
+        bar = self.progress.bar()
         try:
             self._start_what_fits()
             while (self.waiting or self.running) and time.monotonic() < self.limits.deadline:
                 time.sleep(_POLL_SECONDS)
-                finished = [self._collect(job, death) for job, death in self.executor.ended()]
+                finished = [self._collect(job, crash) for job, crash in self.executor.ended()]
                 finished += [self._time_out(job) for job in list(self.running) if self._stalled(job)]
                 self._start_what_fits()
                 if any(finished):
                     refresh_board(self.out, self.plan.cells, pictures=False)
-                self.progress.show(self.running)
+                self.progress.show(bar, self.running)
         finally:
             self.executor.close()
-            self.progress.clear()
+            bar.close()
             for lock in self.locks.values():
                 lock.release()
         return [job.cell for job in [*self.running, *self.waiting]]
@@ -70,7 +69,7 @@ class Scheduler:
                 self.waiting.remove(job)
                 self._finish(job)
             elif self.executor.start(job):
-                self.snapshot_times[job] = job.snapshot_time()
+                job.resumed_from = job.snapshot_time()
                 self.waiting.remove(job)
                 self.running[job] = (0.0, time.monotonic())
             else:
@@ -83,12 +82,12 @@ class Scheduler:
             if not lock.is_locked:
                 lock.acquire(timeout=0)
         except Timeout:
-            if job not in self.held_elsewhere:
-                self.held_elsewhere.add(job)
-                self.progress.say(f"{job.cell.label} is in the hands of another run, which this one will wait for.")
+            if job not in self.locked_elsewhere:
+                self.locked_elsewhere.add(job)
+                say(f"{job.cell.label} is locked by another run. Waiting for it.")
             return False
         self.locks[job] = lock
-        if job.cluster_mark.exists() and not isinstance(self.executor, SlurmExecutor):
+        if job.slurm_marker.exists() and not isinstance(self.executor, SlurmExecutor):
             refuse_if_alive(job)
         return True
 
@@ -98,37 +97,33 @@ class Scheduler:
             return False
         return cell in self.plan.cells and cell not in pending_cells(self.plan, self.store)
 
-    def _collect(self, job: Job, death: str | None) -> bool:
+    def _collect(self, job: Job, crash: str | None) -> bool:
         del self.running[job]
-        self._relay_damage(job)
-        if self._done_meanwhile(job.cell) if death else job.outcome().get("status") != "retry":
+        self._report_damaged_checkpoints(job)
+        if self._done_meanwhile(job.cell) if crash else job.outcome().get("status") != "retry":
             return self._finish(job)
-        if death:
-            job.deaths = 1 if job.snapshot_time() > self.snapshot_times[job] else job.deaths + 1
-            if job.deaths >= _MOST_DEATHS or death == NO_ROOM:
-                return self._fail(
-                    job, f"It stopped because {death}. The same command goes on from its last checkpoint."
-                )
-        self.progress.say(f"{job.cell.label}: {death or 'memory ran out'}. Going on from its last checkpoint.")
+        if crash:
+            job.crashes = 1 if job.snapshot_time() > job.resumed_from else job.crashes + 1
+            if job.crashes >= _MAX_CRASHES or crash == DISK_FULL:
+                return self._fail(job, f"It stopped because {crash}. The same command resumes it.")
+        say(f"{job.cell.label}: {crash or 'memory ran out'}. Resuming from its last checkpoint.")
         self.waiting.insert(0, job)
         return False
 
-    def _relay_damage(self, job: Job) -> None:
+    def _report_damaged_checkpoints(self, job: Job) -> None:
         for path in job.folder.glob("*.damaged"):
             kept = untracked_folder(self.out, "work") / f"{job.cell.slot}.{path.name}"
             path.replace(kept)
-            self.progress.say(
-                f"The checkpoint {path.with_suffix('.snapshot')} was damaged, and is set aside as {kept}."
-            )
+            say(f"The checkpoint {path.with_suffix('.snapshot')} was damaged, and is set aside as {kept}.")
 
     def _stall_seconds(self, job: Job) -> float:
         return self.limits.stall_seconds or BUDGETS[job.cell.budget].stall_seconds
 
     def _stalled(self, job: Job) -> bool:
         """By this machine's clock, since a node's may differ. A job that has not begun is queued, not stalled."""
-        state, (sign, seen) = job.progress(), self.running[job]
-        if state.get("stage") == "queued" or state.get("at", sign) != sign or not (sign or state):
-            self.running[job] = (state.get("at", sign), time.monotonic())
+        state, (heartbeat, seen) = job.progress(), self.running[job]
+        if state.get("stage") == "queued" or state.get("at", heartbeat) != heartbeat or not (heartbeat or state):
+            self.running[job] = (state.get("at", heartbeat), time.monotonic())
             return False
         return time.monotonic() - seen > self._stall_seconds(job)
 
@@ -145,7 +140,7 @@ class Scheduler:
         try:
             self.store.save(job.cell.record("failed", self.plan.data_of(job.cell), cause=cause))
         except OSError:
-            self.progress.say(f"{job.cell.label}: {cause}")
+            say(f"{job.cell.label}: {cause}")
             raise
         return self._finish(job)
 
@@ -155,7 +150,6 @@ class Scheduler:
         if record and record.status != "failed" and record.key == job.cell.key:
             job.remove()
         elif job.log.is_file():
-            self.progress.say(f"    Its log: {job.log}")
-        with contextlib.suppress(KeyError):
-            self.locks.pop(job).release()
+            say(f"    Its log: {job.log}")
+        self.locks.pop(job).release()
         return True

@@ -1,5 +1,6 @@
 """What a Slurm job runs: one cell, with the workers that a local run would give it."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -14,8 +15,8 @@ from benchmark.scheduling.local import LocalExecutor
 
 
 def main() -> None:
-    time_is_short = threading.Event()
-    signal.signal(signal.SIGUSR2, lambda number, frame: time_is_short.set())
+    near_time_limit = threading.Event()
+    signal.signal(signal.SIGUSR2, lambda number, frame: near_time_limit.set())
     folder, asked, per_cell = sys.argv[1:]
     if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):
         os.environ["OMP_NUM_THREADS"] = cpus
@@ -23,27 +24,20 @@ def main() -> None:
     job.report("starting", 0)
     devices = choose_devices(asked)
     if asked == "auto" and devices == ["cpu"]:
-        return job.finish("died", "PyTorch sees no GPU on its node; install a CUDA build, or give --slurm gpus=0")
-    executor = LocalExecutor(devices[: int(per_cell)], int(per_cell))
-    try:
-        supervise_job(job, executor, time_is_short)
-    finally:
-        executor.close()
-
-
-def supervise_job(job: Job, executor: LocalExecutor, time_is_short: threading.Event) -> None:
-    found = job.snapshot_time()
-    executor.start(job)
-    while job.folder.is_dir():  # a run that finds the result removes the folder
-        time.sleep(0.1)
-        for _, death in executor.ended():
-            if death:
-                return job.finish("died", death)
-            if job.outcome().get("status") != "retry":
-                return None
-            executor.start(job)
-        # Without a new checkpoint it would be requeued for ever; at its limit, the run notices it instead.
-        if time_is_short.is_set() and job.snapshot_time() > found:
-            time_is_short.clear()
-            subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
+        return job.finish("crashed", "PyTorch sees no GPU on its node; install a CUDA build, or give --slurm gpus=0")
+    with contextlib.closing(LocalExecutor(devices[: int(per_cell)], int(per_cell))) as executor:
+        job.resumed_from = job.snapshot_time()
+        executor.start(job)
+        while job.folder.is_dir():  # a run that finds the result removes the folder
+            time.sleep(0.1)
+            for _, crash in executor.ended():
+                if crash:
+                    return job.finish("crashed", crash)
+                if job.outcome().get("status") != "retry":
+                    return None
+                executor.start(job)
+            # Without a new checkpoint it would be requeued for ever; at its limit, the run notices it instead.
+            if near_time_limit.is_set() and job.snapshot_time() > job.resumed_from:
+                near_time_limit.clear()
+                subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
     return None

@@ -21,7 +21,7 @@ from benchmark.board.store import Store
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, NotFinite, Refused
 from benchmark.models.base.trainable import TrainableModel
-from benchmark.pipeline.job import DISK_FULL, Job
+from benchmark.pipeline.job import Job
 from benchmark.pipeline.run_cell import CellRun
 from benchmark.registry.plugins import plug_in
 from benchmark.registry.revisions import code_digest
@@ -29,6 +29,7 @@ from benchmark.registry.tracebacks import explain
 from benchmark.training.find_nan import explain_nan
 
 _SHORT_LINE = 8  # tokens
+_DISK_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def silence_lightning() -> None:
@@ -43,8 +44,8 @@ def join_ranks(device: str, rank: int, world: int, rendezvous: str) -> None:
     os.environ.update(GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0", NCCL_SOCKET_IFNAME="lo")
     backend = "nccl" if device.startswith("cuda") else "gloo"
     # A rank may wait for hours while another tunes or scores. It is the runner that notices a hang.
-    store, patience = distributed.FileStore(rendezvous, world), datetime.timedelta(days=7)
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=patience)
+    store, timeout = distributed.FileStore(rendezvous, world), datetime.timedelta(days=7)
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=timeout)
 
 
 def serve(folders: Iterable[str], device: str, rank: int = 0, world: int = 1, rendezvous: str = "") -> None:
@@ -60,8 +61,8 @@ def serve(folders: Iterable[str], device: str, rank: int = 0, world: int = 1, re
                 os.dup2(log.fileno(), 2)
             run_job(job, torch.device(device))
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                os._exit(DISK_FULL)  # there is no room even to say so
+            if error.errno in _DISK_FULL_ERRORS:
+                os._exit(errno.ENOSPC)  # there is no room even for the outcome
             raise
 
 
@@ -113,11 +114,9 @@ def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
 
 def cause_of(error: Exception, model: object, source: str) -> str:
     if _is_out_of_memory(error):
-        return (
-            "Memory ran out, even with the smallest batch. Lower the model's window or width, or use a larger device."
-        )
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return "The disk is full. Make room and run the same command: it goes on from the last checkpoint."
+        return "Out of memory, even with the smallest batch. Lower the model's window or width, or use a larger device."
+    if isinstance(error, OSError) and error.errno in _DISK_FULL_ERRORS:
+        return "The disk is full. Make room and run the same command: it resumes from the last checkpoint."
     plugin, trained = plug_in(source), model if isinstance(model, TrainableModel) else None
     if isinstance(error, NotFinite) and trained:
         return f"{error} {explain_nan(trained, error.inputs, plugin)}"

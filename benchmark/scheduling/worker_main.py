@@ -14,24 +14,21 @@ from benchmark.common.paths import PACKAGE, ROOT
 _PR_SET_PDEATHSIG = 1
 
 
-def bootstrap(module: str, function: str) -> str:
-    """Python code that calls a function of this very installation, and leaves the import path free for plug-ins."""
-    home = str(ROOT.parent)
-    return (
-        f"import sys; sys.path.insert(0, {home!r}); import {PACKAGE}; del sys.path[0]; "
-        f"from {PACKAGE}.scheduling.{module} import {function}; {function}()"
-    )
+def python_command(module: str) -> list[str]:
+    """Calls a module's `main` in this very installation, and leaves the import path free for plug-ins."""
+    load = f"import sys; sys.path.insert(0, {str(ROOT.parent)!r}); import {PACKAGE}; del sys.path[0]"
+    return [sys.executable, "-P", "-c", f"{load}; from {PACKAGE}.scheduling.{module} import main; main()"]
 
 
 def main() -> None:
-    if sys.platform == "linux":  # works even while a hung model holds the interpreter's lock
+    if sys.platform == "linux":  # works even while a hung model holds the GIL
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     folders: queue.SimpleQueue[str] = queue.SimpleQueue()
-    orders = os.fdopen(os.dup(0))
+    requests = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a model that asks for input gets none
 
     def listen() -> None:
-        for line in orders:
+        for line in requests:
             folders.put(json.loads(line))
         os.killpg(0, signal.SIGKILL)
 

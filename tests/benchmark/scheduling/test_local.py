@@ -84,7 +84,7 @@ def test_two_runs_on_one_folder_share_the_mending_of_a_result_and_a_checkpoint(r
     first = runs.start(*models)
     runs.held_worker(first, 2)
     second = runs.start(*models)
-    runs.wait(second, lambda: "in the hands of another run" in second.output(), "the second run")
+    runs.wait(second, lambda: "locked by another run" in second.output(), "the second run")
     runs.release(2)
 
     assert [runs.finish(run)[0] for run in (first, second)] == [0, 0]
@@ -138,7 +138,7 @@ def test_two_ranks_give_the_figure_of_one_even_when_one_runs_out_of_memory(with_
     command += [f"--set=OnSmallDevice.{key}={value}" for key, value in EXACT.items()]
     assert main([*command, "--out", str(tmp_path / "out"), "--wandb", "off"]) == 0
 
-    assert "memory ran out. Going on from its last checkpoint" in capsys.readouterr().out
+    assert "memory ran out. Resuming from its last checkpoint" in capsys.readouterr().out
     (record,) = Store(tmp_path / "out").load()
     assert record.hardware.startswith("2 x ")
     assert (record.tokens_trained, record.test.tokens) == (with_room.tokens_trained, with_room.test.tokens)

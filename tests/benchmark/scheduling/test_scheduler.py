@@ -19,7 +19,6 @@ from benchmark.scheduling.local import LocalExecutor
 from benchmark.scheduling.progress import Progress
 from benchmark.scheduling.runner import run_plan
 from benchmark.scheduling.scheduler import Limits, Scheduler
-from benchmark.scheduling.worker_main import bootstrap
 
 STAND_IN = """
 import json, os, subprocess, sys, time, types
@@ -52,7 +51,8 @@ sys.modules["benchmark.scheduling.worker"] = types.SimpleNamespace(serve=serve)
 
 @pytest.fixture(autouse=True)
 def stand_in(monkeypatch, tmp_path):
-    monkeypatch.setattr(local, "bootstrap", lambda *names: STAND_IN + bootstrap(*names))
+    *python, code = local.python_command("worker_main")
+    monkeypatch.setattr(local, "python_command", lambda module: [*python, STAND_IN + code])
     monkeypatch.chdir(tmp_path)  # where a crash may dump its core
 
 
@@ -139,4 +139,4 @@ def test_the_deadline_leaves_cells_for_later_and_records_no_failure(smoke_plan, 
     plan, executor = smoke_plan(tmp_path, "rnn", seeds=2), LocalExecutor(["cpu"])
     assert schedule(plan, tmp_path, executor, Limits(time.monotonic() + 0.5)) == plan.cells
     assert Store(tmp_path).load() == []
-    assert [slot.processes for slot in executor.slots] == [[]]
+    assert [worker.processes for worker in executor.workers] == [[]]

@@ -15,7 +15,7 @@ import pytest
 from benchmark.board.store import Store
 from benchmark.errors import UsageError
 from benchmark.pipeline.job import Job
-from benchmark.scheduling.slurm import Request, SlurmExecutor
+from benchmark.scheduling.slurm import SlurmExecutor, parse_settings
 
 CONFIG = """
 ClusterName=tests
@@ -65,7 +65,6 @@ def free_ports(count):
 
 @pytest.fixture(scope="session")
 def cluster(wait_for):
-    pytest.importorskip("submitit")
     programs = {name: shutil.which(name, path=PATH) for name in ("munged", "slurmctld", "slurmd", "sbatch")}
     if not all(programs.values()):
         pytest.skip("needs Debian's slurmctld, slurmd, slurm-client and munge")
@@ -135,7 +134,7 @@ def test_a_cell_is_attached_to_preempted_requeued_and_lost_yet_ends_with_its_fig
     worker.parent().kill()
     status, output = runs.finish(run)
     assert status == 0
-    assert output.count("Going on from its last checkpoint") == 1 and f"its Slurm job {job_id} failed" in output
+    assert output.count("Resuming from its last checkpoint") == 1 and f"its Slurm job {job_id} failed" in output
     (record,) = Store(runs.out).load()
     assert (record.valid.nats, record.test.nats) == (unbroken_lstm.valid.nats, unbroken_lstm.test.nats)
     assert len(runs.saves()) < record.tokens_trained // record.settings["batch_tokens"] + 12
@@ -176,11 +175,11 @@ def test_what_slurm_refuses_is_one_message(slurm, runs):
     assert output.count("error:") == 1 and "nowhere" in output and "Check the --slurm settings" in output
 
 
-def test_settings_become_a_request():
-    request = Request.parse(["time=1-02:00:30", "gpus=a100:2", "memory=32G", "mail_type=FAIL", "exclusive=true"], 2)
-    assert (request.minutes, request.gres) == (1561, "gpu:a100:2")
-    assert request.flags == {"mem": "32G", "mail-type": "FAIL", "exclusive": True}
-    assert Request.parse(["time=1.5h"], 1).minutes == 90
+def test_settings_become_options_of_sbatch():
+    options = parse_settings(["time=1-02:00:30", "gpus=a100:2", "memory=32G", "mail_type=FAIL"], 2)
+    expected = {"time": "1561", "gres": "gpu:a100:2", "mem": "32G", "mail-type": "FAIL", "cpus-per-task": "4"}
+    assert options == expected | {"jobs": "100"}
+    assert parse_settings(["time=1.5h"], 1)["time"] == "90"
 
 
 @pytest.mark.parametrize(
