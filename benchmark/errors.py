@@ -7,6 +7,10 @@ class UsageError(ValueError):
     """Bad input."""
 
 
+class FileError(UsageError):
+    """A file cannot be unpacked or decoded."""
+
+
 class CellError(RuntimeError):
     """A cell cannot give a result."""
 

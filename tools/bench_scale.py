@@ -25,7 +25,7 @@ from benchmark.datamodules.corpora.billion_word import HELDOUT, TRAINING, YEAR_F
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.readers.sources import Sources
-from benchmark.datamodules.readers.streams import utf8_lines
+from benchmark.datamodules.readers.text import utf8_lines
 from benchmark.datamodules.request import TOKENIZERS, DataRequest
 
 SENTENCES_PER_ARTICLE = 20

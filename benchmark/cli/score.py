@@ -5,10 +5,10 @@ import bisect
 import json
 import math
 import sys
-import tempfile
 from pathlib import Path
 
 from benchmark.cli import options
+from benchmark.common.text import TextFile
 from benchmark.errors import UsageError
 
 _GIVEN = "|||"
@@ -28,7 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from benchmark.board.record import exp_or_inf, json_safe
 
-    lines = [*args.sentences, *(_read_lines(args.file, args.encoding) if args.file else [])]
+    lines = list(args.sentences)
+    if args.file:
+        file = TextFile(sys.stdin.buffer.read() if args.file == "-" else Path(args.file), args.encoding)
+        lines += [line.rstrip("\n") for line in file.lines() if line.strip()]
     if not lines:
         raise UsageError("There is nothing to score. Give sentences, or --file with a sentence on each line.")
     pairs = [[part.strip() for part in line.split(_GIVEN, 1)] if _GIVEN in line else ["", line] for line in lines]
@@ -58,14 +61,3 @@ def main(args: argparse.Namespace) -> int:
         nats = bits * math.log(2)
         print(f"{'all':>4} {-nats:10.3f} {bits:9.2f} {exp_or_inf(nats / tokens):11.2f} {tokens:6}")
     return 0
-
-
-def _read_lines(name: str, encoding: str | None) -> list[str]:
-    from benchmark.datamodules.readers.text import TextFile
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(name)
-        if name == "-":  # the encoding is found by reading twice
-            path = Path(folder, "standard input")
-            path.write_bytes(sys.stdin.buffer.read())
-        return [line.rstrip("\r\n") for line in TextFile(path, encoding).lines() if line.strip()]

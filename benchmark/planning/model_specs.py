@@ -11,6 +11,7 @@ from typing import Any
 from benchmark.board.record import Record
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import ROOT
+from benchmark.common.text import TextFile
 from benchmark.errors import UsageError
 from benchmark.planning.cell import ModelSpec
 from benchmark.registry.builtin import built_ins
@@ -27,13 +28,9 @@ def shipped_configs() -> dict[str, ModelSpec]:
 def read_config(path: Path) -> list[ModelSpec]:
     """Each TOML table is a row: its name, its `model`, and that model's settings."""
     try:
-        content = path.read_bytes()
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        tables = tomllib.loads(text)
+        tables = tomllib.loads("".join(TextFile(path).lines()))
     except OSError as error:
         raise UsageError(f"Cannot read the config {path} ({error.strerror}). Check the path.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"The config {path} is not UTF-8. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f'The config {path} is not TOML: {error}. Write [my-row], then lines such as model = "lstm" and '

@@ -13,7 +13,7 @@ from benchmark.datamodules.errors import DatasetUnavailable
 from benchmark.datamodules.periods import OPEN, year_period
 from benchmark.datamodules.readers.download import Remote
 from benchmark.datamodules.readers.sources import Sources
-from benchmark.datamodules.readers.streams import decoded, line_blocks
+from benchmark.datamodules.readers.text import decoded, line_blocks
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.storage.cache import file_digest, say
 

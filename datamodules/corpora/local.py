@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmark.common.text import TextFile
 from benchmark.datamodules.corpora import DATASETS, news_docs
 from benchmark.datamodules.corpus import MAX_DOCUMENT_BYTES, Corpus, Document, Finding
 from benchmark.datamodules.errors import DataError
@@ -15,7 +16,6 @@ from benchmark.datamodules.periods import OPEN, Period, period_of
 from benchmark.datamodules.readers.columns import NONE
 from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader, clean_lines
 from benchmark.datamodules.readers.tables import TABLE_SUFFIXES, Row, Table, bare_name
-from benchmark.datamodules.readers.text import TextFile
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting.cuts import parse_cuts
 from benchmark.datamodules.storage.cache import file_digest
@@ -115,7 +115,7 @@ class LocalCorpus(Corpus):
 
     def _note_encoding(self, text: TextFile | None) -> None:
         note = "Text that is not UTF-8 was read as Windows-1252: if that is wrong, name the --encoding."
-        if text and text.guessed and note not in self.notes:
+        if text and not self._request.encoding and text.encoding == "cp1252" and note not in self.notes:
             self.notes += (note,)
 
     @cached_property

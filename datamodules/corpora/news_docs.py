@@ -12,7 +12,7 @@ import numpy as np
 from benchmark.datamodules.corpus import Document
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.readers.rows import clean_lines
-from benchmark.datamodules.readers.streams import line_blocks
+from benchmark.datamodules.readers.text import line_blocks
 
 Files = list[tuple[Path, str | None]]  # each with its side
 

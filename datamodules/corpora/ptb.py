@@ -12,7 +12,7 @@ from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import period_of
 from benchmark.datamodules.readers.download import Remote
 from benchmark.datamodules.readers.sources import Sources
-from benchmark.datamodules.readers.streams import utf8_lines
+from benchmark.datamodules.readers.text import utf8_lines
 from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.cache import file_digest
 

@@ -8,11 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from benchmark.common.text import COMPRESSED_SUFFIXES, TextFile, open_bytes
 from benchmark.datamodules.corpus import MAX_DOCUMENT_BYTES
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.readers.columns import Role, plain
-from benchmark.datamodules.readers.streams import COMPRESSED_SUFFIXES, open_bytes
-from benchmark.datamodules.readers.text import TextFile
 
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".psv", ".parquet", ".pq")
 SEPARATORS = ",\t;|"

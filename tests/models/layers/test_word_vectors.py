@@ -85,8 +85,8 @@ BAD_FILES = {
     "promises 4 vectors, but the file holds 3": "4 3\n" + GLOVE,
     "line 1: expected a word and numbers": "<html>Not found</html>",
     "vector 3: the file ends": binary()[:-2],
-    "cut short or damaged": gzip.compress(GLOVE.encode())[:-12],
-    "zip archive": b"PK\x03\x04 and so on",
+    "damaged or incomplete": gzip.compress(GLOVE.encode())[:-12],
+    "Give word2vec text": b"PK\x03\x04 and so on",
 }
 
 
@@ -102,7 +102,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 def test_a_pickle_is_refused(saved):
-    with pytest.raises(ModelError, match=r"is a pickle.*save_word2vec_format"):
+    with pytest.raises(ModelError, match=r"Export a gensim model with save_word2vec_format"):
         read_vectors(saved(pickle.dumps(VECTORS)), ["the"])
 
 

@@ -1,0 +1,78 @@
+"""Opens the files that users give: xopen unpacks them, and chardet names their encoding."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from benchmark.errors import FileError
+
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
+MAX_LINE_BYTES = 100 << 20
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_SAMPLE_BYTES = 1 << 16
+
+
+@contextmanager
+def open_bytes(source: Path | bytes) -> Iterator[BinaryIO]:
+    """A file, or what standard input held, with gzip, bzip2, xz or zstd undone."""
+    from xopen import xopen
+
+    # Opened by descriptor, so that xopen goes by the content: browsers unpack a .gz and keep its name.
+    raw = io.BytesIO(source) if isinstance(source, bytes) else os.fdopen(os.open(source, os.O_RDONLY), "rb")
+    try:
+        with raw, xopen(raw, "rb", threads=0) as file:
+            yield file
+    except ValueError:  # the caller's own, about the content
+        raise
+    except Exception as error:  # each decompressor has an error class of its own
+        raise FileError(f"{_name(source)} is a damaged or incomplete file ({error}): copy it again.") from error
+
+
+class TextFile:
+    """A text file that can be read several times. Without `encoding`, it is UTF-8, UTF-16 or Windows-1252."""
+
+    def __init__(self, source: Path | bytes, encoding: str | None = None) -> None:
+        import chardet
+
+        self.source = source
+        if not encoding:
+            encoding = chardet.detect(_sample(source), include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+        self.encoding = encoding or "utf-8"
+
+    def lines(self, strict: bool = True) -> Iterator[str]:
+        """Each line, ending in a line feed if in anything. Unless `strict`, a byte that is not text becomes U+FFFD."""
+        name, number = _name(self.source), 0
+        with open_bytes(self.source) as file:
+            try:
+                text = io.TextIOWrapper(file, self.encoding, "surrogateescape" if strict else "replace")
+                while line := text.readline(MAX_LINE_BYTES):
+                    number += 1
+                    if len(line) == MAX_LINE_BYTES:
+                        raise FileError(f"{name}, line {number}, is over {MAX_LINE_BYTES >> 20} MB, the limit.")
+                    line.encode()  # fails on a byte that could not be decoded
+                    # Joined files have a byte-order mark at each seam, and old Windows programs end with Ctrl-Z.
+                    if line := line.lstrip("\ufeff").rstrip("\x1a"):
+                        yield line
+            except LookupError:
+                raise FileError(f"Unknown --encoding {self.encoding!r}: give one such as cp1251 or gbk.") from None
+            except UnicodeError:
+                raise FileError(
+                    f"{name}, line {max(1, number)}, is not {self.encoding} text: "
+                    "save it as UTF-8 text, or name its --encoding."
+                ) from None
+
+
+def _sample(source: Path | bytes) -> bytes:
+    """The first part of the file that is not ASCII, which may come long after its start."""
+    with open_bytes(source) as file:
+        block = first = file.read(_SAMPLE_BYTES)
+        while block and block.isascii():
+            block = file.read(_SAMPLE_BYTES)
+        return block + file.read(_SAMPLE_BYTES) or first
+
+
+def _name(source: Path | bytes) -> str:
+    return "Standard input" if isinstance(source, bytes) else str(source)
