@@ -14,54 +14,54 @@ from benchmark.datamodules.errors import SplitViolation
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting.audit import describe
 from benchmark.datamodules.splitting.checks import listed, refusal
-from benchmark.datamodules.splitting.duplicates import PlainWords
+from benchmark.datamodules.splitting.duplicates import NormalizedWords
 from benchmark.datamodules.splitting.splits import Split, make_split
-from benchmark.datamodules.storage.interned import Selection, Spool
-from benchmark.datamodules.storage.writer import Part, write_prepared
+from benchmark.datamodules.storage.interned import InternedCorpus, Selection
+from benchmark.datamodules.storage.prepared import EncodedDocuments, write_prepared
 from benchmark.datamodules.tokenizers.tokenizer import UNKNOWN, Tokenizer
-from benchmark.datamodules.tokenizers.training import Learner
+from benchmark.datamodules.tokenizers.training import TokenizerTrainer
 
 SLICE_DOCUMENTS = 8  # a slice has about this many documents a side, or more
 
 
 def build(corpus: Corpus, request: DataRequest, split_name: str, fallback_reason: str | None, folder: Path) -> None:
     with TemporaryDirectory(dir=folder) as scratch:
-        spool = Spool(corpus.batches(split_name), Path(scratch))
-        sides, audit = _split_and_audit(corpus, spool, split_name, fallback_reason)
+        interned = InternedCorpus(corpus.batches(split_name), Path(scratch))
+        sides, audit = _split_and_audit(corpus, interned, split_name, fallback_reason)
 
-        learner = Learner(spool.chunks, corpus, request)
-        counts = {name: spool.counts(selection) for name, selection in sides.items()}
-        tokenizer, table = learner.learn(counts["train"])
-        _add_tokens(audit, spool, counts, tokenizer, table)
+        tokenizer_trainer = TokenizerTrainer(interned.chunks, corpus, request)
+        counts = {name: interned.counts(selection) for name, selection in sides.items()}
+        tokenizer, table = tokenizer_trainer.learn(counts["train"])
+        _add_tokens(audit, interned, counts, tokenizer, table)
 
         notes = list(audit["notes"])
         if request.limits:
             limits = dict(zip(SIDES, (*request.limits, request.limits[1]), strict=True))
-            sides = {name: _slice(spool, sides[name], learner.word_tokens, limits[name]) for name in SIDES}
-            tokenizer, table = learner.learn(spool.counts(sides["train"]))
+            sides = {name: _slice(interned, sides[name], tokenizer_trainer.word_tokens, limits[name]) for name in SIDES}
+            tokenizer, table = tokenizer_trainer.learn(interned.counts(sides["train"]))
             notes.append("This is a slice of each side, with a vocabulary of its own; the audit is of the whole split.")
         facts = {"name": audit["dataset"], "split": split_name, "fallback_reason": fallback_reason}
         write_prepared(
             folder,
             tokenizer,
-            {name: _parts(spool, selection, table) for name, selection in sides.items()},
+            {name: _parts(interned, selection, table) for name, selection in sides.items()},
             facts | {"notes": notes, "audit": audit},
         )
 
 
 def _split_and_audit(
-    corpus: Corpus, spool: Spool, split_name: str, fallback_reason: str | None
+    corpus: Corpus, interned: InternedCorpus, split_name: str, fallback_reason: str | None
 ) -> tuple[dict[str, Selection], dict[str, Any]]:
-    words = PlainWords(spool)
+    words = NormalizedWords(interned)
     split = make_split(corpus, split_name, words)
-    sides = {name: spool.select(_ordered(corpus, spool, split, side)) for side, name in enumerate(SIDES)}
+    sides = {name: interned.select(_ordered(corpus, interned, split, side)) for side, name in enumerate(SIDES)}
     name, notes = corpus.name, list(dict.fromkeys(corpus.notes))
     if corpus.differences:
         name += "-unofficial"
         differences = listed(list(corpus.differences[:3]), len(corpus.differences))
         notes.append(f"These are not the published files of {corpus.name}, so no paper compares: {differences}.")
     audit = describe(corpus, split, words, sides["train"].documents)
-    reason = refusal(spool, split, {key: audit[key] for key in ("time", "articles", "duplicates")})
+    reason = refusal(interned, split, {key: audit[key] for key in ("time", "articles", "duplicates")})
     audit |= {"dataset": name, "fallback_reason": fallback_reason, "notes": notes}
     audit |= {"violated": reason is not None, "refusal": reason, "tokenizer": None, "vocab_size": None}
     if reason:
@@ -69,15 +69,15 @@ def _split_and_audit(
     return sides, audit
 
 
-def _ordered(corpus: Corpus, spool: Spool, split: Split, side: int) -> np.ndarray:
+def _ordered(corpus: Corpus, interned: InternedCorpus, split: Split, side: int) -> np.ndarray:
     members = split.members(side)
     if corpus.keeps_order:
         return members
-    return members[np.lexsort((spool.text_hashes[members], spool.earliest[members]))]
+    return members[np.lexsort((interned.text_hashes[members], interned.earliest[members]))]
 
 
 def _add_tokens(
-    audit: dict[str, Any], spool: Spool, counts: dict[str, np.ndarray], tokenizer: Tokenizer, table: Ragged
+    audit: dict[str, Any], interned: InternedCorpus, counts: dict[str, np.ndarray], tokenizer: Tokenizer, table: Ragged
 ) -> None:
     audit |= {"tokenizer": tokenizer.name, "vocab_size": len(tokenizer.pieces)}
     for name, chunk_counts in counts.items():
@@ -85,11 +85,11 @@ def _add_tokens(
         unknown = 0 if tokenizer.unknown_id is None else int(totals[tokenizer.unknown_id])
         audit["splits"][name] |= {
             "tokens": int(totals.sum()),
-            "bytes": int(chunk_counts @ spool.chunk_bytes),
+            "bytes": int(chunk_counts @ interned.chunk_bytes),
             "unknown_rate": unknown / int(totals.sum()),
         }
     if tokenizer.lossless:
-        marks = sum(int(counts["test"][number]) for number, chunk in enumerate(spool.chunks) if UNKNOWN in chunk)
+        marks = sum(int(counts["test"][number]) for number, chunk in enumerate(interned.chunks) if UNKNOWN in chunk)
         if marks > 0.001 * audit["splits"]["test"]["words"]:
             audit["notes"].append(
                 f"The source has {UNKNOWN} in place of {counted(marks, 'words')} of test. Bits per byte are of that "
@@ -97,14 +97,14 @@ def _add_tokens(
             )
 
 
-def _slice(spool: Spool, side: Selection, chunk_tokens: np.ndarray, limit: int) -> Selection:
+def _slice(interned: InternedCorpus, side: Selection, chunk_tokens: np.ndarray, limit: int) -> Selection:
     """The first documents, each cut at a line, within `limit` tokens unless the very first line is longer."""
-    if spool.counts(side) @ chunk_tokens <= limit:
+    if interned.counts(side) @ chunk_tokens <= limit:
         return side
     allowance = limit // min(SLICE_DOCUMENTS, len(side.documents))
     lengths: list[int] = []
     for document in side.documents:
-        chunks = spool.read(document)
+        chunks = interned.read(document)
         line_ends = np.flatnonzero(chunks == 0)
         tokens = np.cumsum(chunk_tokens[chunks])[line_ends]
         wanted = min(len(tokens), int(np.searchsorted(tokens, allowance)) + 1)
@@ -117,16 +117,16 @@ def _slice(spool: Spool, side: Selection, chunk_tokens: np.ndarray, limit: int) 
     return Selection(side.documents[: len(lengths)], np.array(lengths))
 
 
-def _parts(spool: Spool, selection: Selection, table: Ragged) -> Iterator[Part]:
-    for block in spool.blocks(selection):
+def _parts(interned: InternedCorpus, selection: Selection, table: Ragged) -> Iterator[EncodedDocuments]:
+    for block in interned.blocks(selection):
         tokens, offsets = table.expand(block.chunks, block.offsets)
         lines = np.append(0, np.flatnonzero(block.chunks == 0) + 1)
-        yield Part(
+        yield EncodedDocuments(
             tokens,
             offsets[1:],
-            segment_sums(spool.chunk_bytes[block.chunks], lines),
-            segment_sums(spool.chunk_words[block.chunks], lines),
-            spool.earliest[block.documents],
-            spool.latest[block.documents],
-            spool.text(block.chunks),
+            segment_sums(interned.chunk_bytes[block.chunks], lines),
+            segment_sums(interned.chunk_words[block.chunks], lines),
+            interned.earliest[block.documents],
+            interned.latest[block.documents],
+            interned.text(block.chunks),
         )

@@ -1,4 +1,4 @@
-"""What a dataset has to say about itself: how to read its documents."""
+"""A corpus and its documents: what every dataset provides."""
 
 import hashlib
 import math
@@ -20,7 +20,14 @@ NO_SIDE = -1
 
 @dataclass(frozen=True)
 class Document:
-    """An article, written between `earliest` and `latest` (UTC seconds). `side` is its place in a given split."""
+    """One article. `Document.dated` makes one from a date.
+
+    Args:
+        id: Names the article. Documents with one id are never on two sides.
+        lines: The text, without line ends.
+        earliest, latest: The interval in which it was written, in seconds since 1970 (UTC).
+        side: "train", "valid" or "test" to keep a given split; None to have the corpus cut.
+    """
 
     id: str | None
     lines: Sequence[str]
@@ -34,7 +41,7 @@ class Document:
         return cls(id, lines, *period_of(when), side)
 
 
-class Batch(NamedTuple):
+class DocumentBatch(NamedTuple):
     """Many documents as arrays, for corpora that hold too many to make an object of each."""
 
     text: bytes  # UTF-8; every line ends with a line feed
@@ -66,7 +73,7 @@ class Corpus:
     def documents(self) -> Iterable[Document]:
         raise NotImplementedError(f"{type(self).__name__} must define documents().")
 
-    def batches(self, split: str) -> Iterator[Batch]:
+    def batches(self, split: str) -> Iterator[DocumentBatch]:
         return batched(self.documents())
 
     def fingerprint(self, split: str) -> object:
@@ -87,7 +94,7 @@ class Corpus:
         return {}
 
 
-def batched(documents: Iterable[Document]) -> Iterator[Batch]:
+def batched(documents: Iterable[Document]) -> Iterator[DocumentBatch]:
     group: list[Document] = []
     texts: list[bytes] = []
     size = 0
@@ -121,8 +128,8 @@ def _checked_text(document: Document) -> bytes:
     return text
 
 
-def _batch(documents: list[Document], texts: list[bytes]) -> Batch:
-    return Batch(
+def _batch(documents: list[Document], texts: list[bytes]) -> DocumentBatch:
+    return DocumentBatch(
         b"".join(texts),
         np.cumsum([len(text) for text in texts]),
         [None if document.id is None else str(document.id) for document in documents],

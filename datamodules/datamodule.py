@@ -16,10 +16,15 @@ from benchmark.datamodules.storage.prepared import Prepared, Side
 
 
 class CorpusDataModule(LightningDataModule):
-    """Serves a built-in dataset or a path. A new dataset is a subclass that writes `documents`, or a `Corpus`.
+    """Serves a split, audited and tokenized dataset. For a new one, subclass this and write `documents`.
 
-    Batches follow the model's `context_window`. For a module that has none, they are rows of `window` tokens.
-    `options` are those of the command line: `split`, `tokenizer`, `data_dir`, `text_column` and so on.
+    Args:
+        dataset: A built-in name, a path, or hf:owner/name. The subclasses for built-in datasets need none.
+        window: Tokens in a row of a batch, for a model that has no `context_window` of its own.
+        batch_tokens: Tokens in a batch. By default the model's setting, or else 1024.
+        seed: Sets the order of the training batches.
+        **options: As on the command line: `split`, `tokenizer`, `vocab_size`, `data_dir`, `cuts`, `encoding`,
+            `text_column`, `date_column`, `id_column`, `date_format` and `article_dates`.
     """
 
     dataset: ClassVar[str] = ""
@@ -88,7 +93,7 @@ class CorpusDataModule(LightningDataModule):
 
     def _held_out(self, side: Side) -> Iterable[Batch]:
         # Every rank gets all of it: shares of unequal length would hang a Trainer that syncs its logs.
-        return _Replayed(Stream(side.tokens, side.offsets), self._context_window(), self._batch_tokens())
+        return _ScoringLoader(Stream(side.tokens, side.offsets), self._context_window(), self._batch_tokens())
 
     def _context_window(self) -> ContextWindow:
         model = self.trainer and self.trainer.lightning_module
@@ -101,7 +106,7 @@ class CorpusDataModule(LightningDataModule):
 
 
 @dataclass
-class _Replayed:
+class _ScoringLoader:
     stream: Stream
     context_window: ContextWindow
     tokens: int
@@ -111,24 +116,36 @@ class _Replayed:
 
 
 class PTBDataModule(CorpusDataModule):
+    """Penn Treebank. Takes the keyword arguments of `CorpusDataModule`."""
+
     dataset = "ptb"
 
 
 class WikiText2DataModule(CorpusDataModule):
+    """WikiText-2. Takes the keyword arguments of `CorpusDataModule`."""
+
     dataset = "wikitext-2"
 
 
 class WikiText103DataModule(CorpusDataModule):
+    """WikiText-103. Takes the keyword arguments of `CorpusDataModule`."""
+
     dataset = "wikitext-103"
 
 
 class BillionWordSmallDataModule(CorpusDataModule):
+    """Billion Word's held-out shards. Takes the keyword arguments of `CorpusDataModule`."""
+
     dataset = "billion-word-small"
 
 
 class BillionWordDataModule(CorpusDataModule):
+    """The One Billion Word Benchmark. Takes the keyword arguments of `CorpusDataModule`."""
+
     dataset = "billion-word"
 
 
 class SOTUDataModule(CorpusDataModule):
+    """State of the Union addresses. Takes the keyword arguments of `CorpusDataModule`."""
+
     dataset = "sotu"

@@ -4,11 +4,16 @@ from typing import Any
 
 
 class DataError(ValueError):
-    """Bad input. The message names the cause and the remedy."""
+    """A dataset, or an option for reading it, cannot be used. The message names the cause and the remedy."""
 
 
 class SplitViolation(DataError):
-    """A split breaks a guarantee, so nothing may be trained on it."""
+    """A split breaks a guarantee, so nothing may be trained on it.
+
+    Args:
+        message: Which guarantee is broken, and the remedy.
+        audit: The whole audit, as `pplboard audit --json` prints it. Kept as the attribute `audit`.
+    """
 
     def __init__(self, message: str, audit: dict[str, Any] | None = None) -> None:
         super().__init__(message)

@@ -18,8 +18,7 @@ from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import cached, code_digest, prepare
 from benchmark.datamodules.request import DataRequest
-from benchmark.datamodules.storage.prepared import Prepared, Side
-from benchmark.datamodules.storage.writer import Part, write_prepared
+from benchmark.datamodules.storage.prepared import EncodedDocuments, Prepared, Side, write_prepared
 
 _SOURCES = {"period": "other articles of the test's period", "articles": "other lines of the test's own articles"}
 _PART_TOKENS = 1 << 20
@@ -126,7 +125,7 @@ def _divide(heldout: _Lines) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     }
 
 
-def _parts(selections: list[_Taken], strict: Prepared) -> Iterator[Part]:
+def _parts(selections: list[_Taken], strict: Prepared) -> Iterator[EncodedDocuments]:
     for lines, all_numbers, all_lengths in selections:
         side = lines.side
         firsts = np.append(np.flatnonzero(np.diff(lines.owners[all_numbers], prepend=-1)), len(all_numbers))
@@ -144,4 +143,4 @@ def _parts(selections: list[_Taken], strict: Prepared) -> Iterator[Part]:
             text = "".join(lines.text[n] + "\n" for n in numbers).encode() if lines.text else tokens.tobytes()
             documents = lines.owners[all_numbers[firsts[group]]]
             dates = side.earliest[documents], side.latest[documents]
-            yield Part(tokens, np.cumsum(sizes[group]), line_bytes, line_words, *dates, text)
+            yield EncodedDocuments(tokens, np.cumsum(sizes[group]), line_bytes, line_words, *dates, text)

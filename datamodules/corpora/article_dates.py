@@ -4,12 +4,12 @@ from pathlib import Path
 
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import OPEN, Period
-from benchmark.datamodules.readers.columns import DATE, Role, plain
+from benchmark.datamodules.readers.columns import DATE, ColumnSpec, normalize_name
 from benchmark.datamodules.readers.dates import DateReader
-from benchmark.datamodules.readers.tables import Table
+from benchmark.datamodules.readers.tables import TableFile
 from benchmark.datamodules.request import DataRequest
 
-_ROLES = (Role("title", None, ("title", "(article|page)(title|name)?|name", "id")), DATE._replace(flag=None))
+_ROLES = (ColumnSpec("title", None, ("title", "(article|page)(title|name)?|name", "id")), DATE._replace(flag=None))
 
 
 class ArticleDates:
@@ -21,17 +21,17 @@ class ArticleDates:
         self._periods: dict[str, Period] = {}
         rows = [
             (where, *(cells[role.find(cells, where, required=True) or ""] for role in _ROLES))
-            for where, cells in Table(path, request.encoding, _ROLES).rows()
+            for where, cells in TableFile(path, request.encoding, _ROLES).rows()
         ]
         dates = DateReader(request.date_format, lambda: (value for _, _, value in rows), "give it one, or remove it")
         for where, title, value in rows:
             earliest, latest = period = dates.read(value, where)
-            known = self._periods.get(plain(str(title)), period)  # a title given twice spans both dates
-            self._periods[plain(str(title))] = min(earliest, known[0]), max(latest, known[1])
+            known = self._periods.get(normalize_name(str(title)), period)  # a title given twice spans both dates
+            self._periods[normalize_name(str(title))] = min(earliest, known[0]), max(latest, known[1])
         self._periods.pop("", None)
 
     def find(self, title: str) -> Period:
-        period = self._periods.get(plain(title), OPEN)
+        period = self._periods.get(normalize_name(title), OPEN)
         self._matches += period != OPEN
         return period
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark.datamodules.corpus import Batch, Corpus, Finding
+from benchmark.datamodules.corpus import Corpus, DocumentBatch, Finding
 from benchmark.datamodules.errors import DatasetUnavailable
 from benchmark.datamodules.periods import OPEN, year_period
 from benchmark.datamodules.readers.download import Remote
@@ -132,7 +132,7 @@ class BillionWord(Corpus):
             "articles": Finding("inferred", "The sides come from different years' crawls, hence from other articles."),
         }
 
-    def batches(self, split: str) -> Iterator[Batch]:
+    def batches(self, split: str) -> Iterator[DocumentBatch]:
         years = None
         if split == "strict":
             years = SentenceYears(
@@ -148,7 +148,7 @@ class BillionWord(Corpus):
                 periods = years.periods(block) if years else np.tile(OPEN, (len(ends), 1))
                 sides = np.full(len(ends), SIDES.index(self._sides[name]), np.int8)
                 training_lines += len(ends) * (name not in published)
-                yield Batch(block, ends, None, periods[:, 0], periods[:, 1], sides)
+                yield DocumentBatch(block, ends, None, periods[:, 0], periods[:, 1], sides)
         if not self._small and training_lines != _TRAINING_LINES:
             self.differences += (f"train has {training_lines:,} lines and not {_TRAINING_LINES:,}",)
 

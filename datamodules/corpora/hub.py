@@ -57,7 +57,7 @@ class HubCorpus(Corpus):
         self.notes += tuple(self._rows.notes)
 
 
-def _obstacle() -> str | None:
+def _why_unreachable() -> str | None:
     """Asked first, since the library would retry an unreachable Hub for minutes."""
     if offline():
         return "PPLBOARD_OFFLINE forbids downloads"
@@ -74,7 +74,7 @@ def _obstacle() -> str | None:
 def _load(repository: str, config: str | None) -> Any:
     import datasets
 
-    obstacle, before = _obstacle(), datasets.config.HF_HUB_OFFLINE
+    obstacle, before = _why_unreachable(), datasets.config.HF_HUB_OFFLINE
     datasets.config.HF_HUB_OFFLINE = before or obstacle is not None  # an earlier download still serves
     try:
         return datasets.load_dataset(repository, config)

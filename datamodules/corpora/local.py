@@ -15,7 +15,7 @@ from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import OPEN, Period, period_of
 from benchmark.datamodules.readers.columns import NONE
 from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader, clean_lines
-from benchmark.datamodules.readers.tables import TABLE_SUFFIXES, Row, Table, bare_name
+from benchmark.datamodules.readers.tables import TABLE_SUFFIXES, Row, TableFile, without_compression
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting.cuts import parse_cuts
 from benchmark.datamodules.storage.cache import file_digest
@@ -81,7 +81,7 @@ class LocalCorpus(Corpus):
             self.notes += (f"{len(skipped):,} of the files were not read, such as {', '.join(skipped[:3])}.",)
         if tables or len(paths) == 1:
             return [File(path, side, None) for path in paths]
-        return [File(path, side, bare_name(path).relative_to(folder).as_posix()) for path in paths]
+        return [File(path, side, without_compression(path).relative_to(folder).as_posix()) for path in paths]
 
     def fingerprint(self, split: str) -> object:
         request = self._request
@@ -91,10 +91,10 @@ class LocalCorpus(Corpus):
     def findings(self, split: str) -> dict[str, Finding]:
         return {"articles": ROWS_AS_ARTICLES} if self._rows.lacked_ids and not self._unnamed_text else {}
 
-    def _table(self, file: File) -> Table | None:
+    def _table(self, file: File) -> TableFile | None:
         if file.article or news_docs.is_news_docs(file.path):
             return None
-        table = Table(file.path, self._request.encoding, self._rows.roles)
+        table = TableFile(file.path, self._request.encoding, self._rows.specs)
         named = self._request.text_column or _is_table(file.path)
         return table if named or not table.text or table.has_header() else None
 
@@ -155,7 +155,7 @@ class LocalCorpus(Corpus):
 
 
 def _is_table(path: Path) -> bool:
-    return bare_name(path).suffix.lower() in TABLE_SUFFIXES or news_docs.is_news_docs(path)
+    return without_compression(path).suffix.lower() in TABLE_SUFFIXES or news_docs.is_news_docs(path)
 
 
 def _hidden(relative: Path) -> bool:
@@ -164,14 +164,14 @@ def _hidden(relative: Path) -> bool:
 
 def _wanted(relative: Path, is_folder: bool = False) -> bool:
     about = re.fullmatch(r"readme|licen[cs]e|copying|dataset_(infos?|dict)", relative.name.split(".")[0].lower())
-    suffix = bare_name(relative).suffix.lower()
+    suffix = without_compression(relative).suffix.lower()
     readable = is_folder or suffix in TEXT_SUFFIXES or _is_table(relative) or _side_of(relative) is not None
     return readable and not about and not _hidden(relative)
 
 
 def _side_of(path: Path, exact: bool = False) -> str | None:
     """train.csv and, unless exact, wiki.train.tokens, news.train and train-00001-of-00002.parquet."""
-    name = bare_name(path)
+    name = without_compression(path)
     stem = (name.stem if name.suffix.lower() in TABLE_SUFFIXES + TEXT_SUFFIXES else name.name).lower()
     for side, spellings in SIDE_NAMES.items():
         loose = rf"(.*[._ -])?({spellings})([._ -]?(\d+(-of-\d+)?(-[0-9a-f]+)?|set|data|split))?"
@@ -190,7 +190,7 @@ def _date_in(name: str) -> Period:
 
 def _display_name(path: Path) -> str:
     path = path if path.name not in ("", "..") else path.resolve()
-    name = path.name if path.is_dir() else bare_name(path).stem
+    name = path.name if path.is_dir() else without_compression(path).stem
     if name.lower() in _GENERIC_NAMES and path.parent.name:
         name = f"{path.parent.name}-{name}"
     return f"own-{name}" if name in DATASETS else name or "corpus"

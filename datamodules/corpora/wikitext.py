@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from benchmark.datamodules.corpus import Batch, Corpus, Document, Finding, batched
+from benchmark.datamodules.corpus import Corpus, Document, DocumentBatch, Finding, batched
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import OPEN, Period, year_period
 from benchmark.datamodules.readers.download import Remote
@@ -100,7 +100,7 @@ class WikiText(Corpus):
         )
         return {"time": Finding("inferred", evidence)}
 
-    def batches(self, split: str) -> Iterator[Batch]:
+    def batches(self, split: str) -> Iterator[DocumentBatch]:
         return batched(self.documents(by_year_named=split == "strict"))
 
     def documents(self, by_year_named: bool = False) -> Iterator[Document]:

@@ -10,12 +10,12 @@ from benchmark.datamodules.errors import DataError
 NONE = "none"
 
 
-def plain(name: str) -> str:
+def normalize_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-class Role(NamedTuple):
-    """What a column is for. `names` is in tiers: the first tier with a match decides, and must have only one."""
+class ColumnSpec(NamedTuple):
+    """A column to look for. `names` are patterns, best first; `chosen` is the name that the user gave."""
 
     kind: str
     flag: str | None
@@ -28,10 +28,12 @@ class Role(NamedTuple):
             return [self.chosen]
         if self.chosen and self.chosen.casefold() == NONE:
             return []
-        for tier in [re.escape(plain(self.chosen))] if self.chosen else self.names:
+        for tier in [re.escape(normalize_name(self.chosen))] if self.chosen else self.names:
             for nested in (False, True):
                 names = [name.rsplit(".", 1)[-1] if nested else name for name in columns]
-                if found := [c for c, name in zip(columns, names, strict=True) if re.fullmatch(tier, plain(name))]:
+                if found := [
+                    c for c, name in zip(columns, names, strict=True) if re.fullmatch(tier, normalize_name(name))
+                ]:
                     return found
         return []
 
@@ -50,7 +52,7 @@ class Role(NamedTuple):
         return None
 
 
-TEXT = Role(
+TEXT = ColumnSpec(
     "text",
     "--text-column",
     (
@@ -59,7 +61,7 @@ TEXT = Role(
         "article|document|story|message|sentence|transcript|speech|review|texte|texto|inhalt",
     ),
 )
-DATE = Role(
+DATE = ColumnSpec(
     "date",
     "--date-column",
     (
@@ -70,4 +72,4 @@ DATE = Role(
         "time|year",
     ),
 )
-ID = Role("id", "--id-column", ("(article|doc|document|story)id", "id", "uid|uuid|guid", "url", "link"))
+ID = ColumnSpec("id", "--id-column", ("(article|doc|document|story)id", "id", "uid|uuid|guid", "url", "link"))

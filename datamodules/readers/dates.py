@@ -40,7 +40,7 @@ class DateReader:
         if is_blank(value):
             raise DataError(f"{where}, has no date: {self._if_missing}.")
         try:
-            return self._parse(_tidy(value))
+            return self._parse(_normalize(value))
         except DataError as error:
             raise DataError(f"{where}: {error}") from None
         except (ValueError, OverflowError, re.error):
@@ -54,7 +54,7 @@ class DateReader:
         if re.fullmatch(r"-?\d+(\.\d+)?", text) and not re.fullmatch(r"\d{4}\.\d\d|\d\d?\.\d{4}", text):
             return self._from_number(text)
         if match := _NUMERIC.fullmatch(text):
-            return _at(self._settled_day(match), match[4])
+            return _at(self._resolve_day(match), match[4])
         if match := _YEAR_FIRST.fullmatch(text):
             year, month = int(match[1]), int(match[2])
             return _at(date(year, month, int(match[3])), match[4]) if match[3] else month_period(year, month)
@@ -85,31 +85,31 @@ class DateReader:
         moment_seconds = number / 1000 ** max(0, math.ceil((digits - 10) / 3))  # Unix time, down to nanoseconds
         return moment_seconds, moment_seconds
 
-    def _settled_day(self, match: re.Match[str]) -> date:
-        readings = _readings(match)
+    def _resolve_day(self, match: re.Match[str]) -> date:
+        days = _interpretations(match)
         if self._format in ORDERS:
-            readings = {order: day for order, day in readings.items() if order == self._format}
-        elif readings:
-            readings = {order: day for order, day in readings.items() if order in self._possible_orders}
-        if not readings:
+            days = {order: day for order, day in days.items() if order == self._format}
+        elif days:
+            days = {order: day for order, day in days.items() if order in self._possible_orders}
+        if not days:
             raise ValueError
-        if len(set(readings.values())) > 1:
-            choices = " or ".join(f"--date-format {order} ({day})" for order, day in readings.items())
+        if len(set(days.values())) > 1:
+            choices = " or ".join(f"--date-format {order} ({day})" for order, day in days.items())
             raise DataError(f"{match[0]!r} is ambiguous, and no other date settles it: pass {choices}.")
-        return next(iter(readings.values()))
+        return next(iter(days.values()))
 
     @cached_property
     def _possible_orders(self) -> set[str]:
-        orders, witness = set(ORDERS), ""
+        orders, example = set(ORDERS), ""
         for value in self._column():
-            if (match := _NUMERIC.fullmatch(_tidy(value))) and (readings := set(_readings(match))):
-                if not orders & readings:
+            if (match := _NUMERIC.fullmatch(_normalize(value))) and (days := set(_interpretations(match))):
+                if not orders & days:
                     raise DataError(
-                        f"the dates {witness!r} and {match[0]!r} put day and month in different orders: "
+                        f"the dates {example!r} and {match[0]!r} put day and month in different orders: "
                         "write them all one way, best as 2020-03-31."
                     )
-                if not orders <= readings:
-                    orders, witness = orders & readings, match[0]
+                if not orders <= days:
+                    orders, example = orders & days, match[0]
         return orders
 
 
@@ -117,20 +117,20 @@ def is_blank(value: Any) -> bool:
     return value is None or str(value).strip().lower() in _BLANK
 
 
-def _tidy(value: Any) -> str:
+def _normalize(value: Any) -> str:
     return " ".join(str(value).split()).lstrip("'")
 
 
-def _readings(match: re.Match[str]) -> dict[str, date]:
-    readings = {}
+def _interpretations(match: re.Match[str]) -> dict[str, date]:
+    days = {}
     for name, order in ORDERS.items():
         parts = dict(zip(order, match.groups(), strict=False))
         if len(parts["y"]) > 1:
             try:
-                readings[name] = date(_full_year(int(parts["y"])), int(parts["m"]), int(parts["d"]))
+                days[name] = date(_full_year(int(parts["y"])), int(parts["m"]), int(parts["d"]))
             except ValueError:
                 continue
-    return readings
+    return days
 
 
 def _full_year(year: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from benchmark.datamodules.corpus import Document, Finding
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import OPEN
-from benchmark.datamodules.readers.columns import DATE, ID, TEXT, plain
+from benchmark.datamodules.readers.columns import DATE, ID, TEXT, normalize_name
 from benchmark.datamodules.readers.dates import DateReader
 from benchmark.datamodules.readers.tables import Row
 from benchmark.datamodules.request import DataRequest
@@ -17,23 +17,23 @@ ROWS_AS_ARTICLES = Finding("inferred", "There is no id column, so each row is ta
 
 
 def clean_lines(text: str) -> list[str]:
-    """Blank lines, padding and the kind of line end differ between saves of one text."""
+    """The lines without NULs, blank lines and trailing spaces, so that how a text was saved changes no token."""
     if not text.isascii():
         text = re.sub("[\ud800-\udfff]", "\ufffd", text)
     return [line.rstrip() for line in text.replace("\0", "").strip().replace("\r", "\n").split("\n") if line.strip()]
 
 
 class RowReader:
-    """`everything` gives all rows of the corpus again, should their dates have to settle day against month."""
+    """`all_rows` reads the corpus again, which is needed only to tell day-first dates from month-first."""
 
-    def __init__(self, request: DataRequest, everything: Callable[[], Iterable[Row]]) -> None:
-        self.roles = (
+    def __init__(self, request: DataRequest, all_rows: Callable[[], Iterable[Row]]) -> None:
+        self.specs = (
             TEXT._replace(chosen=request.text_column),
             DATE._replace(chosen=request.date_column),
             ID._replace(chosen=request.id_column),
         )
         self._columns: dict[tuple[str, ...], tuple[str | None, ...]] = {}
-        self._dates = DateReader(request.date_format, lambda: self._date_values(everything()))
+        self._dates = DateReader(request.date_format, lambda: self._date_values(all_rows()))
         self.lacked_ids = False
         self.notes: dict[str, None] = {}
 
@@ -42,7 +42,7 @@ class RowReader:
         if names not in self._columns:
             if len(self._columns) > 10_000:
                 self._columns.clear()
-            self._columns[names] = tuple(role.find(names, where, required=role.kind == "text") for role in self.roles)
+            self._columns[names] = tuple(spec.find(names, where, required=spec.kind == "text") for spec in self.specs)
         return self._columns[names]
 
     def _date_values(self, rows: Iterable[Row]) -> Iterator[Any]:
@@ -70,23 +70,23 @@ class RowReader:
             yield Document(name, lines, *(self._dates.read(cells[date_column], where) if date_column else OPEN), side)
 
     def _note_columns(self, columns: tuple[str | None, ...], cells: dict[str, Any]) -> None:
-        roles = list(zip(self.roles, columns, strict=True))
-        if any(column and plain(column) != role.kind for role, column in roles):
-            self.notes["Columns: " + ", ".join(f"{role.kind} is {name!r}" for role, name in roles if name) + "."] = None
-        if not columns[1] and not self.roles[1].chosen:
+        specs = list(zip(self.specs, columns, strict=True))
+        if any(column and normalize_name(column) != spec.kind for spec, column in specs):
+            self.notes["Columns: " + ", ".join(f"{spec.kind} is {name!r}" for spec, name in specs if name) + "."] = None
+        if not columns[1] and not self.specs[1].chosen:
             for name, value in cells.items():
                 if name != columns[0] and re.match(r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}", str(value)):
                     self.notes[f"No dates were used, but {name!r} seems to hold some: see --date-column."] = None
 
     def _require_same(self, *rows: tuple[str, tuple[str | None, ...]]) -> None:
-        for number, role in enumerate(self.roles):
+        for number, spec in enumerate(self.specs):
             (lacking, one), (having, other) = sorted(
                 ((where, columns[number] or "") for where, columns in rows), key=lambda row: bool(row[1])
             )
-            if plain(one) != plain(other):
+            if normalize_name(one) != normalize_name(other):
                 raise DataError(
-                    f"{lacking}, has no {role.kind} in {other!r}, as {having}, has: "
-                    f"give every row the same fields, or choose with {role.flag}."
+                    f"{lacking}, has no {spec.kind} in {other!r}, as {having}, has: "
+                    f"give every row the same fields, or choose with {spec.flag}."
                 )
 
 

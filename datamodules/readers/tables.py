@@ -11,29 +11,29 @@ from typing import Any
 from benchmark.common.text import COMPRESSED_SUFFIXES, TextFile, open_bytes
 from benchmark.datamodules.corpus import MAX_DOCUMENT_BYTES
 from benchmark.datamodules.errors import DataError
-from benchmark.datamodules.readers.columns import Role, plain
+from benchmark.datamodules.readers.columns import ColumnSpec, normalize_name
 
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".psv", ".parquet", ".pq")
 SEPARATORS = ",\t;|"
 MAX_JSON_BYTES = 500 << 20
 _HEADER_WITHIN = 50  # rows
-_REMARKS = ("//", "#", "```")  # lines around JSON that are not data
+_COMMENT_PREFIXES = ("//", "#", "```")  # lines around JSON that are not data
 
-Row = tuple[str, dict[str, Any]]  # where it stands, and its cells
+Row = tuple[str, dict[str, Any]]  # its file and line, for messages, and its cells
 
 
-def bare_name(path: Path) -> Path:
+def without_compression(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
 
 
-class Table:
-    """`roles` are the columns sought, the indispensable one first: they show which row is the header."""
+class TableFile:
+    """`specs` are the columns to look for, the required one first. The row that names most is the header."""
 
-    def __init__(self, path: Path, encoding: str | None, roles: Sequence[Role]) -> None:
-        self.path, self._roles = path, roles
+    def __init__(self, path: Path, encoding: str | None, specs: Sequence[ColumnSpec]) -> None:
+        self.path, self._specs = path, specs
         with open_bytes(path) as file:
             self.text = None if file.read(4) == b"PAR1" else TextFile(path, encoding)
-        if self.text and bare_name(path).suffix.lower() in (".parquet", ".pq"):
+        if self.text and without_compression(path).suffix.lower() in (".parquet", ".pq"):
             raise DataError(f"{path} is not a Parquet file: copy it again, or give it the suffix of its format.")
 
     def rows(self) -> Iterator[Row]:
@@ -46,15 +46,15 @@ class Table:
         if self._is_json():
             return True
         separator, _, header = self._header
-        known = sum(bool(role.candidates(header)) for role in self._roles)
-        return bool(self._roles[0].candidates(header)) and known > 1 and separator in SEPARATORS
+        known = sum(bool(spec.candidates(header)) for spec in self._specs)
+        return bool(self._specs[0].candidates(header)) and known > 1 and separator in SEPARATORS
 
     def _lines(self) -> Iterator[str]:
         return self.text.lines() if self.text else iter(())
 
     def _is_json(self) -> bool:
         start = "".join("".join(line[:200] for line in islice(self._lines(), _HEADER_WITHIN)).split())
-        named = bare_name(self.path).suffix.lower() in (".jsonl", ".ndjson", ".json")
+        named = without_compression(self.path).suffix.lower() in (".jsonl", ".ndjson", ".json")
         return start.startswith(('{"', '[{"')) or named
 
     def _parquet_rows(self) -> Iterator[Row]:
@@ -72,7 +72,7 @@ class Table:
     def _json_rows(self) -> Iterator[Row]:
         first = True
         for number, line in enumerate(self._lines(), 1):
-            if not (line := line.strip(" \t\n\0")) or line.startswith(_REMARKS):
+            if not (line := line.strip(" \t\n\0")) or line.startswith(_COMMENT_PREFIXES):
                 continue
             where = f"{self.path}, line {number}"
             try:
@@ -89,7 +89,7 @@ class Table:
         """An array, or objects that are spread over several lines."""
         lines, size = [], 0
         for line in self._lines():
-            lines.append("\n" if line.startswith(_REMARKS) else line)
+            lines.append("\n" if line.startswith(_COMMENT_PREFIXES) else line)
             if (size := size + len(line)) > MAX_JSON_BYTES:
                 raise DataError(f"{self.path} is over {MAX_JSON_BYTES >> 20} MB of JSON: write one object a line.")
         text, decoder = "".join(lines), json.JSONDecoder(strict=False)
@@ -109,7 +109,7 @@ class Table:
         if isinstance(value, dict):
             cells = flattened(value)
             lists = [cell for cell in cells.values() if isinstance(cell, list) and cell and isinstance(cell[0], dict)]
-            if len(lists) != 1 or self._roles[0].candidates(name for name in cells if cells[name] is not lists[0]):
+            if len(lists) != 1 or self._specs[0].candidates(name for name in cells if cells[name] is not lists[0]):
                 yield where, cells
                 return
             value = lists[0]  # {"articles": [...]}
@@ -139,7 +139,7 @@ class Table:
             for number, line in enumerate(top, 1):
                 cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
                 if any(cells):
-                    found = [bool(role.candidates(filter(None, cells))) for role in self._roles]
+                    found = [bool(spec.candidates(filter(None, cells))) for spec in self._specs]
                     # The first line of a table outranks one deep in it that happens to hold a column's name.
                     rank = (sum(found), found[0], sum(map(bool, cells)) > 1, -number, len(cells))
                     best = max(best, (rank, separator, number, cells))
@@ -164,11 +164,11 @@ class Table:
         separator, header_line, header = self._header
         if not header:
             return
-        self._roles[0].find(filter(None, header), f"{self.path}, line {header_line}", required=True)
-        for role in self._roles[1:]:
-            role.find(filter(None, header), str(self.path))
+        self._specs[0].find(filter(None, header), f"{self.path}, line {header_line}", required=True)
+        for spec in self._specs[1:]:
+            spec.find(filter(None, header), str(self.path))
         reader = self._cells(separator, self._is_quoted(separator, header_line, len(header)))
-        repeated_header = [plain(name) for name in header]
+        repeated_header = [normalize_name(name) for name in header]
         line = 1
         try:
             for cells in reader:
@@ -180,7 +180,7 @@ class Table:
                         f"{where}, has {len(cells)} cells and the header {len(header)}: "
                         f"put quotation marks around a cell that holds {separator!r}."
                     )
-                if [plain(cell[:200]) for cell in cells] != repeated_header:
+                if [normalize_name(cell[:200]) for cell in cells] != repeated_header:
                     padded = cells + [""] * len(header)
                     yield where, {name: cell for name, cell in zip(header, padded, strict=False) if name}
         except csv.Error as error:

@@ -8,48 +8,48 @@ from benchmark.datamodules.corpus import NO_SIDE, Corpus
 from benchmark.datamodules.periods import iso
 from benchmark.datamodules.request import SIDES
 from benchmark.datamodules.splitting.checks import NAMED, check
-from benchmark.datamodules.splitting.duplicates import PlainWords
+from benchmark.datamodules.splitting.duplicates import NormalizedWords
 from benchmark.datamodules.splitting.splits import TRAIN, Split
-from benchmark.datamodules.storage.interned import Spool
+from benchmark.datamodules.storage.interned import InternedCorpus
 
 TIMELINE_BINS = 120
 TIMELINE_REACH = 15  # times the span of the held-out sides
 
 
-def describe(corpus: Corpus, split: Split, words: PlainWords, train_order: np.ndarray) -> dict[str, Any]:
+def describe(corpus: Corpus, split: Split, words: NormalizedWords, train_order: np.ndarray) -> dict[str, Any]:
     """Tokens are whitespace words and line ends until a tokenizer has counted its own."""
-    spool = words.spool
-    return check(corpus, spool, split) | {
+    interned = words.interned
+    return check(corpus, interned, split) | {
         "split": split.name,
         "method": split.method,
-        "splits": {name: _side(spool, split.members(side)) for side, name in enumerate(SIDES)},
+        "splits": {name: _side(interned, split.members(side)) for side, name in enumerate(SIDES)},
         "dropped": [
             {
                 "reason": reason,
                 "documents": len(documents),
-                "words": int(spool.words[documents].sum()),
-                "ids": spool.names(documents[:NAMED]),
+                "words": int(interned.words[documents].sum()),
+                "ids": interned.names(documents[:NAMED]),
             }
             for reason, documents in split.dropped.items()
         ],
         "heaps": _heaps(words, train_order),
-        "timeline": _timeline(spool, split),
+        "timeline": _timeline(interned, split),
     }
 
 
-def _side(spool: Spool, documents: np.ndarray) -> dict[str, Any]:
-    words = int(spool.words[documents].sum())
+def _side(interned: InternedCorpus, documents: np.ndarray) -> dict[str, Any]:
+    words = int(interned.words[documents].sum())
     return {
         "documents": len(documents),
         "tokens": words,
         "words": words,
         "unknown_rate": None,
-        "earliest": iso(spool.earliest[documents].min(initial=np.inf)),
-        "latest": iso(spool.latest[documents].max(initial=-np.inf)),
+        "earliest": iso(interned.earliest[documents].min(initial=np.inf)),
+        "latest": iso(interned.latest[documents].max(initial=-np.inf)),
     }
 
 
-def _heaps(words: PlainWords, train: np.ndarray) -> dict[str, Any] | None:
+def _heaps(words: NormalizedWords, train: np.ndarray) -> dict[str, Any] | None:
     """Fits distinct = k * words ** beta, by least squares on the logarithms, along train."""
     never = np.iinfo(np.int64).max
     first_seen = np.full(words.size, never)
@@ -74,9 +74,9 @@ def _heaps(words: PlainWords, train: np.ndarray) -> dict[str, Any] | None:
     }
 
 
-def _timeline(spool: Spool, split: Split) -> dict[str, Any] | None:
+def _timeline(interned: InternedCorpus, split: Split) -> dict[str, Any] | None:
     """Words of each side by time. A document is spread over its interval; an open one stands at its known end."""
-    starts, ends = spool.closed_periods()
+    starts, ends = interned.closed_periods()
     dated = np.isfinite(starts)
     if not dated.any():
         return None
@@ -91,18 +91,18 @@ def _timeline(spool: Spool, split: Split) -> dict[str, Any] | None:
     for side, name in [*enumerate(SIDES), (NO_SIDE, "dropped")]:
         documents = np.flatnonzero(shown & (split.sides == side))
         low, high = (starts[documents] - first) / width, (ends[documents] - first) / width
-        series[name] = _spread(spool.words[documents], low, high)
+        series[name] = _spread(interned.words[documents], low, high)
         spans[name] = [float(starts[documents].min()), float(ends[documents].max())] if len(documents) else None
     return {
         "edges": (first + width * np.arange(TIMELINE_BINS + 1)).tolist(),
         "words": series,
         "spans": spans,
-        "words_not_shown": int(spool.words[~shown & (split.sides != NO_SIDE)].sum()),
+        "words_not_shown": int(interned.words[~shown & (split.sides != NO_SIDE)].sum()),
     }
 
 
 def _spread(words: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[int]:
-    """Sums by bin. Each interval, measured in bins, starts a flow of words at `low` and ends it at `high`."""
+    """A histogram in which each document's words are spread evenly from bin `low` to bin `high`."""
     shortest = 0.001
     low = np.minimum(low, TIMELINE_BINS - shortest)
     high = np.maximum(high, low + shortest)

@@ -10,18 +10,18 @@ from benchmark.datamodules.periods import iso
 from benchmark.datamodules.request import SIDES
 from benchmark.datamodules.splitting.duplicates import GRAM
 from benchmark.datamodules.splitting.splits import Split
-from benchmark.datamodules.storage.interned import Spool
+from benchmark.datamodules.storage.interned import InternedCorpus
 
 NAMED = 20  # documents named in one list
 WORST = 5
 
 
-def check(corpus: Corpus, spool: Spool, split: Split) -> dict[str, dict[str, Any]]:
-    verdicts = {"time": _time(spool, split), "articles": _articles(spool, split)}
+def check(corpus: Corpus, interned: InternedCorpus, split: Split) -> dict[str, dict[str, Any]]:
+    verdicts = {"time": _time(interned, split), "articles": _articles(interned, split)}
     if split.as_given is not None and split.dropped:
         # Dropping copies must not hide that the given files share articles, or are out of order.
         given = Split(split.name, split.as_given)
-        before = {"time": _time(spool, given), "articles": _articles(spool, given)}
+        before = {"time": _time(interned, given), "articles": _articles(interned, given)}
         verdicts |= {name: verdict for name, verdict in before.items() if verdict["status"] == "violated"}
     for name, known in corpus.findings(split.name).items():
         status = verdicts[name]["status"]
@@ -30,62 +30,62 @@ def check(corpus: Corpus, spool: Spool, split: Split) -> dict[str, dict[str, Any
             verdicts[name] |= known._asdict()
         elif known.status == "violated":
             verdicts[name]["evidence"] = known.evidence
-    return verdicts | {"duplicates": _duplicates(spool, split)}
+    return verdicts | {"duplicates": _duplicates(interned, split)}
 
 
 def listed(names: list[str], total: int) -> str:
     return ", ".join(names) + (f" and {total - len(names):,} more" if total > len(names) else "")
 
 
-def _time(spool: Spool, split: Split) -> dict[str, Any]:
+def _time(interned: InternedCorpus, split: Split) -> dict[str, Any]:
     members = [split.members(side) for side in range(3)]
     if not all(len(documents) for documents in members):
         return Finding("not checkable", "A side is empty.")._asdict()
-    closed_earliest, closed_latest = spool.closed_periods()
+    closed_earliest, closed_latest = interned.closed_periods()
     pairs = list(combinations(range(3), 2))
     for first, second in pairs:
         last = members[first][np.argmax(closed_latest[members[first]])]
         early = members[second][np.argmin(closed_earliest[members[second]])]
         if closed_latest[last] >= closed_earliest[early]:
-            last_name, early_name = spool.names([last, early])
+            last_name, early_name = interned.names([last, early])
             return Finding(
                 "violated",
                 f"{SIDES[first].capitalize()} runs to {iso(closed_latest[last])} ({last_name}), "
                 f"but {SIDES[second]} has text of {iso(closed_earliest[early])} ({early_name}).",
             )._asdict()
-    starts = [spool.earliest[documents].min() for documents in members]
-    ends = [spool.latest[documents].max() for documents in members]
+    starts = [interned.earliest[documents].min() for documents in members]
+    ends = [interned.latest[documents].max() for documents in members]
     if all(ends[first] < starts[second] for first, second in pairs):
         return Finding(
             "verified",
             f"By the documents' dates, train ends on {iso(ends[0])}, valid runs from {iso(starts[1])} "
             f"to {iso(ends[1])}, and test begins on {iso(starts[2])}.",
         )._asdict()
-    dated = (np.isfinite(spool.earliest) | np.isfinite(spool.latest)).any()
+    dated = (np.isfinite(interned.earliest) | np.isfinite(interned.latest)).any()
     return Finding("not checkable", f"{'Some' if dated else 'The'} documents have no dates.")._asdict()
 
 
-def _articles(spool: Spool, split: Split) -> dict[str, Any]:
-    named = [np.flatnonzero((split.sides == side) & spool.has_id) for side in range(3)]
+def _articles(interned: InternedCorpus, split: Split) -> dict[str, Any]:
+    named = [np.flatnonzero((split.sides == side) & interned.has_id) for side in range(3)]
     repeats = np.concatenate(
         [
-            named[second][np.isin(spool.id_hashes[named[second]], spool.id_hashes[named[first]])]
+            named[second][np.isin(interned.id_hashes[named[second]], interned.id_hashes[named[first]])]
             for first, second in combinations(range(3), 2)
         ]
     )
-    repeats = np.sort(repeats[np.unique(spool.id_hashes[repeats], return_index=True)[1]])
-    shared = sorted(spool.names(repeats[:NAMED]), key=lambda name: (len(name), name))
+    repeats = np.sort(repeats[np.unique(interned.id_hashes[repeats], return_index=True)[1]])
+    shared = sorted(interned.names(repeats[:NAMED]), key=lambda name: (len(name), name))
     if shared:
         finding = Finding("violated", f"These ids are on more than one side: {listed(shared, len(repeats))}.")
-    elif spool.has_id[split.sides != NO_SIDE].all():
-        articles = len(np.unique(spool.id_hashes[np.concatenate(named)]))
+    elif interned.has_id[split.sides != NO_SIDE].all():
+        articles = len(np.unique(interned.id_hashes[np.concatenate(named)]))
         finding = Finding("verified", f"None of the {articles:,} article ids is on two sides.")
     else:
         finding = Finding("not checkable", "The documents have no ids, so parts of one article may be on two sides.")
     return finding._asdict() | {"shared": len(repeats), "shared_ids": shared}
 
 
-def _duplicates(spool: Spool, split: Split) -> dict[str, Any]:
+def _duplicates(interned: InternedCorpus, split: Split) -> dict[str, Any]:
     counts, worst = {}, []
     remaining = 0
     for side, overlap in split.overlaps.items():
@@ -93,9 +93,9 @@ def _duplicates(spool: Spool, split: Split) -> dict[str, Any]:
         exact = int(overlap.exact.sum())
         counts[side] = {"exact": exact, "near": len(found) - exact}
         remaining += int((split.sides[overlap.documents[found]] != NO_SIDE).sum())
-        repeated_words = overlap.shares[found] * spool.words[overlap.documents[found]]
-        found = found[np.lexsort((spool.text_hashes[overlap.documents[found]], -repeated_words))[:WORST]]
-        names, sources = spool.names(overlap.documents[found]), spool.names(overlap.sources[found])
+        repeated_words = overlap.shares[found] * interned.words[overlap.documents[found]]
+        found = found[np.lexsort((interned.text_hashes[overlap.documents[found]], -repeated_words))[:WORST]]
+        names, sources = interned.names(overlap.documents[found]), interned.names(overlap.sources[found])
         worst += [
             {
                 "side": side,
@@ -104,7 +104,7 @@ def _duplicates(spool: Spool, split: Split) -> dict[str, Any]:
                 "source_side": SIDES[split.sides[overlap.sources[index]]],
                 "share": round(float(overlap.shares[index]), 4),
                 "exact": bool(overlap.exact[index]),
-                "excerpt": spool.excerpt(overlap.documents[index]),
+                "excerpt": interned.excerpt(overlap.documents[index]),
             }
             for index, name, source in zip(found, names, sources, strict=True)
         ]
@@ -119,7 +119,7 @@ def _duplicates(spool: Spool, split: Split) -> dict[str, Any]:
     return finding._asdict() | {"exact": exact, "near": near, "by_side": counts, "worst": worst}
 
 
-def refusal(spool: Spool, split: Split, verdicts: dict[str, dict[str, Any]]) -> str | None:
+def refusal(interned: InternedCorpus, split: Split, verdicts: dict[str, dict[str, Any]]) -> str | None:
     """Why nothing may be trained on this split, if there is a reason."""
     if split.name == "strict":
         broken = [verdict["evidence"] for verdict in verdicts.values() if verdict["status"] == "violated"]
@@ -129,10 +129,10 @@ def refusal(spool: Spool, split: Split, verdicts: dict[str, dict[str, Any]]) -> 
     for side, name in enumerate(SIDES):
         if not len(split.members(side)):
             if name in split.overlaps and len(copies := split.overlaps[name].documents):
-                names = listed(spool.names(copies[:NAMED]), len(copies))
+                names = listed(interned.names(copies[:NAMED]), len(copies))
                 return f"The {name} side is empty, since all of it repeats an earlier side ({names}). Give it new text."
             return f"The {name} side is empty. Give it documents, or choose other --cuts."
-    texts = [spool.text_hashes[split.members(side)] for side in range(3)]
+    texts = [interned.text_hashes[split.members(side)] for side in range(3)]
     for first, second in combinations(range(3), 2):
         if len(texts[first]) == len(texts[second]) and np.array_equal(np.sort(texts[first]), np.sort(texts[second])):
             return f"The {SIDES[first]} and {SIDES[second]} sides are the same text. Give each its own."

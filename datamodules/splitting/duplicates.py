@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmark.datamodules.arrays import GOLDEN, Ragged, groups, hash_segments, mix, offsets_of, segment_sums
-from benchmark.datamodules.storage.interned import Spool
+from benchmark.datamodules.storage.interned import InternedCorpus
 
 GRAM = 13
 THRESHOLD = 0.5
@@ -18,20 +18,21 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han: each character stands 
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
 
 
-class PlainWords:
-    """The text as runs of letters and digits: case, spacing and punctuation do not disguise a copy."""
+class NormalizedWords:
+    """The corpus as case-folded words without punctuation, so that a reformatted copy still matches."""
 
-    def __init__(self, spool: Spool) -> None:
-        self.spool = spool
+    def __init__(self, interned: InternedCorpus) -> None:
+        self.interned = interned
         numbers: dict[str, int] = {}
         self._table = Ragged.of(
-            [numbers.setdefault(word, len(numbers)) for word in _WORD.findall(_folded(chunk))] for chunk in spool.chunks
+            [numbers.setdefault(word, len(numbers)) for word in _WORD.findall(_folded(chunk))]
+            for chunk in interned.chunks
         )
         self.size = len(numbers)
 
     def blocks(self, documents: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Documents, their words, and the offsets of the one into the other."""
-        for block in self.spool.blocks(self.spool.select(documents)):
+        """Document numbers, their word ids joined, and where each document begins in those."""
+        for block in self.interned.blocks(self.interned.select(documents)):
             yield block.documents, *self._table.expand(block.chunks, block.offsets)
 
 
@@ -52,13 +53,13 @@ class Overlap(NamedTuple):
         return self.shares >= THRESHOLD
 
 
-class _Sightings:
-    """A set of hashes, each with the first document in which it was met."""
+class _HashIndex:
+    """A set of hashes, each with the first document that holds it."""
 
     def __init__(self, hashes: np.ndarray) -> None:
         self._keys = np.sort(hashes)
         self._sources = np.full(len(hashes), -1, np.int32)
-        # Most hashes miss. A table of their top bits says so at a fraction of the cost of a search.
+        # A one-hash Bloom filter: most lookups miss, and this is far cheaper than a binary search.
         bits = min(28, len(hashes).bit_length() + 4)
         self._shift = np.uint64(64 - bits)
         self._maybe = np.zeros(1 << bits, bool)
@@ -71,7 +72,7 @@ class _Sightings:
         hit = self._keys[slots] == hashes[candidates]
         return candidates[hit], slots[hit]
 
-    def meet(self, hashes: np.ndarray, documents: np.ndarray) -> None:
+    def record(self, hashes: np.ndarray, documents: np.ndarray) -> None:
         places, slots = self._find(hashes)
         fresh = self._sources[slots] < 0
         self._sources[slots[fresh]] = np.iinfo(np.int32).max
@@ -93,7 +94,7 @@ class _Hashed(NamedTuple):
     owners: np.ndarray  # of the grams, as indices into `documents`
 
 
-def _hashed(words: PlainWords, documents: np.ndarray) -> Iterator[_Hashed]:
+def _hashed(words: NormalizedWords, documents: np.ndarray) -> Iterator[_Hashed]:
     for members, numbers, offsets in words.blocks(documents):
         hashes = mix(numbers.astype(np.uint64) + GOLDEN)
         owners = np.repeat(np.arange(len(members), dtype=np.int32), np.diff(offsets))
@@ -106,21 +107,21 @@ def _hashed(words: PlainWords, documents: np.ndarray) -> Iterator[_Hashed]:
         yield _Hashed(members, offsets, hash_segments(hashes, offsets), grams[starts], starts, owners[starts])
 
 
-def find_overlap(words: PlainWords, later: np.ndarray, earlier: np.ndarray) -> Overlap:
+def find_overlap(words: NormalizedWords, later: np.ndarray, earlier: np.ndarray) -> Overlap:
     """Hashes a portion of `later` at a time, and streams `earlier` past it."""
     parts = [Overlap(later[:0], np.zeros(0), np.zeros(0, bool), np.zeros(0, np.int32))]
-    for portion in groups(words.spool.lengths[later], PORTION_CHUNKS):
+    for portion in groups(words.interned.lengths[later], PORTION_CHUNKS):
         keys = [(block.grams, block.wholes) for block in _hashed(words, later[portion])]
-        grams, wholes = (_Sightings(np.concatenate(column)) for column in zip(*keys, strict=True))
+        grams, wholes = (_HashIndex(np.concatenate(column)) for column in zip(*keys, strict=True))
         del keys
         for block in _hashed(words, earlier):
-            grams.meet(block.grams, block.documents[block.owners])
-            wholes.meet(block.wholes, block.documents)
-        parts += [_judge(block, grams, wholes) for block in _hashed(words, later[portion])]
+            grams.record(block.grams, block.documents[block.owners])
+            wholes.record(block.wholes, block.documents)
+        parts += [_measure_overlap(block, grams, wholes) for block in _hashed(words, later[portion])]
     return Overlap(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
-def _judge(block: _Hashed, grams: _Sightings, wholes: _Sightings) -> Overlap:
+def _measure_overlap(block: _Hashed, grams: _HashIndex, wholes: _HashIndex) -> Overlap:
     gram_sources = grams.sources(block.grams)
     seen = gram_sources >= 0
     steps = np.zeros(block.offsets[-1] + 1, np.int8)

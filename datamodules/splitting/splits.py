@@ -9,8 +9,8 @@ from benchmark.datamodules.corpus import NO_SIDE, Corpus
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.request import SIDES
 from benchmark.datamodules.splitting.cuts import Cuts, parse_cuts
-from benchmark.datamodules.splitting.duplicates import Overlap, PlainWords, find_overlap
-from benchmark.datamodules.storage.interned import Spool
+from benchmark.datamodules.splitting.duplicates import NormalizedWords, Overlap, find_overlap
+from benchmark.datamodules.storage.interned import InternedCorpus
 
 TRAIN, VALID, TEST = range(3)
 
@@ -33,22 +33,22 @@ class Split:
             self.dropped[reason] = np.append(self.dropped.get(reason, documents[:0]), documents)
 
 
-def make_split(corpus: Corpus, name: str, words: PlainWords) -> Split:
-    spool = words.spool
-    given = spool.given_sides != NO_SIDE
+def make_split(corpus: Corpus, name: str, words: NormalizedWords) -> Split:
+    interned = words.interned
+    given = interned.given_sides != NO_SIDE
     if name == "standard" and not given.any():
         raise DataError(f"{corpus.name} has no published split: leave out --split standard.")
     keeps_sides = name == "standard" or (given.any() and corpus.cuts is None)
     if keeps_sides and not given.all():
         raise DataError(
-            f"Document {spool.names([int(np.argmin(given))])[0]!r} has no side: give one to all or to none."
+            f"Document {interned.names([int(np.argmin(given))])[0]!r} has no side: give one to all or to none."
         )
-    split = Split(name, spool.given_sides.copy() if keeps_sides else np.zeros(len(spool), np.int8))
-    split.drop(np.flatnonzero(spool.lengths == 0), "no text")
+    split = Split(name, interned.given_sides.copy() if keeps_sides else np.zeros(len(interned), np.int8))
+    split.drop(np.flatnonzero(interned.lengths == 0), "no text")
     if keeps_sides:
         split.as_given = split.sides.copy()
     else:
-        _cut(corpus, spool, split)
+        _cut(corpus, interned, split)
     for side in (VALID, TEST):
         earlier = np.flatnonzero((split.sides != NO_SIDE) & (split.sides < side))
         overlap = split.overlaps[SIDES[side]] = find_overlap(words, split.members(side), earlier)
@@ -58,40 +58,40 @@ def make_split(corpus: Corpus, name: str, words: PlainWords) -> Split:
     return split
 
 
-def _cut(corpus: Corpus, spool: Spool, split: Split) -> None:
+def _cut(corpus: Corpus, interned: InternedCorpus, split: Split) -> None:
     cuts = parse_cuts(corpus.cuts)
     present = split.sides != NO_SIDE
-    dated = np.isfinite(spool.earliest) | np.isfinite(spool.latest)
+    dated = np.isfinite(interned.earliest) | np.isfinite(interned.latest)
     if dated.any() or corpus.drops_undated:
         undated = np.flatnonzero(present & ~dated)
         if len(undated) and not corpus.drops_undated:
-            raise DataError(f"Document {spool.names(undated[:1])[0]!r} has no date, though others do: give it one.")
+            raise DataError(f"Document {interned.names(undated[:1])[0]!r} has no date, though others do: give it one.")
         split.drop(undated, "no date")
-        _cut_by_time(spool, split, cuts)
+        _cut_by_time(interned, split, cuts)
     elif cuts.dated:
         raise DataError(f"--cuts gives dates, but {corpus.name} has none: give shares, or name the --date-column.")
     else:
-        _cut_by_hash(spool, split, cuts)
-    _drop_later_versions(spool, split)
+        _cut_by_hash(interned, split, cuts)
+    _drop_later_versions(interned, split)
     if corpus.heldout_words:
         for side in (VALID, TEST):
-            _cap(spool, split, side, corpus.heldout_words)
+            _cap(interned, split, side, corpus.heldout_words)
 
 
-def _cut_by_time(spool: Spool, split: Split, cuts: Cuts) -> None:
+def _cut_by_time(interned: InternedCorpus, split: Split, cuts: Cuts) -> None:
     kept = np.flatnonzero(split.sides != NO_SIDE)
-    earliest, latest = spool.earliest[kept], spool.latest[kept]
-    bounds = np.array(cuts[:2]) if cuts.dated else _nearest_cuts(earliest, spool.words[kept], cuts, "dates")
+    earliest, latest = interned.earliest[kept], interned.latest[kept]
+    bounds = np.array(cuts[:2]) if cuts.dated else _nearest_cuts(earliest, interned.words[kept], cuts, "dates")
     sides = np.searchsorted(bounds, earliest, "right")
     split.sides[kept] = sides
     split.drop(kept[sides != np.searchsorted(bounds, latest, "right")], "its date interval crosses a cut")
     split.method = "cut by date"
 
 
-def _cut_by_hash(spool: Spool, split: Split, cuts: Cuts) -> None:
+def _cut_by_hash(interned: InternedCorpus, split: Split, cuts: Cuts) -> None:
     kept = np.flatnonzero(split.sides != NO_SIDE)
-    keys = mix(spool.id_hashes[kept])
-    split.sides[kept] = np.searchsorted(_nearest_cuts(keys, spool.words[kept], cuts, "articles"), keys, "right")
+    keys = mix(interned.id_hashes[kept])
+    split.sides[kept] = np.searchsorted(_nearest_cuts(keys, interned.words[kept], cuts, "articles"), keys, "right")
     split.method = "cut by a stable hash of each article's id"
 
 
@@ -108,15 +108,17 @@ def _nearest_cuts(keys: np.ndarray, words: np.ndarray, cuts: Cuts, kind: str) ->
     return distinct[[first, second]]
 
 
-def _drop_later_versions(spool: Spool, split: Split) -> None:
+def _drop_later_versions(interned: InternedCorpus, split: Split) -> None:
     for side in (VALID, TEST):
-        members = np.flatnonzero((split.sides == side) & spool.has_id)
-        earlier = spool.id_hashes[(split.sides != NO_SIDE) & (split.sides < side) & spool.has_id]
-        split.drop(members[np.isin(spool.id_hashes[members], earlier)], "its article has a version on an earlier side")
+        members = np.flatnonzero((split.sides == side) & interned.has_id)
+        earlier = interned.id_hashes[(split.sides != NO_SIDE) & (split.sides < side) & interned.has_id]
+        split.drop(
+            members[np.isin(interned.id_hashes[members], earlier)], "its article has a version on an earlier side"
+        )
 
 
-def _cap(spool: Spool, split: Split, side: int, words: int) -> None:
+def _cap(interned: InternedCorpus, split: Split, side: int, words: int) -> None:
     members = split.members(side)
-    members = members[np.argsort(mix(spool.id_hashes[members]), kind="stable")]
-    before = np.cumsum(spool.words[members], dtype=np.int64) - spool.words[members]
+    members = members[np.argsort(mix(interned.id_hashes[members]), kind="stable")]
+    before = np.cumsum(interned.words[members], dtype=np.int64) - interned.words[members]
     split.drop(np.sort(members[before >= words]), "its side is already of the published size")

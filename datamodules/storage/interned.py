@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmark.datamodules.arrays import groups, hash_segments, hash_text, offsets_of, ranges, segment_sums
-from benchmark.datamodules.corpus import Batch
+from benchmark.datamodules.corpus import DocumentBatch
 from benchmark.datamodules.errors import DataError
 
 BLOCK_CHUNKS = 1 << 19
@@ -30,16 +30,16 @@ class Selection(NamedTuple):
     lengths: np.ndarray
 
 
-class Block(NamedTuple):
+class ChunkBlock(NamedTuple):
     documents: np.ndarray
     chunks: np.ndarray
     offsets: np.ndarray
 
 
-class Spool:
+class InternedCorpus:
     """The chunks stay on disk; memory holds the distinct chunks and a few numbers for each document."""
 
-    def __init__(self, batches: Iterable[Batch], folder: Path) -> None:
+    def __init__(self, batches: Iterable[DocumentBatch], folder: Path) -> None:
         self._chunks_file, self._ids_file = folder / "chunks", folder / "ids"
         self._numbers = {"\n": 0}
         self._chunk_hashes = np.zeros(1, np.uint64)
@@ -73,7 +73,7 @@ class Spool:
     def __len__(self) -> int:
         return self._documents
 
-    def _cut(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    def _cut(self, batch: DocumentBatch) -> tuple[np.ndarray, np.ndarray]:
         data = np.frombuffer(batch.text, np.uint8)
         begins = np.ones(len(data) + 1, bool)
         begins[1:-1] = (data[1:] == _SPACE) | (data[1:] == _LINE_FEED) | (data[:-1] == _LINE_FEED)
@@ -89,7 +89,7 @@ class Spool:
         indices = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(encoded))
         return numbers[indices], np.searchsorted(edges, np.append(0, batch.ends))
 
-    def _columns(self, batch: Batch, chunks: np.ndarray, offsets: np.ndarray) -> dict[str, np.ndarray]:
+    def _columns(self, batch: DocumentBatch, chunks: np.ndarray, offsets: np.ndarray) -> dict[str, np.ndarray]:
         text_hashes = hash_segments(self._chunk_hashes[chunks], offsets)
         has_id = np.zeros(len(batch.ends), bool)
         id_hashes = text_hashes.copy()  # a document without an id goes by its text
@@ -114,7 +114,7 @@ class Spool:
             raise DataError(f"The corpus has over {MAX_DOCUMENTS:,} documents, the limit: use a part of it.")
 
     def closed_periods(self) -> tuple[np.ndarray, np.ndarray]:
-        """What is certain of an interval with an open end is its other end. An undated one runs from +inf to -inf."""
+        """Date intervals, an open end replaced by the other end. An undated one runs from +inf to -inf."""
         return (
             np.where(np.isfinite(self.earliest), self.earliest, self.latest),
             np.where(np.isfinite(self.latest), self.latest, self.earliest),
@@ -123,14 +123,14 @@ class Spool:
     def select(self, documents: np.ndarray) -> Selection:
         return Selection(documents, self.lengths[documents])
 
-    def blocks(self, selection: Selection) -> Iterator[Block]:
+    def blocks(self, selection: Selection) -> Iterator[ChunkBlock]:
         for group in groups(selection.lengths, BLOCK_CHUNKS):
             documents, lengths = selection.documents[group], selection.lengths[group]
             # Mapped anew for each block, so that the pages read so far do not stay with this process.
             stream = np.memmap(self._chunks_file, np.int32, "r")
             chunks = np.asarray(stream[ranges(self._starts[documents], lengths)])
             del stream
-            yield Block(documents, chunks, offsets_of(lengths))
+            yield ChunkBlock(documents, chunks, offsets_of(lengths))
 
     def read(self, document: int) -> np.ndarray:
         return np.fromfile(self._chunks_file, np.int32, self.lengths[document], offset=4 * self._starts[document])

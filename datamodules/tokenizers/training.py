@@ -27,7 +27,7 @@ _LONGEST_UNIT = 48
 _UNIT = rf" ?[\p{{L}}\p{{M}}]{{1,{_LONGEST_UNIT}}}| ?\p{{N}}{{1,{_LONGEST_UNIT}}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]{{1,16}}"
 
 
-class Learner:
+class TokenizerTrainer:
     def __init__(self, chunks: list[str], corpus: Corpus, request: DataRequest) -> None:
         self._chunks, self._corpus, self._request = chunks, corpus, request
 
