@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+__version__ = "0.1.0"
+
 # Imported on first use, since the command line must start without Lightning.
 _EXPORTS = {
     "pipeline.inference": ["load", "TrainedModel", "TextScore"],

@@ -23,3 +23,5 @@ from benchmark.models.transformer import Transformer as Transformer
 from benchmark.pipeline.inference import TextScore as TextScore
 from benchmark.pipeline.inference import TrainedModel as TrainedModel
 from benchmark.pipeline.inference import load as load
+
+__version__: str

@@ -1,5 +1,6 @@
 """The harness's own errors. Each message names the cause and the remedy."""
 
+import errno
 from typing import Any
 
 
@@ -37,3 +38,7 @@ class NewerFormatError(BoardError):
 
 class ModelError(ValueError):
     """A bad setting, file or output of a model."""
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

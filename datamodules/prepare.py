@@ -16,7 +16,7 @@ from benchmark.datamodules.errors import DamagedCache, DataError, DatasetUnavail
 from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.cache import cache_root, locked, set_aside, staged, unwritable
 from benchmark.datamodules.storage.prepared import Prepared
-from benchmark.errors import FileError
+from benchmark.errors import FileError, is_disk_full
 
 _SETTINGS = ("name", "pretokenized", "min_count", "cuts", "heldout_words", "drops_undated", "keeps_order")
 
@@ -31,7 +31,7 @@ def prepare(request: DataRequest, corpus: Corpus | None = None, *, fetch_large: 
     except FileError as error:
         raise DataError(str(error)) from error
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        if is_disk_full(error) or error.errno == errno.EROFS:
             raise unwritable(error) from error
         if error.filename:
             raise DataError(

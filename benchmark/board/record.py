@@ -1,9 +1,10 @@
 """The result of one cell, and its form as strict JSON."""
 
 import math
-import types
-from dataclasses import MISSING, dataclass, field, fields
-from typing import Any, Self, get_args, get_origin
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import msgspec
 
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import BoardError, NewerFormatError
@@ -12,6 +13,7 @@ FORMAT_VERSION = 1
 STATUSES = ("ok", "failed", "refused", "unavailable")
 KINDS = ("count", "neural", "mixture", "pretrained")
 SIDES = ("valid", "test", "train")
+_NOT_IN_FINGERPRINT = ("device", "command", "pplboard_version", "confirmed", "anchor")
 
 
 def exp_or_inf(nats: float) -> float:
@@ -81,24 +83,7 @@ class Score:
             return math.inf
         return self.nats / count if count else math.nan
 
-    def to_json(self) -> dict[str, Any]:
-        # The perplexity is for readers of the file; it is worked out again on loading.
-        return {"perplexity": json_safe(self.perplexity)} | json_safe(vars(self))
-
-    @classmethod
-    def from_json(cls, value: Any) -> Self:
-        score = cls(**_checked_fields(cls, value))
-        try:
-            score.breakdown = {
-                facet: [(str(label), int(tokens), float(nats)) for label, tokens, nats in buckets]
-                for facet, buckets in score.breakdown.items()
-            }
-        except (TypeError, ValueError) as error:
-            raise BoardError("a bucket of the breakdown is not (label, tokens, finite nats)") from error
-        score._check_totals()
-        return score
-
-    def _check_totals(self) -> None:
+    def check_totals(self) -> None:
         if not (self.tokens > 0 and 0 <= self.zero_tokens <= self.tokens and self.bytes >= 0 and self.words >= 0):
             raise BoardError(f"a score counts {self.tokens} tokens, {self.zero_tokens} of them with probability zero")
         if self.unit not in ("documents", "blocks"):
@@ -127,16 +112,6 @@ class DataInfo:
     audit: dict[str, dict[str, Any]] = field(default_factory=dict)
     fallback_reason: str | None = None
     notes: list[str] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        return json_safe(vars(self))
-
-    @classmethod
-    def from_json(cls, value: Any) -> Self:
-        data = cls(**_checked_fields(cls, value))
-        if any("status" not in finding for finding in data.audit.values()):
-            raise BoardError("a check of the audit has no status")
-        return data
 
 
 @dataclass(kw_only=True)
@@ -181,6 +156,11 @@ class Record:
     valid: Score | None = None
     test: Score | None = None
     train: Score | None = None
+    device: str = ""  # cpu, cuda or mps
+    command: str = ""
+    pplboard_version: str = ""
+    confirmed: str = ""  # when a run found this result current, though a newer one was on other data
+    anchor: str = ""  # where --out was, if the record names a user's file
 
     @property
     def name(self) -> str:
@@ -194,33 +174,35 @@ class Record:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of everything in the record, cheap enough to take on every run."""
+        """A hash of the result, cheap enough to take on every run. W&B knows a run by it, so it must not change."""
         parts = {name: getattr(self, name) for name in ("data", *SIDES)}
-        rest = {name: value for name, value in vars(self).items() if name not in parts}
-        try:
-            return digest([json_safe(rest), [part and vars(part) for part in parts.values()]])
-        except TypeError:  # NumPy values, in a record that has not been through the store
-            return digest(self.to_json())
+        rest = {name: value for name, value in vars(self).items() if name not in (*parts, *_NOT_IN_FINGERPRINT)}
+        return digest([json_safe(rest), [part and vars(part) for part in parts.values()]])
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT_VERSION} | {
-            name: value.to_json() if isinstance(value, Score | DataInfo) else json_safe(value)
-            for name, value in vars(self).items()
-        }
+        value = {"format": FORMAT_VERSION} | vars(self) | {"data": self.data and vars(self.data)}
+        for side in SIDES:
+            if score := value[side]:  # the perplexity is for readers of the file; loading works it out again
+                value[side] = {"perplexity": score.perplexity} | vars(score)
+        return json_safe(value)
 
     @classmethod
     def from_json(cls, value: Any) -> Self:
         check_format(value)
-        parts: dict[str, Any] = {side: Score.from_json(value[side]) for side in SIDES if value.get(side) is not None}
-        if value.get("data") is not None:
-            parts["data"] = DataInfo.from_json(value["data"])
-        record = cls(**_checked_fields(cls, value | parts))
-        if record.status not in STATUSES:
-            raise BoardError(f"status is {record.status!r}, not one of {', '.join(STATUSES)}")
-        if record.kind not in KINDS:
-            raise BoardError(f"kind is {record.kind!r}, not one of {', '.join(KINDS)}")
+        try:
+            record = msgspec.convert(value, cls)
+        except msgspec.ValidationError as error:
+            raise BoardError(str(error)) from error
+        if "device" not in value and "thread" in record.hardware:  # version 0.1.0 had no such field
+            record.device = "cpu"
+        if record.status not in STATUSES or record.kind not in KINDS:
+            raise BoardError(f"there is no result of status {record.status!r} and kind {record.kind!r}")
         if record.status == "ok" and (record.data is None or record.test is None):
             raise BoardError("status is 'ok', but the data or the test score is missing")
+        if record.data and any("status" not in finding for finding in record.data.audit.values()):
+            raise BoardError("a check of the audit has no status")
+        for score in filter(None, (record.valid, record.test, record.train)):
+            score.check_totals()
         return record
 
 
@@ -233,40 +215,3 @@ def check_format(value: Any) -> None:
             f"the record has format {version}, and this pplboard reads up to {FORMAT_VERSION}: "
             "upgrade pplboard, or choose another --out"
         )
-
-
-def _checked_fields(cls: Any, value: Any) -> dict[str, Any]:
-    """The arguments for the dataclass `cls`, each checked against its annotation."""
-    if not isinstance(value, dict):
-        raise BoardError(f"a {cls.__name__} is not a JSON object")
-    arguments = {}
-    for spec in fields(cls):
-        if spec.name in value:
-            if not _fits(value[spec.name], spec.type):
-                raise BoardError(f"{cls.__name__}.{spec.name} cannot be {value[spec.name]!r:.60}")
-            arguments[spec.name] = value[spec.name]
-        elif spec.default is MISSING and spec.default_factory is MISSING:
-            raise BoardError(f"{cls.__name__}.{spec.name} is missing")
-    return arguments
-
-
-def _fits(value: Any, annotation: Any) -> bool:
-    if annotation is Any or (type(value) is annotation and annotation is not float):
-        return True
-    if annotation is float:
-        return type(value) in (int, float) and math.isfinite(value)
-    origin = get_origin(annotation)
-    if origin is None:
-        return False
-    inner = get_args(annotation)
-    if origin is types.UnionType:
-        return any(_fits(value, option) for option in inner)
-    if origin is dict:
-        return isinstance(value, dict) and all(_fits(item, inner[1]) for item in value.values())
-    if not isinstance(value, list):
-        return False
-    if origin is tuple:
-        return len(value) == len(inner)
-    if inner[0] in (int, float):  # the long lists
-        return set(map(type, value)) <= {int, inner[0]} and math.isfinite(sum(value))
-    return all(_fits(item, inner[0]) for item in value)

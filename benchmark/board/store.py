@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import json
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from benchmark.board.record import Record, check_format
 from benchmark.common.files import digest, locked, write_atomic
-from benchmark.common.paths import ROOT
+from benchmark.common.paths import ROOT, absolute, relocate
 from benchmark.errors import BoardError, NewerFormatError
 
 SHIPPED = ROOT / "published"
@@ -22,10 +23,12 @@ class Store:
 
     def save(self, record: Record) -> None:
         """Puts the record in its slot. A result that it displaces is kept under `superseded/`."""
+        if record.source.startswith(("/", "hf:/")) or record.overrides.get("vectors"):
+            record = dataclasses.replace(record, anchor=absolute(self.out))
         content = _encode(record)
         path = self._path(record.slot)
         with locked(self.out, "results"):
-            old = self._read_or_set_aside(path)
+            old = self._read(path, locked_already=True)
             if old and old.status == "ok" and (old.key != record.key or record.status != "ok"):
                 write_atomic(self.folder / "superseded" / f"{old.slot}_{digest(old.key)[:8]}.json", path.read_bytes())
             write_atomic(path, content)
@@ -44,28 +47,23 @@ class Store:
     def _path(self, slot: str) -> Path:
         return self.folder / f"{slot}.json"
 
-    def _read(self, path: Path) -> Record | None:
+    def _read(self, path: Path, *, locked_already: bool = False) -> Record | None:
+        """None for a file that is missing, or damaged and so set aside."""
         try:
             return _decode(path)
         except NewerFormatError:
             raise
         except BoardError as error:
+            if locked_already:
+                aside = self.folder / "damaged"
+                aside.mkdir(exist_ok=True)
+                path.replace(aside / path.name)
+                print(f"{path} is damaged ({error}). It was moved to {aside}; `run` remakes it.", file=sys.stderr)
+                return None
             # Read it again under the lock: another process may have put a sound record there meanwhile.
             with contextlib.suppress(OSError), locked(self.out, "results"):
-                return self._read_or_set_aside(path)
+                return self._read(path, locked_already=True)
             print(f"{path} is damaged ({error}), and is ignored.", file=sys.stderr)
-            return None
-
-    def _read_or_set_aside(self, path: Path) -> Record | None:
-        try:
-            return _decode(path)
-        except NewerFormatError:
-            raise
-        except BoardError as error:
-            aside = self.folder / "damaged" / path.name
-            aside.parent.mkdir(exist_ok=True)
-            path.replace(aside)
-            print(f"{path} is damaged ({error}). It was moved to {aside.parent}; `run` remakes it.", file=sys.stderr)
             return None
 
 
@@ -106,7 +104,14 @@ def _decode(path: Path) -> Record | None:
         raise NewerFormatError(f"{path}: {error}.") from error
     if record.slot != path.stem:
         raise BoardError(f"it holds the cell {record.slot}")
-    return copy.copy(record)
+    return _relocated(record, path.parent.parent) if record.anchor else copy.copy(record)
+
+
+def _relocated(record: Record, out: Path) -> Record:
+    overrides = dict(record.overrides)
+    if overrides.get("vectors"):
+        overrides["vectors"] = relocate(overrides["vectors"], record.anchor, out)
+    return dataclasses.replace(record, source=relocate(record.source, record.anchor, out), overrides=overrides)
 
 
 @functools.lru_cache(maxsize=512)  # one run reads each record several times, and never edits its parts

@@ -1,16 +1,16 @@
 """The command line. Each command is a module here, with `add_arguments` and `main`, imported only when asked for."""
 
 import argparse
-import errno
 import importlib
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
 from types import FrameType
 
 from benchmark.datamodules.errors import DataError, SplitViolation
-from benchmark.errors import BoardError, CellError, ModelError, UsageError
+from benchmark.errors import BoardError, CellError, ModelError, UsageError, is_disk_full
 
 COMMANDS = {
     "run": "train and score models on datasets, and write the leaderboard",
@@ -51,7 +51,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             module.add_arguments(command)
             command.set_defaults(handler=module.main)
             args = command.parse_intermixed_args(argv[1:])
-            args.command = name
+            args.command, args.command_line = name, shlex.join(["pplboard", *argv])
             return args
     if argv and not argv[0].startswith("-"):
         from benchmark.common.formatting import suggestion
@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if is_disk_full(error):
             return _report("The disk is full. Make room and run the same command: nothing finished is lost.", 1)
         return _report(f"Cannot use {error.filename or 'a file'} ({error.strerror}). Check the path and its rights.", 2)
     finally:

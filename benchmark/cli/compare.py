@@ -3,7 +3,13 @@
 import argparse
 import json
 
+from benchmark.board.stats.lookup import compare_rows
+from benchmark.board.store import Store
+from benchmark.board.views.comparison import format_comparison, plot_breakdown
 from benchmark.cli import options
+from benchmark.common.files import digest, file_stem
+from benchmark.planning.model_specs import row_name
+from benchmark.planning.staleness import stale_keys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,13 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from benchmark.board.stats.lookup import compare_rows
-    from benchmark.board.store import Store
-    from benchmark.board.views.comparison import format_comparison, plot_breakdown
-    from benchmark.common.files import digest, file_stem
-    from benchmark.planning.model_specs import row_name
-    from benchmark.planning.staleness import stale_keys
-
     records = Store(args.out).load()
     names = [row_name(name, records) for name in (args.a, args.b)]
     comparisons = compare_rows(records, names[0], names[1], stale_keys(records), **options.row_filters(args))

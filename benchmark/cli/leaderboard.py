@@ -2,8 +2,10 @@
 
 import argparse
 
+from benchmark.board.tracking.sync import publish
 from benchmark.cli import options
 from benchmark.errors import UsageError
+from benchmark.planning.staleness import refresh_board
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,9 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from benchmark.board.tracking.sync import publish
-    from benchmark.planning.staleness import refresh_board
-
     if not any((args.out / "results").glob("*.json")):
         raise UsageError(f"{args.out} holds no results. Use `run` first, or give its --out.")
     board = refresh_board(args.out)

@@ -32,8 +32,8 @@ def main(args: argparse.Namespace) -> int:
         _entry(name, f"Installed plug-in: {point.value}")
     _entry("all neural models", _spell(shared))
     print("\nConfigs (--config NAME)")
-    for name, row in shipped_configs().items():
-        _entry(name, f"{row.source}, {_spell({key: row.overrides[key] for key in ('layers', 'width', 'epochs')})}")
+    for name, spec in shipped_configs().items():
+        _entry(name, f"{spec.source}, {_spell({key: spec.overrides[key] for key in ('layers', 'width', 'epochs')})}")
     print("\nDatasets (--dataset NAME, or a path)")
     for name, summary in DATASETS.items():
         _entry(name, summary)

@@ -3,9 +3,15 @@
 import argparse
 from pathlib import Path
 
+from filelock import Timeout
+
+from benchmark.board.tracking.sync import publish
 from benchmark.budgets import BUDGETS
 from benchmark.cli import options, run
+from benchmark.common.files import locked
 from benchmark.errors import UsageError
+from benchmark.nightly.git import Repository
+from benchmark.nightly.refresh import run_nightly, summarize
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,13 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from filelock import Timeout
-
-    from benchmark.board.tracking.sync import publish
-    from benchmark.common.files import locked
-    from benchmark.nightly.git import Repository
-    from benchmark.nightly.refresh import run_nightly, summarize
-
     limits, has_gpu = run.limits_of(args), _has_gpu(args)
     args.budget = args.budget or ("full" if has_gpu else "quick")
     grid, repository = run.grid_of(args), Repository(args.out)
@@ -36,22 +35,22 @@ def main(args: argparse.Namespace) -> int:
         args.summary.open("a").close()  # a bad path should not wait for hours to be found
     try:
         with locked(args.out, "nightly", timeout=0):
-            night = run_nightly(grid, repository, lambda: options.make_executor(args), limits, has_gpu)
+            report = run_nightly(grid, repository, lambda: options.make_executor(args), limits, has_gpu)
     except Timeout:
         raise UsageError(f"Another `nightly` is at work on {args.out}. Wait for it to end.") from None
-    summary = summarize(night)
+    summary = summarize(report)
     print(f"\n{summary}", flush=True)
     if args.summary:
         with args.summary.open("a", encoding="utf-8") as file:
             file.write(summary)
     if not args.no_commit:
-        commit = repository.commit(f"Refresh the board\n\n{summary}") if night.changed else None
+        commit = repository.commit(f"Refresh the board\n\n{summary}") if report.changed else None
         print(f"Committed {commit}." if commit else "Nothing to commit.", flush=True)
     if args.push:
         repository.push()
     if message := publish(args.out, args.wandb):
         print(message)
-    return int(night.failed)
+    return int(report.failed)
 
 
 def _has_gpu(args: argparse.Namespace) -> bool:

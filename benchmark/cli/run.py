@@ -3,16 +3,19 @@
 import argparse
 import math
 import time
-from typing import TYPE_CHECKING
 
+from benchmark.board.stats.lookup import compare
+from benchmark.board.store import Store
+from benchmark.board.tracking.sync import publish
 from benchmark.budgets import BUDGETS
 from benchmark.cli import options
+from benchmark.common.formatting import counted
+from benchmark.datamodules.corpora import WITHOUT_STANDARD_SPLIT
 from benchmark.errors import UsageError
-
-if TYPE_CHECKING:
-    from benchmark.planning.plan import Grid
-    from benchmark.scheduling.runner import Outcome
-    from benchmark.scheduling.scheduler import Limits
+from benchmark.planning.model_specs import choose_specs
+from benchmark.planning.plan import Grid, make_plan
+from benchmark.scheduling.runner import Outcome, run_plan
+from benchmark.scheduling.scheduler import Limits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,11 +54,7 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
     options.add_execution(parser)
 
 
-def grid_of(args: argparse.Namespace) -> "Grid":
-    from benchmark.datamodules.corpora import WITHOUT_STANDARD_SPLIT
-    from benchmark.planning.model_specs import choose_specs
-    from benchmark.planning.plan import Grid
-
+def grid_of(args: argparse.Namespace) -> Grid:
     if not args.all and not ((args.model or args.config or args.mix) and args.dataset):
         raise UsageError("Say what to run: --all, or both --model and --dataset. `list` shows the names.")
     datasets = list(dict.fromkeys(args.dataset or BUDGETS[args.budget].datasets))
@@ -64,29 +63,22 @@ def grid_of(args: argparse.Namespace) -> "Grid":
             datasets.remove(name)
             print(f"{name} has no standard split, and is left out.")
     return Grid(
-        choose_specs(args.all, args.model, args.config, args.set, args.tune),
+        choose_specs(args.all, args.model, args.config, args.set, args.tune, args.out),
         options.data_requests(args, datasets),
         args.budget,
         args.context,
         args.seeds,
         args.mix,
         skip_unavailable=args.all,
+        command=args.command_line,
     )
 
 
-def limits_of(args: argparse.Namespace) -> "Limits":
-    from benchmark.scheduling.scheduler import Limits
-
+def limits_of(args: argparse.Namespace) -> Limits:
     return Limits(time.monotonic() + (args.max_time or math.inf), args.timeout, args.checkpoint_every)
 
 
 def main(args: argparse.Namespace) -> int:
-    from benchmark.board.store import Store
-    from benchmark.board.tracking.sync import publish
-    from benchmark.common.formatting import counted
-    from benchmark.planning.plan import make_plan
-    from benchmark.scheduling.runner import run_plan
-
     limits = limits_of(args)
     plan = make_plan(grid_of(args), Store(args.out))
     outcome = run_plan(plan, args.out, lambda: options.make_executor(args), limits, args.published_baselines)
@@ -100,7 +92,7 @@ def main(args: argparse.Namespace) -> int:
     return int(bool(outcome.failures or (plan.blocked and (args.require_all or not plan.cells))))
 
 
-def _print_verdicts(outcome: "Outcome") -> None:
+def _print_verdicts(outcome: Outcome) -> None:
     """Sets each of the user's models against the baseline that is best on valid."""
     rows: dict[tuple[str, str], dict[str, list]] = {}
     for record in outcome.records:
@@ -110,8 +102,6 @@ def _print_verdicts(outcome: "Outcome") -> None:
         baselines = [seeds for seeds in table.values() if seeds[0].baseline]
         for seeds in table.values():
             if baselines and not seeds[0].baseline:
-                from benchmark.board.stats.lookup import compare
-
                 best = min(baselines, key=lambda row: sum(record.valid.loss for record in row) / len(row))
                 result, pair = compare(seeds, best), f"{seeds[0].name} against {best[0].name}"
                 scope = " (one seed, so these checkpoints only)" if result.single_seed_rows else ""

@@ -1,7 +1,23 @@
-"""Where this package lives, so that no other module's meaning changes when its file moves."""
+"""Where this package lives, and where the user's files are once their folder has moved."""
 
+import os
+import re
 from pathlib import Path
 
 PACKAGE = "benchmark"
 ROOT = Path(__file__).parents[1]
 """The package's folder. In a checkout, `models`, `datamodules` and `published` in it are symbolic links."""
+
+
+def absolute(path: Path) -> str:
+    """Resolves every link but the last, so that a `runs` that is linked to another disk stays in its project."""
+    return os.path.normpath(path.parent.resolve() / path.name)
+
+
+def relocate(location: str, old_out: str, out: Path) -> str:
+    """A stored path or model source, moved as `out` has moved. If nothing is there, `out` has moved alone."""
+    if not (match := re.fullmatch(r"(hf:|)(/.*?)(?:(/\./.*)(:\w+))?", location)):
+        return location
+    prefix, path, file, class_name = match.groups("")
+    moved = os.path.normpath(Path(absolute(out), os.path.relpath(path, old_out)))
+    return prefix + moved + file + class_name if Path(moved + file).exists() else location

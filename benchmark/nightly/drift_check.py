@@ -15,6 +15,7 @@ from benchmark.pipeline.job import Executor
 from benchmark.planning.cell import Cell
 from benchmark.planning.checkpoints import untracked_folder
 from benchmark.planning.plan import Plan
+from benchmark.planning.staleness import row_of
 from benchmark.scheduling.progress import Progress
 from benchmark.scheduling.scheduler import Limits, Scheduler
 
@@ -22,7 +23,7 @@ _AFFORDABLE_SECONDS = 600
 
 
 @dataclass
-class Canary:
+class DriftCheck:
     stored: Record
     fresh: Record | None  # None when time ran out
     seeds: Sequence[Record]  # of the stored record's row
@@ -45,7 +46,7 @@ class Canary:
         assert self.fresh
         setting = ("hardware", "precision", "versions", "notes")
         alike = all(getattr(self.stored, name) == getattr(self.fresh, name) for name in setting)
-        if self.stored.kind == "count" or (alike and "thread" in self.stored.hardware):
+        if self.stored.kind == "count" or (alike and self.stored.device == "cpu"):
             return math.log1p(DRIFT_TOLERANCE)
         losses = [seed.test.loss for seed in self.seeds if seed.test and math.isfinite(seed.test.loss)]
         spread = statistics.stdev(losses) if len(losses) > 1 else 0.0
@@ -56,7 +57,7 @@ class Canary:
         return self.fresh is not None and (self.fresh.status != "ok" or abs(self.drift) > self.tolerance)
 
 
-def choose_canary(cells: Sequence[Cell], store: Store, day: datetime.date) -> Cell | None:
+def choose_cell(cells: Sequence[Cell], store: Store, day: datetime.date) -> Cell | None:
     """The finished cells that are cheap take turns, a day each; if none is cheap, the cheapest."""
     seconds = {}
     for cell in cells:
@@ -69,19 +70,17 @@ def choose_canary(cells: Sequence[Cell], store: Store, day: datetime.date) -> Ce
     return next(cell for cell in cells if cell.slot == slots[day.toordinal() % len(slots)])
 
 
-def run_canary(cell: Cell, plan: Plan, out: Path, make_executor: Callable[[], Executor], limits: Limits) -> Canary:
-    scratch = untracked_folder(out, "work") / "canary"
+def run_drift_check(
+    cell: Cell, plan: Plan, out: Path, make_executor: Callable[[], Executor], limits: Limits
+) -> DriftCheck:
+    scratch = untracked_folder(out, "work") / "drift-check"
     shutil.rmtree(scratch, ignore_errors=True)  # nothing of an earlier night may stand in for tonight's training
-    print(f"The canary: {cell.label}.", flush=True)
+    print(f"Drift check: {cell.label}.", flush=True)
     Scheduler(Plan([cell], plan.data), scratch, make_executor(), limits, Progress([cell])).run([cell])
     records = Store(out).load()
     stored = next(record for record in records if record.slot == cell.slot)
     seeds = [record for record in records if record.status == "ok" and row_of(record) == row_of(stored)]
-    canary = Canary(stored, Store(scratch).get(cell.slot), seeds)
-    if canary.fresh and not canary.failed:
+    check = DriftCheck(stored, Store(scratch).get(cell.slot), seeds)
+    if check.fresh and not check.failed:
         shutil.rmtree(scratch)
-    return canary
-
-
-def row_of(record: Record) -> tuple[str, ...]:
-    return record.name, record.dataset, record.split, record.tokenizer, record.budget, record.context
+    return check

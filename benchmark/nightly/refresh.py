@@ -1,4 +1,4 @@
-"""One night's work on a published board: a canary, the missing and stale cells, and a report of what moved."""
+"""One night's work on a published board: a drift check, the missing and stale cells, and a report of what moved."""
 
 import datetime
 from collections import defaultdict
@@ -11,13 +11,13 @@ from benchmark.board.stats.comparison import worsened
 from benchmark.board.store import Store
 from benchmark.board.views import text_table
 from benchmark.common import formatting
-from benchmark.nightly.drift_check import Canary, choose_canary, row_of, run_canary
+from benchmark.nightly.drift_check import DriftCheck, choose_cell, run_drift_check
 from benchmark.nightly.git import Repository
 from benchmark.nightly.stored_cells import plan_stored_cells
 from benchmark.pipeline.job import Executor
 from benchmark.planning.plan import Grid, make_plan, pending_cells
-from benchmark.planning.staleness import refresh_board, stale_keys
-from benchmark.scheduling.runner import run_plan
+from benchmark.planning.staleness import refresh_board, row_of, stale_keys
+from benchmark.scheduling.runner import run_plan, update_records
 from benchmark.scheduling.scheduler import Limits
 
 
@@ -36,17 +36,19 @@ class RowChange:
 
 @dataclass
 class NightlyReport:
-    canary: Canary | None
+    drift_check: DriftCheck | None
     computed: int
     unfinished: int
-    troubles: list[Record]  # failed, refused or unavailable
-    moves: list[RowChange]
+    failures: list[Record]  # failed, refused or unavailable
+    changes: list[RowChange]
     stale: list[Record]
     changed: bool  # a result differs from the last commit's, or has become stale
 
     @property
     def failed(self) -> bool:
-        return bool(self.troubles or (self.canary and self.canary.failed) or any(move.is_worse for move in self.moves))
+        return bool(
+            self.failures or (self.drift_check and self.drift_check.failed) or any(row.is_worse for row in self.changes)
+        )
 
 
 def run_nightly(
@@ -56,56 +58,57 @@ def run_nightly(
     plan = make_plan(grid, store)
     slots = {cell.slot for cell in plan.cells}
     beyond = [record for record in store.load() if record.slot not in slots]
-    upkeep = plan_stored_cells(beyond, store, grid.requests[0].data_dir, has_gpu)
-    cells = [*plan.cells, *(cell for cell in upkeep.cells if cell.slot not in slots)]
+    stored = plan_stored_cells(beyond, store, grid.requests[0].data_dir, has_gpu, grid.command)
+    cells = [*plan.cells, *(cell for cell in stored.cells if cell.slot not in slots)]
 
-    canary = None
-    if cell := choose_canary(cells, store, datetime.date.today()):  # first, or a backlog would starve it
-        canary = run_canary(cell, plan if cell.slot in slots else upkeep, out, make_executor, limits)
+    check = None
+    if cell := choose_cell(cells, store, datetime.date.today()):  # first, or a backlog would starve it
+        check = run_drift_check(cell, plan if cell.slot in slots else stored, out, make_executor, limits)
     outcomes = [run_plan(plan, out, make_executor, limits)]
-    upkeep.blocked = plan.blocked
+    stored.blocked = plan.blocked
     # A cell of the grid is here only as a mixture's part. If it has just failed, once is enough.
     failed = {record.slot for record in outcomes[0].failures}
-    for slot in [slot for slot, parts in upkeep.parts.items() if any(part.slot in failed for part in parts)]:
+    for slot in [slot for slot, parts in stored.parts.items() if any(part.slot in failed for part in parts)]:
         failed.add(slot)
-        del upkeep.parts[slot]
-    upkeep.cells = [cell for cell in upkeep.cells if cell.slot not in failed]
-    if pending_cells(upkeep, store):
+        del stored.parts[slot]
+    stored.cells = [cell for cell in stored.cells if cell.slot not in failed]
+    update_records(stored, store)
+    if pending_cells(stored, store):
         print("\nStored results beyond the grid are stale.")
-        outcomes.append(run_plan(upkeep, out, make_executor, limits))
+        outcomes.append(run_plan(stored, out, make_executor, limits))
 
-    moves = _find_moves(repository, store)
+    changes = _find_changes(repository, store)
     board, records = refresh_board(out, cells), store.load()
     stale = stale_keys(records, cells)
-    troubles = {record.slot: record for outcome in outcomes for record in outcome.records if record.status != "ok"}
+    failures = {record.slot: record for outcome in outcomes for record in outcome.records if record.status != "ok"}
     return NightlyReport(
-        canary,
+        check,
         len({cell.slot for outcome in outcomes for cell in outcome.computed}),
         len({cell.slot for outcome in outcomes for cell in outcome.unfinished}),
-        list(troubles.values()),
-        moves,
+        list(failures.values()),
+        changes,
         [record for record in records if record.key in stale],
-        bool(moves) or _stale_rows(board.rows) != _stale_rows(repository.committed_rows()),
+        bool(changes) or _stale_rows(board.rows) != _stale_rows(repository.committed_rows()),
     )
 
 
-def _find_moves(repository: Repository, store: Store) -> list[RowChange]:
-    moves: dict[tuple[str, ...], RowChange] = defaultdict(RowChange)
+def _find_changes(repository: Repository, store: Store) -> list[RowChange]:
+    changes: dict[tuple[str, ...], RowChange] = defaultdict(RowChange)
     for slot, old in repository.changed_results().items():
         new = store.get(slot)
-        if old and new and _substance(old) == _substance(new):
-            store.save(old)  # a new date or timing is no news
+        if old and new and _outcome(old) == _outcome(new):
+            store.save(old)  # only its date and timings differ
             continue
         if old:
-            moves[row_of(old)].old.append(old)
+            changes[row_of(old)].old.append(old)
         if new:
-            moves[row_of(new)].new.append(new)
-    return [moves[row] for row in sorted(moves)]
+            changes[row_of(new)].new.append(new)
+    return [changes[row] for row in sorted(changes)]
 
 
-def _substance(record: Record) -> tuple[Any, ...]:
+def _outcome(record: Record) -> tuple[Any, ...]:
     scores = [score and (score.nats, score.tokens, score.zero_tokens) for score in (record.valid, record.test)]
-    return record.key, record.status, scores
+    return record.key, record.status, scores, record.data
 
 
 def _stale_rows(rows: Sequence[dict[str, Any]]) -> set[tuple[Any, ...]]:
@@ -113,22 +116,22 @@ def _stale_rows(rows: Sequence[dict[str, Any]]) -> set[tuple[Any, ...]]:
     return {tuple(row.get(name) for name in place) for row in rows if row.get("stale")}
 
 
-def summarize(night: NightlyReport) -> str:
+def summarize(report: NightlyReport) -> str:
     """Markdown that also reads well as it is."""
-    work = f"{formatting.counted(night.computed, 'cells')} ran"
-    work += f", and {night.unfinished} wait for the next night." if night.unfinished else "."
-    blocks = [f"## Nightly refresh: {'failed' if night.failed else 'passed'}", work, _canary_line(night.canary)]
-    if night.troubles:
+    work = f"{formatting.counted(report.computed, 'cells')} ran"
+    work += f", and {report.unfinished} wait for the next night." if report.unfinished else "."
+    blocks = [f"## Nightly refresh: {'failed' if report.failed else 'passed'}", work, _drift_line(report.drift_check)]
+    if report.failures:
         causes = dict.fromkeys(
             f"{record.dataset if record.data is None else _label(record)}: {record.status}. {record.cause}"
-            for record in night.troubles
+            for record in report.failures
         )
         blocks += ["### Without a result", "\n".join(f"- {text_table.markdown(cause)}" for cause in causes)]
     header = ["Row", "Cells", "Test perplexity was", "Is", "Change", "Note"]
-    moved = text_table.TextTable(header, "lrrrrl", [_move_line(move) for move in night.moves])
-    blocks += ["### What moved", moved.as_markdown() if night.moves else "No result changed."]
-    if night.stale:
-        labels = dict.fromkeys(_label(record) for record in night.stale)
+    moved = text_table.TextTable(header, "lrrrrl", [_change_line(row) for row in report.changes])
+    blocks += ["### What moved", moved.as_markdown() if report.changes else "No result changed."]
+    if report.stale:
+        labels = dict.fromkeys(_label(record) for record in report.stale)
         blocks += ["### Still stale", "\n".join(f"- {text_table.markdown(label)}" for label in labels)]
     return "\n\n".join(blocks) + "\n"
 
@@ -143,29 +146,31 @@ def _mean_loss(records: Sequence[Record]) -> float | None:
     return sum(losses) / len(losses) if losses else None
 
 
-def _move_line(move: RowChange) -> list[str]:
-    old, new = _mean_loss(move.old), _mean_loss(move.new)
-    same_data = len({record.data.digest for record in (*move.old, *move.new) if record.data}) == 1
+def _change_line(row: RowChange) -> list[str]:
+    old, new = _mean_loss(row.old), _mean_loss(row.new)
+    same_data = len({record.data.digest for record in (*row.old, *row.new) if record.data}) == 1
     change, note = formatting.NONE, "new" if old is None else "" if same_data else "the data changed"
     if new is None:
-        note = move.new[0].status if move.new else "removed"
+        note = row.new[0].status if row.new else "removed"
     elif old is not None and same_data:
         change = formatting.change(0.0 if new == old else new - old)
-    if move.is_worse:
+        if len({str(record.data.audit) for record in (*row.old, *row.new) if record.data}) > 1:
+            note = "the audit changed"
+    if row.is_worse:
         note = "worse by more than seed noise"
-    records = move.new or move.old
+    records = row.new or row.old
     return [_label(records[0]), str(len(records)), formatting.perplexity(old), formatting.perplexity(new), change, note]
 
 
-def _canary_line(canary: Canary | None) -> str:
-    if canary is None:
-        return "There was no finished cell to serve as the canary."
-    stored, fresh, start = canary.stored, canary.fresh, f"The canary, {_label(canary.stored)},"
+def _drift_line(check: DriftCheck | None) -> str:
+    if check is None:
+        return "There was no finished cell for the drift check."
+    stored, fresh, start = check.stored, check.fresh, f"The drift check, {_label(check.stored)},"
     if fresh is None or fresh.status != "ok":
         return text_table.markdown(f"{start} {f'has no result. {fresh.cause}' if fresh else 'ran out of time.'}")
-    if canary.drift:
-        verdict = "beyond" if canary.failed else "within"
-        drift, tolerance = formatting.change(canary.drift), formatting.change(canary.tolerance)[1:]
+    if check.drift:
+        verdict = "beyond" if check.failed else "within"
+        drift, tolerance = formatting.change(check.drift), formatting.change(check.tolerance)[1:]
         line = f"{start} moved by {drift}, {verdict} its {tolerance}."
     else:
         line = f"{start} gave the same figure again."

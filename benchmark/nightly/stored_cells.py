@@ -19,7 +19,9 @@ from benchmark.planning.plan import Grid, Plan, add_cells
 from benchmark.registry.builtin import built_ins
 
 
-def plan_stored_cells(records: Sequence[Record], store: Store, data_dir: str | None, has_gpu: bool) -> Plan:
+def plan_stored_cells(
+    records: Sequence[Record], store: Store, data_dir: str | None, has_gpu: bool, command: str = ""
+) -> Plan:
     """A record that cannot be made again here is left out, and so stays on the board as it is."""
     groups: dict[DataRequest, list[Record]] = defaultdict(list)
     for record in records:
@@ -27,7 +29,7 @@ def plan_stored_cells(records: Sequence[Record], store: Store, data_dir: str | N
             limits = BUDGETS[_budget(record)].limits
             split = None if record.data.fallback_reason else record.split
             groups[DataRequest(record.dataset, split, record.tokenizer, data_dir, limits=limits)].append(record)
-    plan = Plan()
+    plan, recipes = Plan(), shipped_configs()
     for request, group in groups.items():
         try:
             data = prepare(request)
@@ -35,33 +37,33 @@ def plan_stored_cells(records: Sequence[Record], store: Store, data_dir: str | N
             print(f"The stored results on {request.dataset} ({request.tokenizer}) are left as they are: {error}")
             continue
         for record in group:
-            grid = Grid([], [], _budget(record), record.context, record.seed + 1)
+            grid = Grid([], [], _budget(record), record.context, record.seed + 1, command=command)
             if record.kind == "mixture":
                 grid = replace(grid, mixtures=[record.model])
             else:
-                grid = replace(grid, specs=[_spec(record)])
-            laid_out = Plan()
+                grid = replace(grid, specs=[recipes.get(record.name) or ModelSpec.of(record)])
+            candidate = Plan()
             try:
-                add_cells(laid_out, grid, data, store)
+                add_cells(candidate, grid, data, store)
             except (UsageError, OSError):  # a part of the mixture is gone
                 continue
-            _take(plan, laid_out, record.slot)
+            _add_cell(plan, candidate, record.slot)
     return plan
 
 
-def _take(plan: Plan, laid_out: Plan, slot: str) -> None:
-    parts = laid_out.parts.get(slot, [])
+def _add_cell(plan: Plan, candidate: Plan, slot: str) -> None:
+    parts = candidate.parts.get(slot, [])
     if all(part.spec.source in built_ins() for part in parts):
-        cells = [cell for cell in laid_out.cells if cell.slot == slot or cell in parts]
+        cells = [cell for cell in candidate.cells if cell.slot == slot or cell in parts]
         plan.cells = list({cell.slot: cell for cell in [*plan.cells, *cells]}.values())
-        plan.data |= laid_out.data
+        plan.data |= candidate.data
         plan.parts |= {slot: parts} if parts else {}
 
 
 def _can_remake(record: Record, has_gpu: bool) -> bool:
     """Only built-in models on built-in data: a record does not say how a user's files were read."""
     vectors = record.overrides.get("vectors")
-    needs_gpu = record.budget == "full" or (record.budget == RECIPE and "thread" not in record.hardware)
+    needs_gpu = record.budget == "full" or (record.budget == RECIPE and record.device != "cpu")
     return (
         record.dataset in DATASETS
         and record.budget in (*BUDGETS, RECIPE)
@@ -73,10 +75,3 @@ def _can_remake(record: Record, has_gpu: bool) -> bool:
 
 def _budget(record: Record) -> str:
     return "full" if record.budget == RECIPE else record.budget
-
-
-def _spec(record: Record) -> ModelSpec:
-    shipped = shipped_configs().get(record.model)
-    if shipped and not record.variant:
-        return shipped
-    return ModelSpec(record.model, record.source, record.overrides, record.variant)

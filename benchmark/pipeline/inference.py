@@ -28,7 +28,13 @@ LINE_END = "</s>"
 
 @dataclass(frozen=True)
 class TextScore:
-    """`tokens` holds each scored token with its surprisal in bits. `unknown` counts those read as `<unk>`."""
+    """The score of one text, with its line end.
+
+    Attributes:
+        text: The text as given, without any prefix.
+        tokens: Each scored token, with its surprisal in bits.
+        unknown: How many of the tokens were read as `<unk>`.
+    """
 
     text: str
     tokens: list[tuple[str, float]]
@@ -49,7 +55,14 @@ class TextScore:
 
 
 class TrainedModel:
-    """Made by `load`. A mixture has several parts; any other model, one."""
+    """A trained model that scores and generates text. `load` makes one.
+
+    Args:
+        name: Its name on the board.
+        parts: The models whose probabilities are interpolated: one, unless it is a mixture.
+        weights: Each part's share. They sum to 1.
+        tokenizer: The tokenizer that the parts were trained with.
+    """
 
     def __init__(
         self, name: str, parts: Sequence[LanguageModel], weights: Sequence[float], tokenizer: Tokenizer
@@ -153,7 +166,13 @@ def load(
     budget: str | None = None,
     context: str | None = None,
 ) -> TrainedModel:
-    """Opens a checkpoint folder, or a row of the board under `out`. The keywords choose among rows of one name."""
+    """Opens a trained model. Raises UsageError if its checkpoint is missing or damaged.
+
+    Args:
+        model: A row's name, such as `lstm`, `lstm[layers=2]` or `lstm@1` for a seed; or a checkpoint's folder.
+        out: The folder that `run` wrote to.
+        dataset, split, tokenizer, budget, context: These choose among rows of one name.
+    """
     folder = Path(model).parent if Path(model).name == checkpoints.MANIFEST else Path(model)
     if not (folder / checkpoints.MANIFEST).is_file():
         filters = {"dataset": dataset, "split": split, "tokenizer": tokenizer, "budget": budget, "context": context}
@@ -162,11 +181,8 @@ def load(
         folder = checkpoints.checkpoint_folder(Path(out), record.slot)
         if record.status != "ok":
             raise UsageError(f"{record.name} has no trained model, since it is {record.status}: {record.cause}")
-        if not folder.is_dir() or _manifest(folder)["key"] != record.key:
-            raise UsageError(
-                f"{out} has the result of {record.name} on {record.dataset}, but not its weights. Train it with `run`, "
-                "in a new --out and without --published-baselines."
-            )
+        if _manifest(folder)["key"] != record.key:
+            raise _no_weights(folder)
     manifest = _manifest(folder)
     if "parts" not in manifest:
         return TrainedModel(manifest["name"], [_restore(folder, manifest)], [1.0], Tokenizer.load(folder))
@@ -177,7 +193,16 @@ def load(
     return TrainedModel(manifest["name"], models, manifest["settings"]["weights"], Tokenizer.load(folder))
 
 
+def _no_weights(folder: Path) -> UsageError:
+    return UsageError(
+        f"{folder.parent.parent} has the result {folder.name}, but not its weights. Train it with `run`, "
+        "in a new --out and without --published-baselines."
+    )
+
+
 def _manifest(folder: Path) -> dict:
+    if not folder.is_dir():
+        raise _no_weights(folder)
     try:
         return checkpoints.read_manifest(folder)
     except checkpoints.DamagedCheckpoint as damage:
@@ -185,8 +210,10 @@ def _manifest(folder: Path) -> dict:
 
 
 def _restore(folder: Path, manifest: dict) -> LanguageModel:
-    model_class = load_class(manifest["source"])
-    if manifest.get("plug_in_version") not in (None, loaded_version(manifest["source"])):
+    record = Store(folder.parent.parent).get(folder.name)  # it knows where a plug-in's file has moved to
+    source = record.source if record and record.key == manifest["key"] else manifest["source"]
+    model_class = load_class(source)
+    if manifest.get("plug_in_version") not in (None, loaded_version(source)):
         print(
             f"warning: the code of {manifest['name']} has changed since it was trained, so its weights may no longer "
             "fit it. Undo the edit, or train it again with `run`.",

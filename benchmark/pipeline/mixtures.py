@@ -37,7 +37,8 @@ def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Stor
     parts, losses = [], []
     for part in cells:
         record = store.get(part.slot)
-        if not record or record.status != "ok" or checkpoints.condition(store.out, part.slot, part.key) != "sound":
+        sound = checkpoints.condition(store.out, part.slot, part.key, thorough=True) == "sound"
+        if not (record and record.status == "ok" and sound):
             return cell.record("failed", data, cause=f"Its part {part.spec.name} has no result. Mend that row first.")
         parts.append(record)
         with np.load(checkpoints.checkpoint_folder(store.out, part.slot) / "losses.npz") as stored:
@@ -66,6 +67,7 @@ def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Stor
         notes=[
             "weights " + ", ".join(f"{weight:.2f} {part.name}" for weight, part in zip(weights, parts, strict=True))
         ],
-        versions=parts[0].versions,
+        versions={name: version for part in parts for name, version in part.versions.items()},
+        device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
         **{name: sum(getattr(part, name) for part in parts) for name in summed},
     )

@@ -27,6 +27,7 @@ from benchmark.planning import checkpoints
 from benchmark.planning.cell import ModelSpec, data_info
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
+from benchmark.registry.plugins import package_versions
 from benchmark.registry.revisions import code_digest
 from benchmark.scoring.aggregate import total, total_in_parts
 from benchmark.scoring.breakdown import facets_of
@@ -179,10 +180,11 @@ class CellRun:
             parameters=parameters,
             non_embedding_parameters=non_embedding,
             hardware=describe(model.device),
+            device=model.device.type,
             protocol=self._protocol(model, test),
             adaptive=valid.adaptive or test.adaptive,
             notes=model.notes,
-            versions=library_versions(),
+            versions=library_versions() | package_versions(cell.spec.source),
             **facts,
         )
         if not self.leader:
@@ -226,6 +228,7 @@ class CellRun:
             non_embedding_parameters=non_embedding,
             size_bytes=4 * parameters,
             hardware=describe(model.device),
+            device=model.device.type,
             protocol=self._protocol(model, on_test),
             outside_data="pretrained on text that may hold this test set",
             versions=library_versions(),

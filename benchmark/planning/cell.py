@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from benchmark import __version__
 from benchmark.board.record import DataInfo, Record, slot_name
 from benchmark.budgets import RECIPE
 from benchmark.datamodules.storage.prepared import Prepared
@@ -15,12 +16,17 @@ from benchmark.registry.revisions import SCORER_VERSION
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A row of the board."""
+    """A model with its settings. Its seeds on one dataset make a row of the board."""
 
     model: str
     source: str  # a built-in's name, or as `registry.identify` spells it
     overrides: dict[str, Any] = field(default_factory=dict)
-    variant: str = ""
+    variant: str = ""  # the label of what --set and --tune changed
+    trials: int = 0  # of tuning
+
+    @classmethod
+    def of(cls, record: Record) -> "ModelSpec":
+        return cls(record.model, record.source, record.overrides, record.variant, record.trials)
 
     @property
     def name(self) -> str:
@@ -45,6 +51,7 @@ class Cell:
     code_digest: str = ""
     key: str = ""
     work: float = 0.0  # a rough cost, for ordering cells and for the time left
+    command: str = ""
 
     @property
     def shown_budget(self) -> str:
@@ -84,6 +91,8 @@ class Cell:
             "trials": self.trials,
             "baseline": self.spec.source in built_ins(),
             "data": data and data_info(data),
+            "command": self.command,
+            "pplboard_version": __version__,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
         }
         return Record(**(self._place | known | fields))

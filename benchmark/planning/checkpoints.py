@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -26,10 +27,6 @@ def untracked_folder(out: Path, name: str) -> Path:
 
 def checkpoint_folder(out: Path, slot: str) -> Path:
     return out / "checkpoints" / slot
-
-
-def _set_aside_as(folder: Path) -> Path:
-    return folder.with_name(f"{folder.name}.damaged")
 
 
 @contextlib.contextmanager
@@ -77,24 +74,23 @@ def read_manifest(folder: Path, *, thorough: bool = True) -> dict[str, Any]:
     except (OSError, ValueError, KeyError, TypeError):
         damaged = [MANIFEST]
     if damaged:
+        with contextlib.suppress(OSError):  # a new time, so that the quick check of the next `run` reads it too
+            os.utime(folder / damaged[0])
         raise DamagedCheckpoint(f"{folder / damaged[0]} is missing or damaged.")
     return manifest
 
 
-def set_aside(folder: Path) -> None:
-    shutil.rmtree(_set_aside_as(folder), ignore_errors=True)
-    with contextlib.suppress(FileNotFoundError):
-        folder.rename(_set_aside_as(folder))
-
-
-def condition(out: Path, slot: str, key: str) -> str:
+def condition(out: Path, slot: str, key: str, *, thorough: bool = False) -> str:
     """`sound`, `damaged`, or `missing`: never kept, deleted on purpose, or of another result."""
     folder = checkpoint_folder(out, slot)
+    aside = checkpoint_folder(out, f"{slot}.damaged")
     if not folder.is_dir():
-        return "damaged" if _set_aside_as(folder).is_dir() else "missing"
+        return "damaged" if aside.is_dir() else "missing"
     try:
-        return "sound" if read_manifest(folder, thorough=False)["key"] == key else "missing"
+        return "sound" if read_manifest(folder, thorough=thorough)["key"] == key else "missing"
     except DamagedCheckpoint as damage:
-        set_aside(folder)
+        shutil.rmtree(aside, ignore_errors=True)
+        with contextlib.suppress(FileNotFoundError):
+            folder.rename(aside)
         print(f"{damage} The checkpoint was set aside, and is made again.", file=sys.stderr)
         return "damaged"

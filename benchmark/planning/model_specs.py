@@ -1,4 +1,4 @@
-"""Turns `--model`, `--set` and `--config` into the rows of a run."""
+"""Turns `--model`, `--set` and `--config` into the models of a run."""
 
 import itertools
 import re
@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.board.record import Record
+from benchmark.board.store import Store
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import ROOT
 from benchmark.common.text import TextFile
 from benchmark.errors import UsageError
 from benchmark.planning.cell import ModelSpec
+from benchmark.planning.names import claim_name
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import entry_points, identify, model_file
 
@@ -22,7 +24,7 @@ _MOST_ROWS = 500
 
 
 def shipped_configs() -> dict[str, ModelSpec]:
-    return {row.model: row for path in sorted(SHIPPED_CONFIGS.glob("*.toml")) for row in read_config(path)}
+    return {spec.model: spec for path in sorted(SHIPPED_CONFIGS.glob("*.toml")) for spec in read_config(path)}
 
 
 def read_config(path: Path) -> list[ModelSpec]:
@@ -38,7 +40,7 @@ def read_config(path: Path) -> list[ModelSpec]:
         ) from None
     if not tables:
         raise UsageError(f'The config {path} names no row. Write [my-row], then model = "lstm", then its settings.')
-    rows = []
+    specs = []
     for name, table in tables.items():
         if not isinstance(table, dict) or not isinstance(table.get("model"), str):
             raise UsageError(
@@ -53,67 +55,88 @@ def read_config(path: Path) -> list[ModelSpec]:
                 raise UsageError(f"In {path}, {name}.{key} must be one number, flag or text. For a sweep, use --set.")
         if isinstance(settings.get("vectors"), str) and settings["vectors"]:
             settings["vectors"] = str(path.parent / Path(settings["vectors"]).expanduser())
-        rows.append(ModelSpec(name, identify(table["model"], base=path.parent)[1], settings))
-    return rows
+        specs.append(ModelSpec(name, identify(table["model"], base=path.parent)[1], settings))
+    return specs
 
 
 def choose_specs(
-    everything: bool, models: Sequence[str], configs: Sequence[str], assignments: Sequence[str], trials: int
+    everything: bool,
+    models: Sequence[str],
+    configs: Sequence[str],
+    assignments: Sequence[str],
+    trials: int,
+    out: Path | None = None,
 ) -> list[ModelSpec]:
+    """With `out`, classes that share a name get the names that tell them apart on that board."""
     shipped = shipped_configs()
-    configured = [
-        row for text in configs for row in ([shipped[text]] if text in shipped else _config_file(text, shipped))
+    configured = [spec for text in configs for spec in _named_config(text, shipped)]
+    known = shipped | {spec.model: spec for spec in configured}
+    named = [known.get(text) or _named_apart(ModelSpec(*identify(text, known)), out) for text in models]
+    narrowed = any(spec.model in built_ins() for spec in named)
+    defaults = [ModelSpec(*identify(name)) for name in [*built_ins(), *entry_points()] if everything and not narrowed]
+    specs: dict[str, ModelSpec] = {}
+    for spec in [*defaults, *named, *configured]:
+        if specs.setdefault(spec.model, spec) != spec:
+            raise UsageError(f"Two different models are called {spec.model}. Rename one, or name it with --config.")
+    sweeps = _parse_assignments(assignments, specs)
+    return [
+        _with_vectors(variant) for spec in specs.values() for variant in _variants(spec, sweeps[spec.model], trials)
     ]
-    known = shipped | {row.model: row for row in configured}
-    named = [known.get(text) or ModelSpec(*identify(text, known)) for text in models]
-    narrowed = any(row.model in built_ins() for row in named)
-    defaults = (
-        [ModelSpec(*identify(name)) for name in [*built_ins(), *entry_points()]] if everything and not narrowed else []
-    )
-    rows: dict[str, ModelSpec] = {}
-    for row in [*defaults, *named, *configured]:
-        if rows.setdefault(row.model, row) != row:
-            raise UsageError(f"Two different models are called {row.model}. Rename one, or name it with --config.")
-    sweeps = _parse_assignments(assignments, rows)
-    return [_with_vectors(variant) for row in rows.values() for variant in _variants(row, sweeps[row.model], trials)]
+
+
+def _named_apart(spec: ModelSpec, out: Path | None) -> ModelSpec:
+    if out is None or not (file := model_file(spec.source)):
+        return spec
+    taken = {spec.model: ROOT} if spec.model in (*built_ins(), *entry_points(), *shipped_configs()) else {}
+    for record in Store(out).load():  # version 0.1.0 wrote no claims, so its rows go by the path within the project
+        same_path = record.source.partition("/./")[2] == spec.source.partition("/./")[2]
+        if record.model == spec.model and not same_path and (other := model_file(record.source)):
+            taken.setdefault(spec.model, other)
+    return replace(spec, model=claim_name(out, spec.model, file, f":{spec.model}", taken))
 
 
 def row_name(text: str, records: Sequence[Record]) -> str:
     """A stored plug-in may be named as it was to `run`, but another file's result must not answer for it."""
     path, marker, name = text.rpartition(".py:")
-    if not marker or any(record.name == text for record in records):
+    if not marker:
         return text
     class_name = re.split(r"[\[@]", name)[0]
     wanted = Path(f"{path}.py").expanduser().resolve()
-    for record in records:
-        if record.model == class_name and (file := model_file(record.source)) != wanted:
-            raise UsageError(
-                f"The row {class_name} was trained from {file or record.source}, not {wanted}. "
-                "To keep two models of one name apart, name them with --config."
-            )
+    files = {record.model: model_file(record.source) for record in records if is_called(record.model, class_name)}
+    for model, file in files.items():
+        if file == wanted:
+            return model + name.removeprefix(class_name)
+    if any(text.startswith(record.model) for record in records if ".py:" in record.model):
+        return text
+    if files:
+        raise UsageError(f"No row was trained from {wanted}. Run it first, or name {' or '.join(files)}.")
     return name
 
 
-def _config_file(text: str, shipped: dict[str, ModelSpec]) -> list[ModelSpec]:
-    if not Path(text).exists():
-        raise UsageError(
-            f"There is no config file {text}, and no shipped config of that name. {suggestion(text, shipped)}"
-        )
-    return read_config(Path(text))
+def is_called(model: str, name: str) -> bool:
+    """A plug-in that is `v2.py:Mine` on the board still answers to `Mine`."""
+    return model == name or model.endswith(f".py:{name}")
 
 
-def _parse_assignments(assignments: Sequence[str], rows: dict[str, ModelSpec]) -> dict[str, dict[str, list[Any]]]:
-    sweeps: dict[str, dict[str, list[Any]]] = {name: {} for name in rows}
+def _named_config(text: str, shipped: dict[str, ModelSpec]) -> list[ModelSpec]:
+    if text not in shipped and not Path(text).exists():
+        raise UsageError(f"There is no config file or shipped config {text}. {suggestion(text, shipped)}")
+    return [shipped[text]] if text in shipped else read_config(Path(text))
+
+
+def _parse_assignments(assignments: Sequence[str], specs: dict[str, ModelSpec]) -> dict[str, dict[str, list[Any]]]:
+    sweeps: dict[str, dict[str, list[Any]]] = {name: {} for name in specs}
     for text in assignments:
         target, equals, values = text.partition("=")
         model, _, key = target.strip().rpartition(".")
         if not (equals and model and key):
             raise UsageError(f"--set {text} is not MODEL.KEY=VALUE. For example: --set kneser-ney.order=3")
-        if model not in rows:
-            advice = f"Add --model {model}." if model in built_ins() else suggestion(model, rows)
+        if not (targets := [name for name in specs if is_called(name, model)]):
+            advice = f"Add --model {model}." if model in built_ins() else suggestion(model, specs)
             raise UsageError(f"--set {text} names a model that is not in this run. {advice}")
         parsed = [values] if key == "vectors" and Path(values).is_file() else list(map(_value, values.split(",")))
-        sweeps[model][key] = list({repr(value): value for value in [*sweeps[model].get(key, []), *parsed]}.values())
+        for name in targets:
+            sweeps[name][key] = list({repr(value): value for value in [*sweeps[name].get(key, []), *parsed]}.values())
     return sweeps
 
 
@@ -126,19 +149,19 @@ def _value(text: str) -> Any:
     return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) else text
 
 
-def _variants(row: ModelSpec, sweep: dict[str, list[Any]], trials: int) -> list[ModelSpec]:
+def _variants(spec: ModelSpec, sweep: dict[str, list[Any]], trials: int) -> list[ModelSpec]:
     keys = sorted(sweep)
     combinations = list(itertools.islice(itertools.product(*(sweep[key] for key in keys)), _MOST_ROWS + 1))
     if len(combinations) > _MOST_ROWS:
-        raise UsageError(f"The sweep over {row.model} makes more than {_MOST_ROWS} rows. Give fewer values.")
-    variants = []
+        raise UsageError(f"The sweep over {spec.model} makes more than {_MOST_ROWS} rows. Give fewer values.")
+    variants, trials = [], trials if spec.kind == "neural" else 0
     for values in combinations:
         chosen = dict(zip(keys, values, strict=True))
         words = [f"{key}={_spelt(key, value)}" for key, value in chosen.items()]
-        words += [f"tune={trials}"] if trials and row.kind == "neural" else []
-        variants.append(replace(row, overrides=row.overrides | chosen, variant=",".join(words)))
+        words += [f"tune={trials}"] if trials else []
+        variants.append(replace(spec, overrides=spec.overrides | chosen, variant=",".join(words), trials=trials))
     if len({variant.name for variant in variants}) < len(variants):
-        raise UsageError(f"Two values in the sweep over {row.model} are spelt alike. Rename a file, or use --config.")
+        raise UsageError(f"Two values in the sweep over {spec.model} are spelt alike. Rename a file, or use --config.")
     return variants
 
 
@@ -146,11 +169,11 @@ def _spelt(key: str, value: Any) -> str:
     return Path(str(value)).name if key == "vectors" else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _with_vectors(row: ModelSpec) -> ModelSpec:
+def _with_vectors(spec: ModelSpec) -> ModelSpec:
     """A worker elsewhere needs the vectors' whole path."""
-    if not (vectors := row.overrides.get("vectors")):
-        return row
+    if not (vectors := spec.overrides.get("vectors")):
+        return spec
     path = Path(str(vectors)).expanduser().resolve()
     if not path.is_file():
-        raise UsageError(f"There is no file {path} for {row.model}.vectors. Give a word2vec or GloVe file.")
-    return replace(row, overrides=row.overrides | {"vectors": str(path)})
+        raise UsageError(f"There is no file {path} for {spec.model}.vectors. Give a word2vec or GloVe file.")
+    return replace(spec, overrides=spec.overrides | {"vectors": str(path)})

@@ -1,6 +1,5 @@
 """Lays out a run's cells, and finds which of them the store already holds."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +9,8 @@ from benchmark.board.store import Store
 from benchmark.budgets import BUDGETS, LAPTOP_DATASETS, RECIPE
 from benchmark.common.files import digest
 from benchmark.common.formatting import suggestion
+from benchmark.common.paths import ROOT, absolute
+from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.errors import DatasetUnavailable, SplitViolation
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
@@ -18,6 +19,8 @@ from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
 from benchmark.planning import checkpoints
 from benchmark.planning.cell import Cell, ModelSpec, version_of
+from benchmark.planning.model_specs import is_called
+from benchmark.planning.names import claim_name
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.revisions import SCORER_VERSION, code_digest
 
@@ -33,6 +36,7 @@ class Grid:
     seeds: int = 1
     mixtures: Sequence[str] = ()
     skip_unavailable: bool = False
+    command: str = ""
 
 
 @dataclass
@@ -55,16 +59,16 @@ def make_plan(grid: Grid, store: Store) -> Plan:
             unavailable = isinstance(error, DatasetUnavailable)
             if not grid.skip_unavailable or not (unavailable or request.dataset in LAPTOP_DATASETS):
                 raise
-            for row in grid.specs:
+            for spec in grid.specs:
                 cell = Cell(
-                    row, request.dataset, request.split or "strict", request.tokenizer, grid.budget, grid.context
+                    spec, request.dataset, request.split or "strict", request.tokenizer, grid.budget, grid.context
                 )
                 plan.blocked.append(cell.record("unavailable" if unavailable else "failed", None, cause=str(error)))
             continue
+        if (path := Path(request.dataset).expanduser()).exists() and request.dataset not in DATASETS:
+            data.name = claim_name(store.out, data.name, Path(absolute(path)), taken=dict.fromkeys(DATASETS, ROOT))
         if request.vocab_size:  # a table of its own: a smaller vocabulary is an easier task
             data.name += f"-vocab{request.vocab_size}"
-        if any(other.name == data.name and other.digest != data.digest for other in plan.data.values()):
-            raise UsageError(f"Two different datasets are called {data.name}. Rename one of them.")
         if str(data.folder) not in plan.data:
             add_cells(plan, grid, data, store)
     return plan
@@ -72,60 +76,47 @@ def make_plan(grid: Grid, store: Store) -> Plan:
 
 def add_cells(plan: Plan, grid: Grid, data: Prepared, store: Store) -> None:
     plan.data[str(data.folder)] = data
-    cells = {cell.slot: cell for row in grid.specs for cell in _cells_of(row, grid, data)}
+    cells = {cell.slot: cell for spec in grid.specs for cell in _cells_of(spec, grid, data)}
     for text in grid.mixtures:
-        rows = [_mixture_part(name.strip(), grid, data, store) for name in _split_mixture(text)]
-        by_seed = [_cells_of(row, grid, data) for row in rows]
+        specs = [_mixture_part(name.strip(), grid, data, store) for name in _split_mixture(text)]
+        by_seed = [_cells_of(spec, grid, data) for spec in specs]
         cells |= {cell.slot: cell for group in by_seed for cell in group}
-        mixture = ModelSpec("+".join(row.name for row in rows), "mix:" + "+".join(row.name for row in rows))
+        mixture = ModelSpec("+".join(spec.name for spec in specs), "mix:" + "+".join(spec.name for spec in specs))
         for seed in range(max(map(len, by_seed))):
             parts = [group[min(seed, len(group) - 1)] for group in by_seed]
             recipe = any(part.shown_budget != grid.budget for part in parts)
-            cell = _keyed(replace(mixture, overrides={"epochs": "as its parts"} if recipe else {}), grid, data, seed)
+            cell = _make_cell(
+                replace(mixture, overrides={"epochs": "as its parts"} if recipe else {}), grid, data, seed
+            )
             cell = replace(cell, key=_key([version_of(each.key) for each in (cell, *parts)], seed))
             cells[cell.slot], plan.parts[cell.slot] = cell, parts
     plan.cells += cells.values()
 
 
-def _cells_of(row: ModelSpec, grid: Grid, data: Prepared) -> list[Cell]:
-    return [_keyed(row, grid, data, seed) for seed in range(grid.seeds if row.kind == "neural" else 1)]
+def _cells_of(spec: ModelSpec, grid: Grid, data: Prepared) -> list[Cell]:
+    return [_make_cell(spec, grid, data, seed) for seed in range(grid.seeds if spec.kind == "neural" else 1)]
 
 
 def _key(ingredients: list[object], seed: int) -> str:
     return f"{digest(ingredients)[:32]}-{seed}"
 
 
-def _keyed(row: ModelSpec, grid: Grid, data: Prepared, seed: int) -> Cell:
-    trials = int(tuned[1]) if (tuned := re.search(r"(?:^|,)tune=(\d+)$", row.variant)) else 0
-    own_epochs = row.overrides.get("epochs") if grid.budget != "smoke" else None
-    code = code_digest(row.source, RECIPE if own_epochs else grid.budget, bool(trials))
-    settings = dict(row.overrides)
+def _make_cell(spec: ModelSpec, grid: Grid, data: Prepared, seed: int) -> Cell:
+    own_epochs = spec.overrides.get("epochs") if grid.budget != "smoke" else None
+    code = code_digest(spec.source, RECIPE if own_epochs else grid.budget, bool(spec.trials))
+    settings = dict(spec.overrides)
     if settings.get("vectors"):
         settings["vectors"] = file_digest(Path(settings["vectors"]))
-    content = data.text_digest if row.kind == "pretrained" else data.digest
-    place = [row.name, data.name, data.split, grid.context]
-    key = _key([code, settings, content, data.train.words, place, trials, SCORER_VERSION], seed)
+    content = data.text_digest if spec.kind == "pretrained" else data.digest
+    place = [spec.name, data.name, data.split, grid.context]
+    key = _key([code, settings, content, data.train.words, place, spec.trials, SCORER_VERSION], seed)
     allowance = BUDGETS[grid.budget].allowance
-    epochs = (
-        own_epochs
-        if isinstance(own_epochs, int | float)
-        else min(allowance.epochs, allowance.most_words / data.train.words)
-    )
-    work = len(data.train.tokens) * (epochs * (1 + trials) if row.kind == "neural" else 0.02)
-    return Cell(
-        row,
-        data.name,
-        data.split,
-        data.tokenizer_name,
-        grid.budget,
-        grid.context,
-        seed,
-        trials,
-        str(data.folder),
-        code,
-        key,
-        work,
-    )
+    epochs = min(allowance.epochs, allowance.most_words / data.train.words)
+    if isinstance(own_epochs, int | float):
+        epochs = own_epochs
+    work = len(data.train.tokens) * (epochs * (1 + spec.trials) if spec.kind == "neural" else 0.02)
+    cell = Cell(spec, data.name, data.split, data.tokenizer_name, grid.budget, grid.context, seed, spec.trials)
+    return replace(cell, data_folder=str(data.folder), code_digest=code, key=key, work=work, command=grid.command)
 
 
 def _split_mixture(text: str) -> list[str]:
@@ -142,19 +133,17 @@ def _mixture_part(name: str, grid: Grid, data: Prepared, store: Store) -> ModelS
         return (record.budget, record.context) == (grid.budget, grid.context), record.created
 
     stored = [
-        ModelSpec(record.model, record.source, record.overrides, record.variant)
+        ModelSpec.of(record)
         for record in sorted(store.load(), key=fit, reverse=True)
         if record.data and record.data.digest == data.digest and record.kind in ("count", "neural")
     ]
-    planned = [row for row in grid.specs if row.kind in ("count", "neural")]
-    same_model = [row for row in planned if row.model == name]
-    candidates = [*planned, *(same_model if len(same_model) == 1 else []), *stored]
-    for row in candidates:
-        if row.name == name or (len(same_model) == 1 and row is same_model[0]):
-            return row
-    if name in built_ins():
-        return ModelSpec(name, name)
-    known = [*(row.name for row in candidates), *built_ins()]
+    planned = [spec for spec in grid.specs if spec.kind in ("count", "neural")]
+    same_model = [spec for spec in planned if is_called(spec.model, name)]
+    found = [spec for spec in planned if spec.name == name] + (same_model if len(same_model) == 1 else [])
+    found += [spec for spec in stored if spec.name == name]
+    if found or name in built_ins():
+        return found[0] if found else ModelSpec(name, name)
+    known = [*(spec.name for spec in (*planned, *stored)), *built_ins()]
     raise UsageError(
         f"--mix cannot use '{name}' on {data.name}: no trained row has that name. {suggestion(name, known)}"
     )
@@ -174,6 +163,6 @@ def pending_cells(plan: Plan, store: Store) -> list[Cell]:
     for slot in [slot for slot in plan.parts if slot in pending]:
         for part in plan.parts[slot]:  # a mixture needs each token's loss, which only the checkpoint has
             refused = (record := store.get(part.slot)) and record.status == "refused"
-            if not refused and checkpoints.condition(store.out, part.slot, part.key) != "sound":
+            if not refused and checkpoints.condition(store.out, part.slot, part.key, thorough=True) != "sound":
                 pending[part.slot] = part
     return sorted(pending.values(), key=lambda cell: (cell.spec.kind != "count", -cell.work))

@@ -1,7 +1,9 @@
 """Rewrites the board from the store, marking the results that code or data have outdated."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from benchmark.board.record import Record
@@ -15,13 +17,19 @@ from benchmark.planning.model_specs import shipped_configs
 from benchmark.registry.revisions import SCORER_VERSION, code_digest
 
 
-def refresh_board(out: Path, planned: Iterable[Cell] = (), pictures: bool = True) -> Board:
+def refresh_board(out: Path, planned: Sequence[Cell] = (), pictures: bool = True) -> Board:
     with locked(out, "refresh"):  # else a slower run could write an older view over a newer one
         records = Store(out).load()
-        return write_board(out, records, stale_keys(records, planned), pictures)
+        stale = stale_keys(records, planned)
+        # Other commands have no plan, and go by the newest result. Tell them of data that is back as it was.
+        revived = stale_keys(records) - stale if planned else set()
+        for record in records:
+            if record.key in revived and any(cell.key == record.key for cell in planned):
+                Store(out).save(replace(record, confirmed=datetime.now(UTC).isoformat()))
+        return write_board(out, records, stale, pictures)
 
 
-def stale_keys(records: Sequence[Record], planned: Iterable[Cell] = ()) -> set[str]:
+def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[str]:
     keys = {cell.slot: cell.key for cell in planned}
     current_code = functools.cache(_current_code)
     recipes = shipped_configs()
@@ -32,15 +40,16 @@ def stale_keys(records: Sequence[Record], planned: Iterable[Cell] = ()) -> set[s
         else:
             code = current_code(record.source, record.budget, bool(record.trials))
             outdated = record.scorer_version != SCORER_VERSION or code not in (None, record.code_digest)
-            if record.model in recipes and not record.variant:
+            if record.name in recipes:
                 outdated |= record.overrides != recipes[record.model].overrides
         if outdated and record.data:
             stale.add(record.key)
 
     # A dataset's current text, and a row's current version, are those of this run's cells or else of the newest result.
     scored = [record for record in records if record.data]
-    scored.sort(key=lambda record: (keys.get(record.slot) == record.key, record.created))
-    for place, version in ((_data_place, _data_digest), (_row_place, _row_version)):
+    scored.sort(key=lambda record: (keys.get(record.slot) == record.key, max(record.created, record.confirmed)))
+    versions = {_data_place: lambda record: record.data.digest, row_of: lambda record: version_of(record.key)}
+    for place, version in versions.items():
         latest = {place(record): version(record) for record in scored if record.key not in stale}
         stale |= {record.key for record in scored if version(record) != latest.get(place(record))}
 
@@ -48,16 +57,9 @@ def stale_keys(records: Sequence[Record], planned: Iterable[Cell] = ()) -> set[s
     return stale | {record.key for record in records if not current.issuperset(record.settings.get("part_keys", []))}
 
 
-def _row_place(record: Record) -> tuple[object, ...]:
-    return record.name, record.budget, record.context, *_data_place(record)
-
-
-def _row_version(record: Record) -> str | None:
-    return version_of(record.key)
-
-
-def _data_digest(record: Record) -> str | None:
-    return record.data.digest if record.data else None
+def row_of(record: Record) -> tuple[str, ...]:
+    """What the seeds of one row have in common."""
+    return record.name, record.dataset, record.split, record.tokenizer, record.budget, record.context
 
 
 def _data_place(record: Record) -> tuple[object, ...]:

@@ -41,7 +41,7 @@ def load_class(source: str) -> type[LanguageModel]:
         return getattr(importlib.import_module(built_in.module), built_in.class_name)
     plugin = plug_in(source)
     if plugin is None or not plugin.file.is_file():
-        raise UsageError(f"The model {plugin.file if plugin else source} is no longer there. Put it back.")
+        raise UsageError(f"{plugin.file if plugin else source} is gone. Put it back, or give `run` its new path.")
     try:
         module = _import(plugin)
     except (Exception, SystemExit) as error:

@@ -2,12 +2,14 @@
 
 import functools
 import importlib.util
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from benchmark.common.formatting import suggestion
+from benchmark.common.paths import PACKAGE
 from benchmark.errors import UsageError
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.source_hash import import_statements, imported_files
@@ -114,6 +116,15 @@ def plug_in(source: str) -> PlugIn | None:
         return None
     path, _, class_name = rest.rpartition(":")
     return PlugIn(Path(root_text or "/") / path, class_name, Path(root_text or "/"))
+
+
+def package_versions(source: str) -> dict[str, str]:
+    """Of the installed packages that a plug-in imports, besides those that every record names."""
+    files = plugin.own_files() if (plugin := plug_in(source)) else set()
+    imported = {parts[0] for path in files for dots, parts in import_statements(path) if not dots}
+    imported -= {*sys.stdlib_module_names, PACKAGE, "torch", "numpy"}
+    providers = metadata.packages_distributions() if imported else {}  # it reads every installed package's file list
+    return {name: metadata.version(name) for module in sorted(imported) for name in providers.get(module, [])}
 
 
 def model_file(source: str) -> Path | None:

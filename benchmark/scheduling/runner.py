@@ -1,10 +1,9 @@
 """Carries out a plan: what is missing or stale is computed, and the board is rewritten."""
 
 import contextlib
-import dataclasses
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import Timeout
@@ -14,7 +13,7 @@ from benchmark.board.store import Store, shipped_records
 from benchmark.board.views.writer import Board
 from benchmark.errors import UsageError
 from benchmark.pipeline.job import Executor, Job
-from benchmark.planning.cell import Cell, data_info
+from benchmark.planning.cell import Cell, data_info, version_of
 from benchmark.planning.plan import Plan, pending_cells
 from benchmark.planning.staleness import refresh_board
 from benchmark.registry.builtin import built_ins
@@ -39,20 +38,20 @@ def run_plan(
 ) -> Outcome:
     store = Store(out)
     if published_baselines:
-        _take_published(plan, store)
+        _copy_published(plan, store)
     pending = pending_cells(plan, store)
     trained = [cell for cell in pending if cell.spec.kind != "mixture"]
-    for row in {cell.spec.name: cell.spec for cell in trained}.values():
-        if row.overrides or row.source not in built_ins():
+    for spec in {cell.spec.name: cell.spec for cell in trained}.values():
+        if spec.overrides or spec.source not in built_ins():
             from benchmark.pipeline.run_cell import check_settings  # imports torch
 
-            check_settings(row)
+            check_settings(spec)
     executor = make_executor() if trained else None
     print(describe_plan(plan, pending) + (f"\nRunning on {executor.description}." if executor else ""), flush=True)
     if replaced := describe_replacements(plan, pending, store):
         print("warning:", *replaced, file=sys.stderr)
-    _note_blocked(plan, store)
-    _update_audits(plan, store)
+    _record_unavailable(plan, store)
+    update_records(plan, store)
     _clear_finished_work(plan, pending, out)
 
     progress = Progress(pending)
@@ -71,26 +70,29 @@ def run_plan(
     return Outcome(refresh_board(out, plan.cells), records + plan.blocked, computed, unfinished)
 
 
-def _take_published(plan: Plan, store: Store) -> None:
+def _copy_published(plan: Plan, store: Store) -> None:
     shipped = {(record.slot, record.key): record for record in shipped_records() if record.status == "ok"}
     if not shipped:
         raise UsageError("This installation holds no published baselines. Run without --published-baselines.")
     pending = pending_cells(plan, store)
     for cell in pending:
         if record := shipped.get((cell.slot, cell.key)):
-            store.save(dataclasses.replace(record, published=True))
+            store.save(replace(record, published=True))
 
 
-def _update_audits(plan: Plan, store: Store) -> None:
-    """Dates and ids can change while the tokens do not. The figure then stands, but not the audit above it."""
-    for cell in plan.cells:
-        if (record := store.get(cell.slot)) and record.key == cell.key and record.data:
-            now = data_info(plan.data_of(cell))
-            info = dataclasses.replace(
-                record.data, audit=now.audit, fallback_reason=now.fallback_reason, notes=now.notes
-            )
-            if info != record.data:
-                store.save(dataclasses.replace(record, data=info))
+def update_records(plan: Plan, store: Store) -> None:
+    """Dates and ids can change while the tokens do not, and a file can move. The figures stand; the rest is updated."""
+    specs = {version_of(cell.key): cell.spec for cell in plan.cells}
+    infos = {(data.name, data.split, data.text_digest): data_info(data) for data in plan.data.values()}
+    for record in store.load():
+        new = record
+        if spec := specs.get(version_of(record.key)):
+            new = replace(new, source=spec.source, overrides=spec.overrides)
+        if record.data and (now := infos.get((record.dataset, record.split, record.data.text_digest))):
+            info = replace(record.data, audit=now.audit, fallback_reason=now.fallback_reason)
+            new = replace(new, data=replace(info, notes=now.notes) if spec else info)
+        if new != record:
+            store.save(new)
 
 
 def _clear_finished_work(plan: Plan, pending: list[Cell], out: Path) -> None:
@@ -101,7 +103,7 @@ def _clear_finished_work(plan: Plan, pending: list[Cell], out: Path) -> None:
                 job.remove()
 
 
-def _note_blocked(plan: Plan, store: Store) -> None:
+def _record_unavailable(plan: Plan, store: Store) -> None:
     """A dataset that is away today takes no result off the board; one that is back loses its `unavailable` rows."""
     records = store.load()
     present = {data.name for data in plan.data.values()}

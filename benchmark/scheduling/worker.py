@@ -19,7 +19,7 @@ from torch import distributed
 from benchmark.board.record import Record
 from benchmark.board.store import Store
 from benchmark.datamodules.storage.prepared import Prepared
-from benchmark.errors import CellError, NotFinite, Refused
+from benchmark.errors import CellError, NotFinite, Refused, is_disk_full
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.pipeline.job import Job
 from benchmark.pipeline.run_cell import CellRun
@@ -29,7 +29,6 @@ from benchmark.registry.tracebacks import explain
 from benchmark.training.find_nan import explain_nan
 
 _SHORT_LINE = 8  # tokens
-_DISK_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def silence_lightning() -> None:
@@ -61,7 +60,7 @@ def serve(folders: Iterable[str], device: str, rank: int = 0, world: int = 1, re
                 os.dup2(log.fileno(), 2)
             run_job(job, torch.device(device))
         except OSError as error:
-            if error.errno in _DISK_FULL_ERRORS:
+            if is_disk_full(error):
                 os._exit(errno.ENOSPC)  # there is no room even for the outcome
             raise
 
@@ -115,7 +114,7 @@ def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
 def cause_of(error: Exception, model: object, source: str) -> str:
     if _is_out_of_memory(error):
         return "Out of memory, even with the smallest batch. Lower the model's window or width, or use a larger device."
-    if isinstance(error, OSError) and error.errno in _DISK_FULL_ERRORS:
+    if is_disk_full(error):
         return "The disk is full. Make room and run the same command: it resumes from the last checkpoint."
     plugin, trained = plug_in(source), model if isinstance(model, TrainableModel) else None
     if isinstance(error, NotFinite) and trained:

@@ -15,6 +15,9 @@ BITS = {
     "kneser-ney": 4.8426,
     "lstm[width=8]": 12.9517,
     "transformer[width=8]": 13.7864,
+    "trigram": 8.7593,
+    "small-lstm": 21.6661,
+    "trigram+small-lstm": 9.4522,  # weights of 0.88 and 0.12, so that neither part can be ignored
 }
 
 
@@ -32,4 +35,5 @@ def test_stored_results_make_a_board(stored):
 
 @pytest.mark.parametrize("name", BITS)
 def test_a_stored_checkpoint_gives_the_score_that_it_gave(name, stored):
-    assert benchmark.load(name, stored).score("he likes apples").bits == pytest.approx(BITS[name], abs=1e-3)
+    text = "he v1 a5 apples" if "trigram" in name or "small" in name else "he likes apples"
+    assert benchmark.load(name, stored).score(text).bits == pytest.approx(BITS[name], abs=1e-3)

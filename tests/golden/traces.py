@@ -50,7 +50,11 @@ def run_traces() -> dict[str, dict[str, Any]]:
                 context = "stream" if case.startswith(RECIPE) else "document"
                 grid = Grid([ModelSpec(name, source, settings, str(number))], [request], budget, context)
                 cells[name, case] = make_plan(grid, store).cells[0]
-        mixed = [ModelSpec("katz", "katz"), ModelSpec("lstm", "lstm", SMALL), ModelSpec("rnn", "rnn", SMALL, "tune=3")]
+        mixed = [
+            ModelSpec("katz", "katz"),
+            ModelSpec("lstm", "lstm", SMALL),
+            ModelSpec("rnn", "rnn", SMALL, "tune=3", 3),
+        ]
         plan = make_plan(Grid(mixed, [short], "smoke", mixtures=["katz+lstm"]), store)
         *parts, cells["tuning", "three trials"], mixture = plan.cells
         traces: dict[str, dict[str, Any]] = {name: {} for name in (*sources, "tuning", "mixture")}

@@ -63,7 +63,7 @@ def test_slots_are_safe_file_names_and_stay_apart():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda value: value.pop("model"), "model is missing"),
+        (lambda value: value.pop("model"), "missing required field `model`"),
         (lambda value: value.update(seed="0"), "seed"),
         (lambda value: value.update(status="fine"), "status"),
         (lambda value: value.update(test=None), "test score is missing"),

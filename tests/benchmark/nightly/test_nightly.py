@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import json
 import os
 import shutil
 import subprocess
@@ -15,12 +16,13 @@ from benchmark.board.record import Score
 from benchmark.board.store import Store
 from benchmark.cli import main, parse
 from benchmark.datamodules.request import DataRequest
-from benchmark.nightly.drift_check import Canary, choose_canary
+from benchmark.nightly.drift_check import DriftCheck, choose_cell
 from benchmark.nightly.git import Repository
 from benchmark.nightly.refresh import NightlyReport, RowChange, summarize
 from benchmark.nightly.stored_cells import plan_stored_cells
 from benchmark.planning.cell import ModelSpec
 from benchmark.planning.plan import Grid, make_plan, pending_cells
+from tests.benchmark.lab import lab_in
 
 ROOT = Path(__file__).parents[3]
 NIGHT = ["nightly", "--budget", "smoke", "--devices", "cpu", "--wandb", "off"]
@@ -95,13 +97,25 @@ def test_three_nights(remote):
     model = second / "models" / "recurrent.py"
     model.write_text(model.read_text() + "\nLSTM.lr_factor = lambda self, progress, epoch: 0.0\n")
     git(second, "commit", "--all", "--message", "Stop the LSTM from learning")
-    push_all(first, "RowChange the branch on while the night runs")
+    push_all(first, "Move the branch on while the night runs")
     status, output = play(second)
-    assert (status, cells_run(output)) == (1, ["unigram", "lstm"]), output  # the canary, then the edited model
+    assert (status, cells_run(output)) == (1, ["unigram", "lstm"]), output  # the drift check, then the edited model
     assert results_in_last_commit(remote) == ["lstm"]
     reports = (remote.parent / "summary.md").read_text().split("## Nightly refresh: ")[1:]
     assert [report.split()[0] for report in reports] == ["passed", "passed", "failed"]
     assert "worse by more than seed noise" in reports[2] and "| lstm on sotu" in reports[2]
+
+
+def test_a_changed_audit_is_reported_and_committed_for_every_row(remote):
+    with lab_in(clone(remote, "checkout")) as lab:
+        for models, test_year, status in ((["katz", "unigram"], 2022, "verified"), (["unigram"], 2019, "violated")):
+            for side, year in (("train", 2020), ("valid", 2021), ("test", test_year)):
+                lab.write(f"notes/{side}.jsonl", json.dumps({"date": f"{year}-01-01", "text": f"a b a b a b {side}"}))
+            output = lab.cli(*NIGHT, "--dataset", "notes", "--split", "standard", *(f"--model={m}" for m in models))
+            assert {record.data.audit["time"]["status"] for record in Store(Path("leaderboards")).load()} == {status}
+            assert "Committed" in output and git(lab.folder, "status", "--porcelain", "leaderboards") == ""
+        assert "the audit changed" in output
+        assert "Time: verified" not in git(lab.folder, "show", "HEAD:leaderboards/leaderboard.md").replace("*", "")
 
 
 def test_an_unavailable_dataset_fails_every_night_but_is_committed_once(remote, capsys):
@@ -165,7 +179,7 @@ def test_cells_beyond_the_grid_are_planned_with_their_own_keys_and_rerun_only_wh
     assert plan_stored_cells(records, store, None, has_gpu=False).cells == []
 
 
-CPU = {"hardware": "A processor, 1 thread", "precision": "bf16", "versions": {"torch": "2.12"}}
+CPU = {"device": "cpu", "hardware": "A processor, 1 thread", "precision": "bf16", "versions": {"torch": "2.12"}}
 
 
 @pytest.mark.parametrize(
@@ -180,21 +194,21 @@ CPU = {"hardware": "A processor, 1 thread", "precision": "bf16", "versions": {"t
         ("katz", {"hardware": "Another processor, 2 threads"}, 5.002, [], True),
     ],
 )
-def test_the_canary_is_held_to_what_its_hardware_can_repeat(model, then, loss, seeds, fails, smoke_plan, tmp_path):
+def test_the_drift_check_is_held_to_what_its_hardware_can_repeat(model, then, loss, seeds, fails, smoke_plan, tmp_path):
     plan = smoke_plan(tmp_path, model)
     cell, data = plan.cells[0], plan.data_of(plan.cells[0])
     row = [stored(cell, data, seed_loss) for seed_loss in seeds]
-    canary = Canary(stored(cell, data, **CPU), stored(cell, data, loss, **CPU | then), row)
-    night = NightlyReport(canary, 0, 0, [], [], [], changed=False)
+    check = DriftCheck(stored(cell, data, **CPU), stored(cell, data, loss, **CPU | then), row)
+    night = NightlyReport(check, 0, 0, [], [], [], changed=False)
     assert night.failed == fails
     assert ("beyond its" in summarize(night)) == fails
 
 
-def test_cheap_finished_cells_take_turns_as_the_canary(smoke_plan, tmp_path):
+def test_cheap_finished_cells_take_turns_in_the_drift_check(smoke_plan, tmp_path):
     plan, store = smoke_plan(tmp_path, "lstm", "rnn", "transformer", "katz"), Store(tmp_path)
     for cell, seconds in zip(plan.cells, (60, 90, 7200), strict=False):
         store.save(stored(cell, plan.data_of(cell), train_seconds=seconds))
-    chosen = [choose_canary(plan.cells, store, datetime.date(2026, 3, day)).spec.model for day in (1, 2, 3, 4)]
+    chosen = [choose_cell(plan.cells, store, datetime.date(2026, 3, day)).spec.model for day in (1, 2, 3, 4)]
     assert sorted(chosen) == ["lstm", "lstm", "rnn", "rnn"]
 
 

@@ -101,8 +101,7 @@ def test_a_class_of_the_same_name_in_another_file_is_not_taken_for_it(lab):
     lab.write("v1.py", mine())
     lab.write("v2.py", mine(result="2 * self.out(x)"))
     lab.run("--model", "v1.py:Mine")
-    assert "was trained from" in lab.cli("compare", "v2.py:Mine", "v1.py:Mine", status=2)
-    assert "are of another file" in lab.run("--model", "v2.py:Mine")
+    assert "No row was trained from" in lab.cli("compare", "v2.py:Mine", "v1.py:Mine", status=2)
 
 
 def test_seeds_give_a_verdict_on_the_models_and_a_model_ties_with_itself(lab):

@@ -34,13 +34,15 @@ def perplexity(model, tokens):
 
 
 @pytest.fixture(scope="module")
-def ptb():
-    ids = {"\n": END}
-    lines = {side: treebank.penn[side].strip().splitlines() for side in ("train", "valid", "test")}
-    return {
-        side: np.array([ids.setdefault(word, len(ids)) for line in text for word in [*line.split(), "\n"]], np.int32)
-        for side, text in lines.items()
-    }
+def ptb(tmp_path_factory):
+    """The `treebank` package's copy, through the reader, split and tokenizer that a run uses."""
+    folder = tmp_path_factory.mktemp("ptb")
+    (folder / "ptb").mkdir()
+    for side in ("train", "valid", "test"):
+        (folder / f"ptb/ptb.{side}.txt").write_text(treebank.penn[side].rstrip("\n") + "\n")
+    data = prepare(DataRequest("ptb", split="standard", data_dir=str(folder)))
+    assert data.vocab_size == 10_000
+    return {side.name: np.array(side.tokens) for side in (data.train, data.valid, data.test)}
 
 
 @pytest.mark.parametrize(("order", "valid", "test"), [(3, 157.765, 148.281), (5, 148.007, 141.186)])
@@ -54,7 +56,6 @@ def test_kneser_ney_matches_kenlm_on_ptb(ptb, order, valid, test):
 @pytest.mark.parametrize(
     ("dataset", "vocab_size", "valid", "test", "test_tokens"),
     [
-        ("ptb", 10_000, 148.007, 141.186, 82_430),
         ("wikitext-2", 33_278, 234.862, 220.139, 245_569),
         ("billion-word-small", 63_922, 190.565, 185.645, 159_658),
     ],
