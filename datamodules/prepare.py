@@ -8,13 +8,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from benchmark.common.files import checksum, json_digest
+from benchmark.common.files import checksum, json_digest, staged
 from benchmark.common.paths import ROOT
 from benchmark.datamodules.corpora import open_corpus
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import DamagedCache, DataError, DatasetUnavailable, SplitViolation
 from benchmark.datamodules.request import DataRequest
-from benchmark.datamodules.storage.cache import cache_root, locked, set_aside, staged, unwritable
+from benchmark.datamodules.storage.cache import cache_root, locked, set_aside, unwritable
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import FileError, is_disk_full
 

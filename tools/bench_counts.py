@@ -5,13 +5,12 @@ python tools/bench_counts.py --data-dir DIR [--tokens 100000000] [--memory-gb 1]
 
 import argparse
 import multiprocessing
-import resource
-import sys
 import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -19,13 +18,10 @@ import psutil
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import DataRequest, prepare
 from benchmark.errors import ModelError
+from benchmark.hardware import peak_memory
 from benchmark.models.base.language_model import END
-from benchmark.models.ngram.interpolated import Interpolated
-from benchmark.models.ngram.katz import Katz
-from benchmark.models.ngram.kneser_ney import KneserNey
-from benchmark.models.ngram.mle import MLE
+from benchmark.registry.loading import load_class
 
-MODELS = {model.name: model for model in (KneserNey, Katz, Interpolated, MLE)}
 COMMON_WORDS = 100
 
 
@@ -59,7 +55,7 @@ class AnonymousPeak(threading.Thread):
 
 
 def measure(options: argparse.Namespace, folder: Path) -> None:
-    model = MODELS[options.model](options.vocab_size, order=options.order, memory_gb=options.memory_gb)
+    model: Any = load_class(options.model)(options.vocab_size, order=options.order, memory_gb=options.memory_gb)
     request = DataRequest(options.dataset, split="standard", data_dir=options.data_dir)
     # Built in another process, whose memory is not counted.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -71,7 +67,7 @@ def measure(options: argparse.Namespace, folder: Path) -> None:
     wall, cpu = time.perf_counter(), time.process_time()
     model.estimate(tokens, folder)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    resident = peak_memory()
 
     keys = model.table.trie.keys
     place = "on disk" if isinstance(keys[-1].base, np.memmap) else "in memory"
@@ -88,7 +84,7 @@ def main() -> None:
     parser.add_argument("--dataset", default="billion-word-small", help="the text that the stand-in is made from")
     parser.add_argument("--tokens", type=int, default=100_000_000)
     parser.add_argument("--vocab-size", type=int, default=793_471)
-    parser.add_argument("--model", choices=MODELS, default="kneser-ney")
+    parser.add_argument("--model", default="kneser-ney")
     parser.add_argument("--order", type=int, default=5)
     parser.add_argument("--memory-gb", type=float, default=0.0, help="the model's setting; 0 is automatic")
     parser.add_argument("--work-dir", type=Path, help="for the stand-in and the shards (default: the temporary folder)")

@@ -7,7 +7,6 @@ A shared host changes speed from second to second, so rates are those of each si
 
 import argparse
 import contextlib
-import functools
 import itertools
 import math
 import os
@@ -24,7 +23,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmark import LSTM, KneserNey
 from benchmark.budgets import BUDGETS
@@ -168,33 +166,9 @@ def time_to_target(data: Prepared, examples: Path, folder: Path) -> None:
     )
 
 
-@functools.cache
-def product_rate(dtype: torch.dtype) -> float:
-    size = 2048 if DEVICE.type == "cpu" else 8192
-    matrix = torch.randn(size, size, dtype=dtype, device=DEVICE)
-    return 2 * size**3 / min(timed(lambda: (matrix @ matrix)[0, 0].item())[0] for _ in range(150))
-
-
 def quick_model(name: str, data: Prepared) -> Any:
     model_class = load_class(name)
     return build_model(model_class, resolve_settings(model_class, {}, "quick", data), data, 0)
-
-
-def share_of_rate(name: str, data: Prepared, steps: int) -> None:
-    """Counts the model's products alone, forward and backward: not the optimizer's, nor those of padding."""
-    model, precision = quick_model(name, data), training_precision(quick_model(name, data), DEVICE)
-    with FlopCounterMode(display=False) as counter, torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-        model(torch.zeros(1, model.settings.window, dtype=torch.int64))
-    fastest = max(pace(quick_model(name, data), data, steps) for _ in range(ROUNDS))
-    own = 3 * counter.get_total_flops() / model.settings.window * fastest
-    for label, dtype in {precision: torch.bfloat16, "fp32": torch.float32}.items():
-        rate = product_rate(dtype)
-        row(
-            f"`{name}` at `quick` in {precision}, against the {label} product rate",
-            f"{own / 1e9:.0f} GFLOP/s",
-            f"{rate / 1e9:.0f} GFLOP/s",
-            f"{own / rate:.0%}",
-        )
 
 
 def harness_cost(data: Prepared, folder: Path, steps: int) -> None:
@@ -237,7 +211,7 @@ def start_up(data_dir: str, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = ("counts", "lstm", "target", "rate", "harness", "start-up")
+    parts = ("counts", "lstm", "target", "harness", "start-up")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", required=True)
     parser.add_argument("--kenlm", type=Path, help="the folder that holds lmplz and query")
@@ -267,8 +241,6 @@ def main() -> None:
             lstm_speed(standard(dataset), args.examples, folder, args.steps)
         if "target" in wanted:
             time_to_target(standard("ptb"), args.examples, folder)
-        for model in ("lstm", "transformer") if "rate" in wanted else ():
-            share_of_rate(model, standard("ptb"), args.steps)
         if "harness" in wanted:
             harness_cost(standard("ptb"), folder, 6 * args.steps)
         if "start-up" in wanted:

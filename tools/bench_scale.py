@@ -12,17 +12,16 @@ import json
 import os
 import random
 import resource
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from datetime import date, timedelta
 from itertools import islice
 from pathlib import Path
 
 from benchmark.datamodules.corpora.billion_word import HELDOUT, TRAINING, YEAR_FILES
-from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.readers.sources import Sources
 from benchmark.datamodules.readers.text import utf8_lines
@@ -36,7 +35,7 @@ def real_sentences(data_dir: str) -> list[list[str]]:
     sources = Sources("billion-word", data_dir)
     shards = [path for name in HELDOUT if (path := sources.supplied(name))]
     if not shards:
-        raise DataError(f"{data_dir} lacks billion-word/{HELDOUT[0]}: give a --data-dir that has it.")
+        raise SystemExit(f"{data_dir} lacks billion-word/{HELDOUT[0]}: give a --data-dir that has it.")
     return [list(map(sys.intern, line.split())) for path in shards for line in utf8_lines(path)]
 
 
@@ -87,47 +86,30 @@ def peak_gigabytes() -> float:
 
 
 def measure(dataset: str, data_dir: str, tokenizer: str) -> dict[str, float]:
+    os.environ.update(PPLBOARD_CACHE=f"{data_dir}/cache", PPLBOARD_OFFLINE="1")
     start, cpu_start = time.perf_counter(), time.process_time()
-    prepared = prepare(DataRequest(dataset, "strict", tokenizer, data_dir))
-    return {
-        "wall": time.perf_counter() - start,
-        "cpu": time.process_time() - cpu_start,
-        "peak": peak_gigabytes(),
-        "vocabulary": prepared.vocab_size,
-    }
-
-
-def in_new_process(request: list[str], cache: Path) -> dict[str, float]:
-    environment = os.environ | {"PPLBOARD_CACHE": str(cache), "PPLBOARD_OFFLINE": "1"}
-    command = [sys.executable, __file__, "--measure", *request]
-    return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+    vocabulary = prepare(DataRequest(dataset, "strict", tokenizer, data_dir)).vocab_size
+    wall, cpu = time.perf_counter() - start, time.process_time() - cpu_start
+    return {"wall": wall, "cpu": cpu, "peak": peak_gigabytes(), "vocabulary": vocabulary}
 
 
 def main() -> None:
     writers = {"articles": write_articles, "sentences": write_sentences}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data-dir")
+    parser.add_argument("--data-dir", required=True)
     parser.add_argument("--tokens", type=float, nargs="+", default=[10e6, 100e6])
     parser.add_argument("--layout", choices=writers, nargs="+", default=list(writers))
     parser.add_argument("--tokenizer", choices=TOKENIZERS, default="word")
-    parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.measure:
-        print(json.dumps(measure(*arguments.measure)))
-        return
-    if not arguments.data_dir:
-        parser.error("--data-dir is required")
-    try:
-        real = real_sentences(arguments.data_dir)
-    except DataError as error:
-        parser.error(str(error))
+    real = real_sentences(arguments.data_dir)
     print("| Layout | Tokens | Vocabulary | Wall s | CPU s | Tokens/s | Peak GB | Open s | Load |")
     print("|---|" + "--:|" * 8)
     for layout in arguments.layout:
         for tokens in map(int, arguments.tokens):
             with tempfile.TemporaryDirectory() as folder:
                 request = [*writers[layout](new_sentences(real, tokens), Path(folder)), arguments.tokenizer]
-                first, again = (in_new_process(request, Path(folder) / "cache") for _ in range(2))
+                with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:  # a new process for each
+                    first, again = (pool.submit(measure, *request).result() for _ in range(2))
             print(
                 f"| {layout} | {tokens:,} | {first['vocabulary']:,} | {first['wall']:.1f} | {first['cpu']:.1f} "
                 f"| {tokens / first['wall']:,.0f} | {first['peak']:.2f} | {again['wall']:.2f} "

@@ -4,13 +4,12 @@ python -m tools.bench_vocabulary [--model lstm] [--width 160]
 """
 
 import argparse
-import resource
-import sys
 
 import numpy as np
 import torch
 
 from benchmark.datamodules.batches import Stream
+from benchmark.hardware import peak_memory
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.registry.loading import load_class
 from benchmark.scheduling.worker import silence_lightning
@@ -50,7 +49,7 @@ def main() -> None:
     with torch.no_grad():
         whole = model.eval()(targets.roll(1)[None])[0]
     error = np.abs(score(model, held_out).nats[:SENTENCE] + whole.gather(1, targets[:, None])[:, 0].numpy()).max()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_memory()
     print(f"{model.parameter_counts()[0]:,} parameters; peak memory {peak / 1e9:.2f} GB")
     print(f"Largest difference between the scorer and the whole distribution: {error:.1e} nats")
 

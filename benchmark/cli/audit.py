@@ -4,6 +4,9 @@ import argparse
 import json
 
 from benchmark.cli import options
+from benchmark.common.files import file_stem
+from benchmark.datamodules.prepare import audit
+from benchmark.datamodules.splitting.report import format_audit, plot_timeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,10 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from benchmark.common.files import file_stem
-    from benchmark.datamodules.prepare import audit
-    from benchmark.datamodules.splitting.report import format_audit, plot_timeline
-
     report = audit(options.data_request(args, args.dataset))
     print(json.dumps(report, indent=1) if args.json else format_audit(report))
     if not args.json:

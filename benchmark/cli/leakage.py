@@ -9,8 +9,7 @@ from benchmark.budgets import BUDGETS
 from benchmark.cli import options
 from benchmark.common.files import file_stem
 from benchmark.datamodules.leakage import leakage_sets
-from benchmark.errors import CellError, UsageError
-from benchmark.planning.model_specs import choose_specs
+from benchmark.errors import CellError
 from benchmark.planning.plan import Grid, Plan, add_cells
 from benchmark.scheduling.runner import run_plan
 from benchmark.scheduling.scheduler import Limits
@@ -27,20 +26,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    specs = choose_specs(False, [args.model], [], args.set, 0)
-    if len(specs) > 1 or specs[0].kind == "pretrained":
-        raise UsageError("leakage trains one model three times. Give one trainable model, and one value in each --set.")
+    spec = options.one_trainable_model(args)
     request = options.data_request(args, args.dataset)
     sets = leakage_sets(dataclasses.replace(request, limits=BUDGETS[args.budget].limits))
     # Apart from the board, since two of the three are trained on leaks.
-    folder = args.out / "leakage" / file_stem(sets["past"].name, specs[0].name, args.tokenizer, args.budget)
+    folder = args.out / "leakage" / file_stem(sets["past"].name, spec.name, args.tokenizer, args.budget)
     plan, store, dataset = Plan(), Store(folder / "cells"), sets["past"].name
     for name, data in sets.items():
         data.name = f"{dataset} ({name})"
-        add_cells(plan, Grid(specs, [request], args.budget, command=args.command_line), data, store)
+        add_cells(plan, Grid([spec], [request], args.budget, command=args.command_line), data, store)
     outcome = run_plan(plan, store.out, lambda: options.make_executor(args), Limits(stall_seconds=args.timeout))
     if outcome.failures:
-        raise CellError(f"{specs[0].name} gave no result: {outcome.failures[0].cause}")
+        raise CellError(f"{spec.name} gave no result: {outcome.failures[0].cause}")
     records = [dataclasses.replace(record, dataset=dataset) for record in outcome.records]
     report = leakage_report(dict(zip(sets, records, strict=True)), folder)
     print(f"\n{report}\nThe report: {folder / 'leakage.md'}")

@@ -6,6 +6,10 @@ from typing import Any
 
 from benchmark.budgets import BUDGETS
 from benchmark.datamodules.corpora import DATASETS
+from benchmark.planning.model_specs import shipped_configs
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.plugins import entry_points
+from benchmark.registry.revisions import pinned
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,11 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from benchmark.planning.model_specs import shipped_configs
-    from benchmark.registry.builtin import built_ins
-    from benchmark.registry.plugins import entry_points
-    from benchmark.registry.revisions import pinned
-
     # The defaults come from the lock file, since importing the models takes seconds.
     models = built_ins()
     defaults = {name: pinned().get(name, {}).get("defaults", {}) for name in models}

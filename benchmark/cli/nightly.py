@@ -10,8 +10,10 @@ from benchmark.budgets import BUDGETS
 from benchmark.cli import options, run
 from benchmark.common.files import locked
 from benchmark.errors import UsageError
+from benchmark.hardware import choose_devices
 from benchmark.nightly.git import Repository
 from benchmark.nightly.refresh import run_nightly, summarize
+from benchmark.scheduling.slurm import parse_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,9 +57,5 @@ def main(args: argparse.Namespace) -> int:
 
 def _has_gpu(args: argparse.Namespace) -> bool:
     if args.executor == "slurm":
-        from benchmark.scheduling.slurm import parse_settings
-
         return "gres" in parse_settings(args.slurm, args.devices_per_cell)
-    from benchmark.hardware import choose_devices
-
     return choose_devices(args.devices)[0].startswith("cuda")

@@ -7,12 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.request import SPLITS, TOKENIZERS, DataRequest
 from benchmark.errors import UsageError
+from benchmark.hardware import choose_devices
+from benchmark.pipeline.job import Executor
+from benchmark.planning.cell import ModelSpec
+from benchmark.planning.model_specs import choose_specs
+from benchmark.scheduling.local import LocalExecutor
+from benchmark.scheduling.slurm import SlurmExecutor
 
 if TYPE_CHECKING:
     from benchmark.pipeline.inference import TrainedModel
-    from benchmark.pipeline.job import Executor
 
 CONTEXTS = ("document", "stream")
 _CORPUS_OPTIONS = [field for field in dataclasses.fields(DataRequest) if "help" in field.metadata]
@@ -80,8 +86,6 @@ def data_request(args: argparse.Namespace, dataset: str) -> DataRequest:
 
 
 def data_requests(args: argparse.Namespace, datasets: list[str]) -> list[DataRequest]:
-    from benchmark.datamodules.corpora import DATASETS
-
     options = {field.name: getattr(args, field.name) for field in _CORPUS_OPTIONS}
     if args.article_dates and not any(name in DATASETS and name.startswith("wikitext") for name in datasets):
         raise UsageError("--article-dates applies to WikiText only. Leave it out, or name a WikiText dataset.")
@@ -112,16 +116,11 @@ def add_execution(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def make_executor(args: argparse.Namespace) -> "Executor":
+def make_executor(args: argparse.Namespace) -> Executor:
     if args.executor == "slurm":
-        from benchmark.scheduling.slurm import SlurmExecutor
-
         return SlurmExecutor(args.slurm, args.devices_per_cell)
     if args.slurm:
         raise UsageError("--slurm has no effect here. Add --executor slurm.")
-    from benchmark.hardware import choose_devices
-    from benchmark.scheduling.local import LocalExecutor
-
     return LocalExecutor(choose_devices(args.devices), args.devices_per_cell)
 
 
@@ -148,3 +147,10 @@ def trained_model(args: argparse.Namespace) -> "TrainedModel":
     from benchmark.pipeline.inference import load
 
     return load(args.model, args.out, **row_filters(args))
+
+
+def one_trainable_model(args: argparse.Namespace) -> ModelSpec:
+    specs = choose_specs(False, [args.model], [], args.set, 0)
+    if len(specs) > 1 or specs[0].kind == "pretrained":
+        raise UsageError(f"{args.command} takes one trainable model, and one value in each --set.")
+    return specs[0]

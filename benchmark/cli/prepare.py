@@ -3,6 +3,7 @@
 import argparse
 
 from benchmark.cli import options
+from benchmark.datamodules.prepare import prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,8 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from benchmark.datamodules.prepare import prepare
-
     data = prepare(options.data_request(args, args.dataset), fetch_large=True)
     print(f"{data.name}: {data.split} split, {data.tokenizer_name} tokenizer, vocabulary of {data.vocab_size:,}")
     for side in (data.train, data.valid, data.test):

@@ -7,6 +7,7 @@ import math
 import sys
 from pathlib import Path
 
+from benchmark.board.record import exp_or_inf, json_safe
 from benchmark.cli import options
 from benchmark.common.text import TextFile
 from benchmark.errors import UsageError
@@ -26,8 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from benchmark.board.record import exp_or_inf, json_safe
-
     lines = list(args.sentences)
     if args.file:
         file = TextFile(sys.stdin.buffer.read() if args.file == "-" else Path(args.file), args.encoding)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,11 +56,8 @@ def read_state(path: Path) -> dict[str, Any]:
 
 
 def state_folder(out: Path) -> Path:
-    """Where locks and notes of work done are kept. Git ignores it, since `out` may be committed."""
-    folder = out / ".state"
-    if not (folder / ".gitignore").is_file():
-        write_atomic(folder / ".gitignore", b"*\n")
-    return folder
+    """Where locks and notes of work done are kept."""
+    return untracked_folder(out, ".state")
 
 
 @contextlib.contextmanager
@@ -98,3 +96,25 @@ def json_digest(value: Any) -> str:
 def checksum(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
+
+
+@contextlib.contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """A scratch folder that replaces `folder` on success. The caller holds a lock."""
+    scratch = folder.with_name(folder.name + ".partial")
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        scratch.mkdir()
+        yield scratch
+        shutil.rmtree(folder, ignore_errors=True)
+        scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def untracked_folder(out: Path, name: str) -> Path:
+    """A folder under `out` that git leaves alone, since `out` may be committed."""
+    folder = out / name
+    if not (folder / ".gitignore").is_file():
+        write_atomic(folder / ".gitignore", b"*\n")
+    return folder

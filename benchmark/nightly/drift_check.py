@@ -11,9 +11,9 @@ from pathlib import Path
 from benchmark.board.record import Record
 from benchmark.board.stats.comparison import DRIFT_TOLERANCE, ONE_SEED_TOLERANCE
 from benchmark.board.store import Store
+from benchmark.common.files import untracked_folder
 from benchmark.pipeline.job import Executor
 from benchmark.planning.cell import Cell
-from benchmark.planning.checkpoints import untracked_folder
 from benchmark.planning.plan import Plan
 from benchmark.planning.staleness import row_of
 from benchmark.scheduling.progress import Progress

@@ -1,7 +1,5 @@
 """A few steps of a cell: enough to probe the model, and to estimate what the whole cell would cost."""
 
-import resource
-import sys
 import time
 
 import numpy as np
@@ -11,7 +9,7 @@ from benchmark.budgets import BUDGETS
 from benchmark.common.formatting import duration
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.storage.prepared import Prepared, Side
-from benchmark.hardware import describe
+from benchmark.hardware import describe, peak_memory
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
@@ -83,7 +81,7 @@ class DryRun:
                 lines.append("Resize it for a fair comparison, or the verdict will carry a warning.")
         lines.append(
             f"On {self.data.name} at {self.budget}, a seed takes about {duration(training)} to train, "
-            f"{duration(scoring)} to score and {_peak_bytes(model.device) / 1e9:.1f} GB of memory "
+            f"{duration(scoring)} to score and {peak_memory(model.device) / 1e9:.1f} GB of memory "
             f"({describe(model.device)})."
         )
         return "\n".join(lines)
@@ -94,9 +92,3 @@ def _first_lines(side: Side, tokens: int) -> Stream:
     ends = np.flatnonzero(side.tokens == END) + 1
     length = ends[min(int(np.searchsorted(ends, tokens)), len(ends) - 1)]
     return Stream(side.tokens[:length], np.append(side.offsets[side.offsets < length], length))
-
-
-def _peak_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,6 +1,7 @@
 """A cell's work folder. The scheduler and the worker, local or on a cluster, communicate through its files."""
 
 import contextlib
+import dataclasses
 import json
 import shutil
 import time
@@ -10,9 +11,8 @@ from typing import Any, Protocol
 
 from filelock import BaseFileLock, FileLock
 
-from benchmark.common.files import read_state, write_atomic
+from benchmark.common.files import read_state, untracked_folder, write_atomic
 from benchmark.planning.cell import Cell
-from benchmark.planning.checkpoints import untracked_folder
 
 DISK_FULL = "the disk is full"
 
@@ -39,7 +39,7 @@ class Job:
         untracked_folder(self.out, "work")
         if read_state(self.folder / "cell.json").get("key") != self.cell.key:
             self.remove()
-        config = self.cell.to_json() | {"checkpoint_seconds": self.checkpoint_seconds}
+        config = dataclasses.asdict(self.cell) | {"checkpoint_seconds": self.checkpoint_seconds}
         write_atomic(self.folder / "cell.json", json.dumps(config).encode())
         for name in ("outcome.json", "progress.json"):
             (self.folder / name).unlink(missing_ok=True)

@@ -26,14 +26,14 @@ from benchmark.pipeline.pretrained import PretrainedModel, documents_of
 from benchmark.planning import checkpoints
 from benchmark.planning.cell import ModelSpec, data_info
 from benchmark.registry.builtin import built_ins
-from benchmark.registry.loading import load_class
+from benchmark.registry.loading import load_class, loaded_version
 from benchmark.registry.plugins import package_versions
 from benchmark.registry.revisions import code_digest
 from benchmark.scoring.aggregate import total, total_in_parts
 from benchmark.scoring.breakdown import facets_of
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import Scored, score, stream_of
-from benchmark.training.build import build_model, resolve_settings, settings_of, training_tokens
+from benchmark.training.build import build_model, resolve_settings, training_tokens
 from benchmark.training.config import History, TrainConfig
 from benchmark.training.trainer import train, training_precision
 from benchmark.training.tuning import trial_settings, tune
@@ -63,7 +63,7 @@ class CellRun:
         else:
             if source not in built_ins():
                 self._probe(model.to(self.device), 0)  # before hours are spent on it
-            model, facts = self._train(settings_of(model))
+            model, facts = self._train(dataclasses.asdict(model.settings))
         self._probe(model, 1)
         return self._score_and_save(model, facts)
 
@@ -173,7 +173,7 @@ class CellRun:
         record = cell.record(
             "ok",
             data,
-            settings=settings_of(model),
+            settings=dataclasses.asdict(model.settings),
             train=total(sample.nats),
             valid=total(valid.nats, data.valid, valid_seconds),
             test=total_in_parts(test.nats, data.test, test_seconds, facets_of(data.folder)),
@@ -191,7 +191,8 @@ class CellRun:
             return record
         self.job.report("saving", 1)
         about = {name: getattr(record, name) for name in ("key", "name", "source", "settings", "dataset")}
-        with checkpoints.writing(self.job.out, cell.slot, about | {"vocab_size": data.vocab_size}) as folder:
+        about |= {"vocab_size": data.vocab_size, "plug_in_version": loaded_version(record.source)}
+        with checkpoints.writing(self.job.out, cell.slot, about) as folder:
             model.save_weights(folder)
             size = sum(path.stat().st_size for path in folder.iterdir())
             data.tokenizer.save(folder)

@@ -97,9 +97,6 @@ class Cell:
         }
         return Record(**(self._place | known | fields))
 
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Cell":
         return dataclasses.replace(cls(**value), spec=ModelSpec(**value["spec"]))

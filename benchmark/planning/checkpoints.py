@@ -9,20 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmark.common.files import checksum, digest, write_atomic
+from benchmark.common.files import checksum, digest, staged, untracked_folder, write_atomic
 from benchmark.errors import UsageError
-from benchmark.registry.plugins import plug_in
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
-
-
-def untracked_folder(out: Path, name: str) -> Path:
-    """A folder under `out` that git leaves alone, since `out` may be committed."""
-    folder = out / name
-    if not (folder / ".gitignore").is_file():
-        write_atomic(folder / ".gitignore", b"*\n")
-    return folder
 
 
 def checkpoint_folder(out: Path, slot: str) -> Path:
@@ -32,25 +23,13 @@ def checkpoint_folder(out: Path, slot: str) -> Path:
 @contextlib.contextmanager
 def writing(out: Path, slot: str, facts: dict[str, Any]) -> Iterator[Path]:
     """A scratch folder to fill; it becomes the checkpoint once it is whole."""
-    if plug_in(source := facts.get("source", "")):
-        from benchmark.registry.loading import loaded_version  # it imports torch, which a mixture does not need
-
-        facts = facts | {"plug_in_version": loaded_version(source)}
-    folder = checkpoint_folder(out, slot)
-    scratch = untracked_folder(out, "checkpoints") / f"{slot}.partial"
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir()
-    try:
+    with staged(untracked_folder(out, "checkpoints") / slot) as scratch:
         yield scratch
         files = {
             path.name: [checksum(path), path.stat().st_size, path.stat().st_mtime_ns] for path in scratch.iterdir()
         }
         manifest = json.loads(json.dumps({"format": FORMAT_VERSION, **facts, "files": files}))
         write_atomic(scratch / MANIFEST, json.dumps(manifest | {"checksum": digest(manifest)}, indent=1).encode())
-        shutil.rmtree(folder, ignore_errors=True)
-        scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 class DamagedCheckpoint(UsageError):

@@ -28,7 +28,7 @@ def built_ins() -> dict[str, BuiltIn]:
     found: dict[str, BuiltIn] = {}
     for kind, folder in (("count", ROOT / "models" / "ngram"), ("neural", ROOT / "models")):
         for file in sorted(folder.glob("*.py")):
-            classes = [node for node in parse(file).body if isinstance(node, ast.ClassDef)]
+            classes = [node for node in parse(file.read_bytes()).body if isinstance(node, ast.ClassDef)]
             for node, statement in [(each, statement) for each in classes for statement in each.body]:
                 match statement:
                     case ast.Assign(targets=[ast.Name("name")], value=ast.Constant(str(name))):

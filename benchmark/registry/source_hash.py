@@ -10,12 +10,8 @@ from typing import Any
 from benchmark.common.paths import PACKAGE, ROOT
 
 
-def parse(path: Path) -> ast.Module:
-    return _parse(path.read_bytes())
-
-
 @functools.cache
-def _parse(source: bytes) -> ast.Module:
+def parse(source: bytes) -> ast.Module:
     return ast.parse(source)
 
 
@@ -26,7 +22,7 @@ def file_fingerprint(path: Path) -> str:
 @functools.cache
 def _fingerprint(source: bytes) -> str:
     try:
-        text = _serialize(_parse(source)).encode(errors="backslashreplace")
+        text = _serialize(parse(source)).encode(errors="backslashreplace")
     except (SyntaxError, ValueError):  # importing it will say what is wrong
         text = source
     return hashlib.sha256(text).hexdigest()
@@ -85,7 +81,7 @@ def import_statements(path: Path) -> list[tuple[int, list[str]]]:
 @functools.cache
 def _import_statements(source: bytes) -> list[tuple[int, list[str]]]:
     try:
-        tree = _parse(source)
+        tree = parse(source)
     except (SyntaxError, ValueError):
         return []
     statements = []

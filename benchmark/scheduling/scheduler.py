@@ -10,10 +10,10 @@ from filelock import BaseFileLock, Timeout
 
 from benchmark.board.store import Store
 from benchmark.budgets import BUDGETS
+from benchmark.common.files import untracked_folder
 from benchmark.common.formatting import duration
 from benchmark.pipeline.job import DISK_FULL, Executor, Job
 from benchmark.planning.cell import Cell
-from benchmark.planning.checkpoints import untracked_folder
 from benchmark.planning.plan import Plan, pending_cells
 from benchmark.planning.staleness import refresh_board
 from benchmark.scheduling.progress import Progress, say

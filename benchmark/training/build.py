@@ -1,6 +1,5 @@
 """Builds a model for a dataset and a budget: its settings, its width, and the tokens that it may train on."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,10 +57,6 @@ def build_model(
     if isinstance(model, TrainableModel):
         model.start_from(data.unigram_counts, data.tokenizer.pieces)
     return model
-
-
-def settings_of(model: LanguageModel) -> dict[str, Any]:
-    return dataclasses.asdict(model.settings)
 
 
 def _fit_width(model_class: type[NeuralModel], settings: Mapping[str, Any], vocab_size: int, target: int) -> int:

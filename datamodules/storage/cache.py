@@ -1,7 +1,6 @@
 """The cache folder: checksums, locks, and entries that appear whole or not at all."""
 
 import os
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -73,19 +72,6 @@ def unwritable(error: OSError) -> DataError:
         f"Cannot write to the cache {cache_root()} ({error.strerror or error}). "
         "Make room there, or set PPLBOARD_CACHE to another folder."
     )
-
-
-@contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """A scratch folder that becomes `folder` on success. The caller holds the lock."""
-    scratch = folder.with_name(folder.name + ".partial")
-    shutil.rmtree(scratch, ignore_errors=True)
-    try:
-        scratch.mkdir()
-        yield scratch
-        scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def set_aside(path: Path, problem: str) -> None:

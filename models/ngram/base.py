@@ -47,6 +47,11 @@ class CountModel(LanguageModel):
         """The model's weights for each level of `counts`, which were taken from `tokens`."""
         raise NotImplementedError
 
+    def note_fixed_discount(self, method: str, orders: list[str], discount: float) -> None:
+        if orders:
+            problem = f"{method} discounts cannot be estimated for {', '.join(orders)}"
+            self.notes.append(f"{problem}: fell back to a fixed discount of {discount}.")
+
     def estimate(self, tokens: np.ndarray, work_dir: Path | None = None) -> None:
         """Learns from the whole train side, in which END ends every line. `work_dir` takes what memory cannot."""
         tokens = np.ascontiguousarray(tokens)

@@ -45,11 +45,7 @@ class Katz(CountModel):
                     fell_back.append(f"{level + 1}-grams")
             rule = partial(_back_off, counts.trie, level, levels[-1].weights, discounts)
             levels.append(counts.weigh(level, rule, self.precision))
-        if fell_back:
-            self.notes.append(
-                f"Good-Turing discounts cannot be estimated for {', '.join(fell_back)}: "
-                f"fell back to a fixed discount of {FALLBACK_DISCOUNT}."
-            )
+        self.note_fixed_discount("Good-Turing", fell_back, FALLBACK_DISCOUNT)
         return levels
 
 

@@ -41,11 +41,7 @@ class KneserNey(CountModel):
                 if len(ngrams) and not self.settings.discount:
                     fell_back.append(f"{level + 1}-grams")
             levels.append(counts.weigh(level, partial(_discount, discounts), self.precision))
-        if fell_back:
-            self.notes.append(
-                f"Modified discounts cannot be estimated for {', '.join(fell_back)}: "
-                f"fell back to a fixed discount of {FALLBACK_DISCOUNT}."
-            )
+        self.note_fixed_discount("Modified", fell_back, FALLBACK_DISCOUNT)
         return levels
 
 
