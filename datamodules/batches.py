@@ -34,6 +34,8 @@ class Batch:
     positions: np.ndarray  # where each target stands in the stream
     continued: bool = False  # the rows go on from those of the batch before
     keep: Tensor | None = None  # when training, the rows that do; the others start from an empty state
+    step_targets: np.ndarray | None = None  # of all micro-batches and ranks, on the host
+    seed: int = 0
     step: int = 0
     micro_batch: int = 0
     weight: float = 1.0  # turns this micro-batch's summed loss into its share of the step's mean
@@ -173,6 +175,7 @@ class TrainingBatches:
     def __iter__(self) -> Iterator[Batch]:
         shards = self.micro_batches * self.world
         for step, epoch, opens_epoch, rows, before, count in self._steps():
+            step_targets = _gather(self.stream, rows, self.window).targets.numpy()
             if spare := -len(rows.start) % shards:
                 rows = _Rows(*(np.concatenate([column, np.zeros(spare, column.dtype)]) for column in rows))
             for micro_batch in range(self.micro_batches):
@@ -181,6 +184,7 @@ class TrainingBatches:
                 if self.stateful:
                     batch.continued, batch.keep = True, torch.from_numpy(~(shard.opens | opens_epoch))
                 batch.step, batch.micro_batch, batch.epoch, batch.seen = step, micro_batch, epoch, before + count
+                batch.step_targets, batch.seed = step_targets, self.seed
                 batch.weight = shards / count  # Lightning averages over micro-batches and ranks
                 batch.progress = before / self.budget if self.budget else None
                 yield batch

@@ -91,7 +91,9 @@ class NeuralModel(TrainableModel):
         return moved
 
     def loss(self, features: Tensor, targets: Tensor, scale: float) -> Tensor:
-        return self.tokens.loss(features, targets, scale)
+        if isinstance(self.tokens, AdaptiveSoftmax):
+            return self.tokens.loss(features, targets, scale)
+        return self.linear_loss(features, self.tokens.weight, self.tokens.bias, targets, scale)
 
     def log_probs(self, features: Tensor) -> Tensor:
         return self.tokens.log_probs(features)

@@ -11,9 +11,13 @@ from torch import Tensor, nn
 
 from benchmark.models.base.language_model import LanguageModel, State
 from benchmark.models.base.settings import require
+from benchmark.models.layers.cross_entropy import linear_cross_entropy
+from benchmark.models.layers.sampled_softmax import Sample, WordSampler, sampled_cross_entropy
 from benchmark.models.optim.averaging import LateAveraging
 from benchmark.models.optim.muon import MuonAdamW
 from benchmark.models.optim.precision import has_bf16_recurrences, keep_recurrences_in_float32
+
+_SAMPLING_PAYS_FROM = 3  # words in the vocabulary for each one that is drawn
 
 
 class TrainableModel(LanguageModel):
@@ -32,14 +36,24 @@ class TrainableModel(LanguageModel):
         average_from: float = 1.0  # share of training after which the weights are averaged
         average_patience: int = 0  # or once valid is worse than it was this many checks ago
         epochs: float = 0.0  # replaces the budget's tokens, and takes the row out of the budget's table
+        negatives: int = 0  # words drawn for a sampled softmax in each step; 0 trains on the exact one
+        exact_share: float = 0.05  # the end of training, which takes the exact softmax all the same
         precision: Literal["auto", "bf16", "fp32"] = "auto"  # of training; scoring is always fp32
         compile: bool = False
 
         def __post_init__(self) -> None:
             self.require_positive("lr", "matrix_lr_share", "batch_tokens", "lr_factor")
-            for name in ("weight_decay", "clip", "steady_epochs", "average_patience", "epochs", "average_from"):
+            for name in (
+                "weight_decay",
+                "clip",
+                "steady_epochs",
+                "average_patience",
+                "epochs",
+                "average_from",
+                "negatives",
+            ):
                 require(getattr(self, name) >= 0, f"{name} is {getattr(self, name)}; give 0 or more.")
-            self.require_rates("warmup")
+            self.require_rates("warmup", "exact_share")
 
         def require_positive(self, *names: str) -> None:
             for name in names:
@@ -58,11 +72,15 @@ class TrainableModel(LanguageModel):
         self.valid_losses: list[float] = []
         self._progress, self._epoch = 0.0, 0
         self._started = False
+        self._sampler: WordSampler | None = None
+        self._sample: Sample | None = None
         self._hooks: list[Any] = []
 
     def start_from(self, counts: np.ndarray, pieces: Sequence[str]) -> None:
         """Called once before training, with train's count and the text of each token."""
         self._started = True
+        if 0 < self.settings.negatives * _SAMPLING_PAYS_FROM <= self.vocab_size:
+            self._sampler = WordSampler(counts, self.settings.negatives)
 
     # Under a user's own Trainer, these three do what the harness otherwise does.
     def setup(self, stage: str) -> None:
@@ -82,6 +100,12 @@ class TrainableModel(LanguageModel):
     def loss(self, features: Tensor, targets: Tensor, scale: float) -> Tensor:
         """The summed loss of features [n, any], times `scale`."""
         return -self.target_log_probs(features, targets).sum() * scale
+
+    def linear_loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, scale: float) -> Tensor:
+        """`loss` for a linear output layer: on this step's sample of its rows, if there is one."""
+        if self._sample is None:
+            return linear_cross_entropy(hidden, weight, bias, targets, scale)
+        return sampled_cross_entropy(hidden, weight, bias, targets, scale, self._sample)
 
     def penalty(self) -> Tensor | None:
         """A term to add to the mean loss of the batch that was just read."""
@@ -108,8 +132,10 @@ class TrainableModel(LanguageModel):
         features = features.flatten(0, 1)
         if len(batch.scored) < len(features):
             features = features.index_select(0, batch.scored)
+        if self._sampler and self._progress < 1 - self.settings.exact_share:
+            self._sample = self._sampler.draw(batch.step_targets, [batch.seed, batch.epoch, batch.step], self.device)
         loss = self.loss(features, batch.targets, batch.weight)
-        self.step_loss = loss.detach()
+        self.step_loss, self._sample = loss.detach(), None
         penalty = self.penalty()
         return loss if penalty is None else loss + penalty
 

@@ -34,9 +34,6 @@ class FullSoftmax(nn.Module):
     def embed(self, tokens: Tensor) -> Tensor:
         return functional.embedding(tokens, self.input_tables()[0])
 
-    def loss(self, hidden: Tensor, targets: Tensor, scale: float) -> Tensor:
-        return linear_cross_entropy(hidden, self.weight, self.bias, targets, scale)
-
     def log_probs(self, hidden: Tensor) -> Tensor:
         return functional.linear(hidden, self.weight, self.bias).float().log_softmax(-1)
 
