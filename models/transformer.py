@@ -30,9 +30,9 @@ class Transformer(NeuralModel):
         },
         "long-large": {"weight_decay": 0.05, "dropout": 0.0},
         "full": {"lr": 0.003, "weight_decay": 0.3, "dropout": 0.3, "layers": 6, "window": 128, "batch_tokens": 4096},
-        # The shape and optimizer of Transformer-XL base, without its memory.
+        # The shape and optimizer of Transformer-XL base, without its memory, rounded to multiples of 8.
         "full-large": {
-            "layers": 16, "heads": 10, "expansion": 5.12, "window": 150, "batch_tokens": 9000, "dropout": 0.1,
+            "layers": 16, "heads": 8, "expansion": 5.0, "window": 152, "batch_tokens": 9728, "dropout": 0.1,
             "optimizer": "adamw", "lr": 0.00025, "weight_decay": 0.0, "clip": 0.25, "schedule": "cosine",
         },
     }  # fmt: skip

@@ -32,13 +32,14 @@ from benchmark.registry.revisions import code_digest
 from benchmark.scoring.aggregate import total, total_in_parts
 from benchmark.scoring.breakdown import facets_of
 from benchmark.scoring.probes import probe
-from benchmark.scoring.scorer import Scored, score, stream_of
+from benchmark.scoring.scorer import Scored, is_built_in, score, stream_of
 from benchmark.training.build import build_model, resolve_settings, training_tokens
 from benchmark.training.config import History, TrainConfig
 from benchmark.training.trainer import train, training_precision
 from benchmark.training.tuning import trial_settings, tune
 
 _TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
+_PLUG_IN_CUTS, _BUILT_IN_CUTS = 128, 16  # of the causal probe; the tests try every cut on the built-in models
 
 
 class CellRun:
@@ -73,7 +74,8 @@ class CellRun:
         return self.model
 
     def _probe(self, model: LanguageModel, share: float) -> None:
-        self.adaptive = probe(model, self.data.valid.tokens, lambda: self.job.report("probing", share))
+        cuts = _BUILT_IN_CUTS if is_built_in(model) else _PLUG_IN_CUTS
+        self.adaptive = probe(model, self.data.valid.tokens, lambda: self.job.report("probing", share), cuts)
 
     def _count(self, model: CountModel) -> dict[str, Any]:
         self.job.report("counting", 0)

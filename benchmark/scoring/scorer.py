@@ -20,6 +20,7 @@ from benchmark.errors import CellError
 from benchmark.models.base.language_model import LanguageModel, State
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.ngram.base import CountModel
+from benchmark.models.optim.precision import true_float32
 
 _LOGITS_IN_A_BATCH = 2**24  # for a model that returns whole logits
 
@@ -170,18 +171,10 @@ def copy_of(model: LanguageModel) -> LanguageModel:
 def evaluating(model: LanguageModel) -> Iterator[LanguageModel]:
     """No dropout, no gradients, and true float32 whatever training used."""
     modes = [(module, module.training) for module in model.modules()]
-    backends: Any = torch.backends
-    kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
-    kernels += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
-    rounding = [(kernel, kernel.fp32_precision) for kernel in kernels if kernel.fp32_precision in ("tf32", "bf16")]
-    for kernel, _ in rounding:
-        kernel.fp32_precision = "ieee"
     model.eval()
     try:
-        with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+        with torch.no_grad(), torch.autocast(model.device.type, enabled=False), true_float32():
             yield model
     finally:
         for module, mode in modes:
             module.training = mode
-        for kernel, precision in rounding:
-            kernel.fp32_precision = precision

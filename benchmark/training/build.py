@@ -1,5 +1,6 @@
 """Builds a model for a dataset and a budget: its settings, its width, and the tokens that it may train on."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,12 @@ import torch
 from benchmark.budgets import BUDGETS
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.language_model import LanguageModel
-from benchmark.models.base.neural import NeuralModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.softmax import build_softmax
 
 LARGE_CORPUS = 5_000_000  # words
 _WIDTH_STEP = 16
+_GPU_WIDTH_STEP = 64  # tensor cores need heads and inner widths in multiples of 8
 
 
 def training_tokens(budget: str, data: Prepared, epochs: float = 0) -> int:
@@ -30,8 +31,9 @@ def parameter_target(budget: str, data: Prepared) -> int:
     width, depth = allowance.width, allowance.depth
     if allowance.large_width and data.train.words >= LARGE_CORPUS:
         width, depth = allowance.large_width, allowance.large_depth
+    sampled = "negatives" in TrainableModel.shared_presets.get(budget, {})
     with torch.device("meta"):
-        tables = build_softmax("auto", data.vocab_size, width, tied=True)
+        tables = build_softmax("auto", data.vocab_size, width, tied=True, sampled=sampled)
     return sum(param.numel() for param in tables.parameters()) + depth * 8 * width**2
 
 
@@ -40,12 +42,13 @@ def resolve_settings(
 ) -> dict[str, Any]:
     if overrides.get("epochs") and budget != "smoke":
         return dict(overrides)  # a recipe stands by itself, whatever the budget
-    settings = dict(model_class.presets.get(budget, {}))
+    settings = model_class.shared_presets.get(budget, {}) | model_class.presets.get(budget, {})
     if data.train.words >= LARGE_CORPUS:
         settings |= model_class.presets.get(f"{budget}-large", {})
     settings |= overrides
-    if issubclass(model_class, NeuralModel) and "width" not in settings:
-        settings["width"] = _fit_width(model_class, settings, data.vocab_size, parameter_target(budget, data))
+    if (name := model_class.width_setting) and name not in settings:
+        step = _GPU_WIDTH_STEP if budget == "full" else _WIDTH_STEP
+        settings[name] = _fit_width(model_class, settings, data.vocab_size, parameter_target(budget, data), step)
     return settings
 
 
@@ -59,9 +62,12 @@ def build_model(
     return model
 
 
-def _fit_width(model_class: type[NeuralModel], settings: Mapping[str, Any], vocab_size: int, target: int) -> int:
+def _fit_width(
+    model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int, target: int, step: int
+) -> int:
+    @functools.cache
     def size(steps: int) -> int:
-        arguments = {**settings, "width": steps * _WIDTH_STEP}
+        arguments = {**settings, model_class.width_setting: steps * step}
         try:
             with torch.device("meta"):
                 return model_class(vocab_size, **arguments).parameter_counts()[0]
@@ -74,4 +80,4 @@ def _fit_width(model_class: type[NeuralModel], settings: Mapping[str, Any], voca
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if size(middle) < target else (low, middle)
-    return _WIDTH_STEP * min(low, high, key=lambda steps: abs(size(steps) - target))
+    return step * min(low, high, key=lambda steps: abs(size(steps) - target))

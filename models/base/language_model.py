@@ -25,6 +25,8 @@ class LanguageModel(LightningModule):
     """Turns tokens into features, and features into a distribution over the next token."""
 
     name: ClassVar[str]
+    width_setting: ClassVar[str] = ""  # the setting that is fitted to a budget's parameter count
+    shared_presets: ClassVar[dict[str, dict[str, Any]]] = {}  # as `presets`, and under them; a subclass leaves it alone
     presets: ClassVar[dict[str, dict[str, Any]]] = {}  # settings by budget, over the defaults
 
     @dataclass(frozen=True)

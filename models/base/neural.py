@@ -27,6 +27,7 @@ class NeuralModel(TrainableModel):
     """
 
     recurrent = False
+    width_setting = "width"
 
     @dataclass(frozen=True)
     class Settings(TrainableModel.Settings):
@@ -55,7 +56,13 @@ class NeuralModel(TrainableModel):
     def __init__(self, vocab_size: int, **settings: Any) -> None:
         super().__init__(vocab_size, **settings)
         self.embedding_size = self.settings.embedding or self.settings.width
-        self.tokens = build_softmax(self.settings.softmax, vocab_size, self.embedding_size, self.settings.tied)
+        self.tokens = build_softmax(
+            self.settings.softmax,
+            vocab_size,
+            self.embedding_size,
+            self.settings.tied,
+            sampled=self.settings.negatives > 0,
+        )
 
     def body(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         """Maps embeddings [batch, time, embedding_size] to features of the same shape, and passes the state on."""

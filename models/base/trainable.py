@@ -21,6 +21,8 @@ _SAMPLING_PAYS_FROM = 3  # words in the vocabulary for each one that is drawn
 
 
 class TrainableModel(LanguageModel):
+    shared_presets = {"smoke": {"negatives": 768}, "quick": {"negatives": 768}}
+
     @dataclass(frozen=True)
     class Settings(LanguageModel.Settings):
         optimizer: Literal["muon", "adamw", "sgd"] = "muon"

@@ -14,7 +14,10 @@ from benchmark.models.optim.precision import compute_dtype
 
 # Logits in one slice: what stays in a CPU's cache, or what keeps a GPU busy.
 SLICE_ELEMENTS = {"cpu": 2**22, "other": 2**27}
+_TILE_ELEMENTS = 2**20
 _ENOUGH_ROWS = 384
+_SHAPE_STEP = 32  # MPS keeps a graph for each shape, and a CPU a kernel, so rows are padded to few sizes
+NEVER = -1e4  # the logit of a padding class
 _BITS_PER_NAT = 1 / math.log(2)
 _LARGEST_EXPONENT = 90  # keeps training finite when a target is over 62 nats behind; scoring has no such limit
 
@@ -27,12 +30,31 @@ def slice_rows(classes: int, device: torch.device) -> int:
 
 def linear_log_probs(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """The exact log-probability of each target."""
-    rows = slice_rows(len(weight), hidden.device)
+    if hidden.is_cpu and not torch.is_grad_enabled() and compute_dtype(weight) == hidden.dtype == torch.float32:
+        result = _tiled_log_probs(hidden, weight, bias, targets)
+        if result.isfinite().all():
+            return result
+    count, rows = len(targets), slice_rows(len(weight), hidden.device)
+    hidden, targets = _padded(hidden, targets, -count % _SHAPE_STEP)
     parts = [
         functional.linear(part, weight, bias).float().log_softmax(1).gather(1, wanted[:, None])[:, 0]
         for part, wanted in zip(hidden.split(rows), targets.split(rows), strict=True)
     ]
-    return torch.cat(parts)
+    return torch.cat(parts)[:count]
+
+
+def _tiled_log_probs(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+    """Sums each word's odds against the target, in tiles that stay in the cache. It overflows past 88 nats."""
+    ones, own = hidden.new_ones(len(hidden), 1), (hidden * weight[targets]).sum(1) + bias[targets]
+    exponents = torch.cat([hidden, ones, -own[:, None]], dim=1) * _BITS_PER_NAT
+    table = torch.cat([weight, bias[:, None], weight.new_ones(len(weight), 1)], dim=1)
+    tiles = table.split(max(256, _TILE_ELEMENTS // max(1, len(hidden))))
+    odds = torch.stack([(exponents @ tile.T).exp2_().sum(1) for tile in tiles]).sum(0)
+    return -odds.log().clamp_min(0)
+
+
+def _padded(hidden: Tensor, targets: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    return functional.pad(hidden, (0, 0, 0, rows)), functional.pad(targets, (0, rows))
 
 
 def linear_cross_entropy(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, scale: float) -> Tensor:
@@ -56,19 +78,20 @@ class _LinearCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, scale: float, dtype: torch.dtype
     ) -> Tensor:
-        (count, width), classes = hidden.shape, len(weight)
-        # Each new shape costs the CPU a new kernel, so the slices are padded to a few sizes.
+        (count, width), words = hidden.shape, len(weight)
+        classes = -(-words // 8) * 8  # tensor cores need multiples of 8
         slices = max(1, -(-count // slice_rows(classes, hidden.device)))
-        rows = max(1, -(-count // (16 * slices))) * 16
+        rows = max(1, -(-count // (_SHAPE_STEP * slices))) * _SHAPE_STEP
+        hidden, wanted = _padded(hidden, targets, slices * rows - count)
+        real = (torch.arange(len(hidden), device=hidden.device) < count)[:, None]
         table = weight.new_empty(classes, (width + 10) // 8 * 8, dtype=dtype)
-        table[:, :width], table[:, width:] = weight, 1
-        table[:, width] = bias
-        table[:, width + 1] = bias - table[:, width]  # what bfloat16 rounded off
-        inputs = functional.pad(hidden.to(weight.dtype), (0, table.shape[1] - width, 0, slices * rows - count))
-        inputs[:count, width : width + 2] = 1
-        inputs[:count, width + 2] = -(hidden * weight[targets]).sum(1) - bias[targets]
+        table[:words, :width], table[words:], table[:, width + 2 :] = weight, 0, 1
+        table[:words, width], table[words:, width] = bias, NEVER
+        table[:words, width + 1] = bias - table[:words, width]  # what bfloat16 rounded off
+        inputs = functional.pad(hidden.to(weight.dtype), (0, table.shape[1] - width))
+        inputs[:, width : width + 2] = 1
+        inputs[:, width + 2] = -(hidden * weight[wanted]).sum(1) - bias[wanted]
         exponents = (inputs * _BITS_PER_NAT).to(dtype)
-        wanted = functional.pad(targets, (0, slices * rows - count))
         each_row = torch.arange(rows, device=hidden.device)
         zero = table.new_zeros(())  # assigning a Python number would wait for a GPU
 
@@ -85,10 +108,12 @@ class _LinearCrossEntropy(torch.autograd.Function):
             totals[part, 0] = others + hits[part, 0]
             odds[target] = -others
             torch.mm(odds, table, out=input_grad[part])
-            table_grad.addmm_(odds.T, (inputs[part] * (scale / totals[part])).to(dtype), beta=1 if at else 0)
-        ctx.save_for_backward((input_grad * (scale / totals))[:count, :width], table_grad)
+            table_grad.addmm_(
+                odds.T, (inputs[part] * (scale * real[part] / totals[part])).to(dtype), beta=1 if at else 0
+            )
+        ctx.save_for_backward((input_grad * (scale / totals))[:count, :width], table_grad[:words])
         ctx.hidden_dtype, ctx.weight_dtype = hidden.dtype, weight.dtype
-        return (totals / hits)[:count].log().sum() * scale
+        return torch.where(real, totals / hits, 1).log().sum() * scale
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

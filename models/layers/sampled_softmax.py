@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmark.models.layers.cross_entropy import linear_cross_entropy
+from benchmark.models.layers.cross_entropy import NEVER, linear_cross_entropy
 
 _FLATTENING = 0.75  # the power of a word's count that sets its chance
 _SHAPE_STEP = 64  # samples are padded to a multiple of this, so that kernels meet few shapes
-_NEVER = -1e4  # the offset of padding
 
 
 class Sample(NamedTuple):
@@ -39,7 +38,7 @@ class WordSampler:
         offsets = -np.log(self.chances[words]).astype(np.float32)
         offsets[np.searchsorted(words, targets)] = 0  # those are there for certain
         padding = (0, -len(words) % _SHAPE_STEP)
-        arrays = np.pad(words, padding, mode="edge"), np.pad(offsets, padding, constant_values=_NEVER)
+        arrays = np.pad(words, padding, mode="edge"), np.pad(offsets, padding, constant_values=NEVER)
         return Sample(*(torch.from_numpy(array).to(device, non_blocking=device.type == "cuda") for array in arrays))
 
 

@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from benchmark.models.layers.cross_entropy import linear_cross_entropy, linear_log_probs
 
-ADAPTIVE_FROM = 12_000  # words; below this the full softmax is fast enough
+# Words from which `auto` is adaptive. A sampled softmax puts that off, until exact scoring costs too much.
+ADAPTIVE_FROM, ADAPTIVE_FROM_IF_SAMPLED = 12_000, 50_000
 _BAND_STARTS = (4_000, 16_000, 64_000, 256_000)
 
 
@@ -92,7 +93,9 @@ class AdaptiveSoftmax(nn.Module):
         head, tails = self._route(hidden, targets)
         result = linear_log_probs(hidden, self.weights[0], self.biases[0], head)
         for band, (rows, narrow, wanted) in enumerate(tails, start=1):
-            result = result.index_add(0, rows, linear_log_probs(narrow, self.weights[band], self.biases[band], wanted))
+            if len(rows):  # on MPS, index_add with an empty index returns uninitialised memory
+                within = linear_log_probs(narrow, self.weights[band], self.biases[band], wanted)
+                result = result.index_add(0, rows, within)
         return result
 
     def log_probs(self, hidden: Tensor) -> Tensor:
@@ -124,6 +127,9 @@ class AdaptiveSoftmax(nn.Module):
         return torch.where(band_of == 0, targets, self.head_words + band_of - 1), tails
 
 
-def build_softmax(kind: str, vocab_size: int, width: int, tied: bool) -> FullSoftmax | AdaptiveSoftmax:
-    adaptive = kind == "adaptive" or (kind == "auto" and vocab_size >= ADAPTIVE_FROM)
+def build_softmax(
+    kind: str, vocab_size: int, width: int, tied: bool, sampled: bool = False
+) -> FullSoftmax | AdaptiveSoftmax:
+    is_large = vocab_size >= (ADAPTIVE_FROM_IF_SAMPLED if sampled else ADAPTIVE_FROM)
+    adaptive = kind == "adaptive" or (kind == "auto" and is_large)
     return (AdaptiveSoftmax if adaptive else FullSoftmax)(vocab_size, width, tied)

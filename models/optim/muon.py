@@ -14,16 +14,21 @@ from torch.optim.adamw import adamw
 
 from benchmark.models.optim.precision import has_fast_bf16
 
-_QUINTIC = (3.4445, -4.7750, 2.0315)
-_ITERATIONS = 5
+# Each is the quintic that keeps closest to 1 on the range that those before it leave (Amsel et al., 2025). Together
+# they take singular values from 0.003 up to within a quarter of 1, for which one repeated quintic needs five steps.
+_QUINTICS = (
+    (7.2374, -19.6197, 13.7868),
+    (4.0582, -3.459, 0.7642),
+    (3.7365, -3.0777, 0.6729),
+    (2.5334, -1.8138, 0.4094),
+)
 
 
 def orthogonalize(matrices: Tensor, bf16: bool = False) -> Tensor:
     """Moves the singular values of a stack of wide matrices close to one, by Newton-Schulz iteration."""
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     x = x.to(torch.bfloat16 if bf16 and has_fast_bf16(x.device.type) else torch.float32)
-    a, b, c = _QUINTIC
-    for _ in range(_ITERATIONS):
+    for a, b, c in _QUINTICS:
         gram = x @ x.mT
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         factor.diagonal(dim1=1, dim2=2).add_(a)

@@ -1,6 +1,8 @@
-"""Which devices gain from bfloat16."""
+"""Where training may use bfloat16, and how scoring keeps to float32."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -48,3 +50,26 @@ def keep_recurrences_in_float32(model: nn.Module, device_type: str) -> list[Remo
     return [layer.register_forward_pre_hook(before, with_kwargs=True) for layer in layers] + [
         layer.register_forward_hook(after, always_call=True) for layer in layers
     ]
+
+
+@contextlib.contextmanager
+def true_float32() -> Iterator[None]:
+    """Switches TF32 off. torch has two interfaces for that, and raises in a model that finds them at odds."""
+    backends: Any = torch.backends
+    kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    kernels += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    before = [kernel.fp32_precision for kernel in kernels]
+    matmul = "medium" if backends.mkldnn.matmul.fp32_precision == "bf16" else "high"
+    matmul = matmul if backends.cuda.matmul.fp32_precision == "tf32" else "highest"
+    cudnn_allowed = backends.cudnn.conv.fp32_precision == "tf32"
+    torch.set_float32_matmul_precision("highest")
+    backends.cudnn.allow_tf32 = False
+    for kernel in kernels:
+        kernel.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(matmul)
+        backends.cudnn.allow_tf32 = cudnn_allowed
+        for kernel, precision in zip(kernels, before, strict=True):
+            kernel.fp32_precision = precision

@@ -141,3 +141,11 @@ def test_scoring_is_in_true_float32_whatever_a_model_asked_of_torch(request):
     with scorer.evaluating(Fixed([1.0])):
         assert torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.rnn.fp32_precision == "ieee"
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def test_a_model_may_use_the_older_interface_to_tf32_while_it_is_scored():
+    with scorer.evaluating(Fixed([1.0])):
+        assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+        with torch.backends.cudnn.flags(enabled=False):
+            assert not torch.backends.cudnn.enabled
+    assert torch.backends.cudnn.allow_tf32
