@@ -7,6 +7,7 @@ A shared host changes speed from second to second, so rates are those of each si
 
 import argparse
 import contextlib
+import functools
 import itertools
 import math
 import os
@@ -24,7 +25,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmark import LSTM, KneserNey
+from benchmark import LSTM, KneserNey, TrainedModel
+from benchmark.board.store import Store
 from benchmark.budgets import BUDGETS
 from benchmark.datamodules.batches import Stream, TrainingBatches
 from benchmark.datamodules.prepare import prepare
@@ -33,6 +35,7 @@ from benchmark.datamodules.storage.prepared import Prepared, Side
 from benchmark.hardware import describe
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.registry.loading import load_class
+from benchmark.registry.plugins import identify
 from benchmark.scheduling.local import ALLOCATOR
 from benchmark.scheduling.worker import silence_lightning
 from benchmark.scoring.scorer import score, stream_of
@@ -48,6 +51,7 @@ PEER_SHAPE = {
 }  # fmt: skip
 FAST_RECIPE = {"layers": 1, "width": 160, "softmax": "adaptive", "lr": 0.02, "weight_decay": 0.05, "dropout": 0.0}
 FAST_EPOCHS = 1.6
+EXAMPLE_PLUG_IN = f"{Path(__file__).parents[1]}/docs/examples/gated_conv.py:GatedConv"
 ROUNDS = 3
 ONE_LINE = Stream(np.array([1, 0]), np.array([0, 2]))
 
@@ -129,21 +133,63 @@ def peer_pace(data: Prepared, examples: Path, folder: Path, steps: int) -> float
 
 
 def lstm_speed(data: Prepared, examples: Path, folder: Path, steps: int) -> None:
-    precisions = dict.fromkeys([training_precision(LSTM(2, width=2), DEVICE), "fp32"])
+    forms = {"sampled softmax": {"negatives": 768}, "exact softmax": {}}
+    if training_precision(LSTM(2, width=2), DEVICE) != "fp32":
+        forms["exact softmax in fp32"] = {"precision": "fp32"}
     paces = defaultdict(list)
     for _ in range(ROUNDS):
         paces["peer"].append(peer_pace(data, examples, folder, steps))
-        for precision in precisions:
-            model = build_model(LSTM, PEER_SHAPE | {"precision": precision}, data, 0)
-            paces[precision].append(pace(model, data, steps, "stream"))
-    for precision in precisions:
-        own, peer = max(paces[precision]), max(paces["peer"])
+        for form, settings in forms.items():
+            paces[form].append(pace(build_model(LSTM, PEER_SHAPE | settings, data, 0), data, steps, "stream"))
+    # The sampled steps are the fastest stretch, but training ends with exact ones.
+    exact_share = LSTM.Settings().exact_share
+    best = {form: max(values) for form, values in paces.items()}
+    best["sampled softmax"] = 1 / ((1 - exact_share) / best["sampled softmax"] + exact_share / best["exact softmax"])
+    for form in forms:
+        own, peer = best[form], best["peer"]
         row(
-            f"LSTM training, `{data.name}`, ours in {precision}",
+            f"LSTM training, `{data.name}`, {form}",
             f"{own:,.0f} tokens/s",
             f"{peer:,.0f} tokens/s",
             f"{own / peer:.2f} times",
         )
+
+
+def whole_cell(name: str, previous: Path, data_dir: str, folder: Path) -> None:
+    """The command from start to end, here and in another checkout. This side takes the width that that one fitted."""
+    times, results, settings = [], [], []
+    for checkout in (previous, Path(__file__).parents[1]):
+        program, out = [sys.executable, "-m", "benchmark"], Path(tempfile.mkdtemp(dir=folder))
+        call = functools.partial(subprocess.run, cwd=checkout, check=True, capture_output=True)
+        call([*program, "prepare", "ptb", "--data-dir", data_dir])
+        flags = ["--model", name, "--dataset", "ptb", "--data-dir", data_dir, "--out", out, "--wandb", "off"]
+        times.append(timed(functools.partial(call, [*program, "run", *flags, *settings]))[0])
+        [record] = Store(out).load()
+        assert record.valid
+        results.append(f"{times[-1]:.0f} s, valid {record.valid.perplexity:.1f}")
+        settings = ["--set", f"{name}.width={record.settings['width']}"]
+    row(f"A whole `quick` cell of `{name}`, `ptb`", results[1], results[0], f"{times[0] / times[1]:.2f} times faster")
+
+
+def generation(data: Prepared, length: int = 300) -> None:
+    model = build_model(load_class(identify(EXAMPLE_PLUG_IN)[1]), {}, data, 0).eval()
+    ours = TrainedModel(model.name, [model], [1.0], data.tokenizer)
+
+    @torch.no_grad()
+    def plain_loop() -> None:
+        tokens = torch.zeros(1, 1, dtype=torch.int64)
+        for _ in range(length):
+            logits = model.module(tokens[:, -model.context_window.window :])[:, -1]
+            tokens = torch.cat([tokens, torch.multinomial(logits.softmax(-1), 1)], dim=1)
+
+    rounds = [(timed(lambda: ours.generate(length=length))[0], timed(plain_loop)[0]) for _ in range(ROUNDS + 2)]
+    own, peer = length / np.min(rounds, axis=0)
+    row(
+        "`generate` with a plug-in, against its own loop",
+        f"{own:,.0f} tokens/s",
+        f"{peer:,.0f} tokens/s",
+        f"{own / peer:.2f} times",
+    )
 
 
 def time_to_target(data: Prepared, examples: Path, folder: Path) -> None:
@@ -211,11 +257,12 @@ def start_up(data_dir: str, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = ("counts", "lstm", "target", "harness", "start-up")
+    parts = ("counts", "lstm", "target", "cell", "generate", "harness", "start-up")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", required=True)
     parser.add_argument("--kenlm", type=Path, help="the folder that holds lmplz and query")
     parser.add_argument("--examples", type=Path, help="word_language_model, in a clone of pytorch/examples")
+    parser.add_argument("--previous", type=Path, help="a checkout of an earlier pplboard")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--steps", type=int, default=2000 if DEVICE.type == "cuda" else 48)
     args = parser.parse_args()
@@ -224,7 +271,8 @@ def main() -> None:
     silence_lightning()
     torch.set_flush_denormal(True)
     wanted = set(args.only)
-    for path, file, needing in ((args.kenlm, "lmplz", {"counts"}), (args.examples, "main.py", {"lstm", "target"})):
+    peers = [(args.kenlm, "lmplz", {"counts"}), (args.examples, "main.py", {"lstm", "target"})]
+    for path, file, needing in [*peers, (args.previous, "pyproject.toml", {"cell"})]:
         if wanted & needing and not (path and (path / file).is_file()):
             print(f"Skipping {' and '.join(sorted(needing))}: the peer's {file} was not found.", file=sys.stderr)
             wanted -= needing
@@ -241,6 +289,10 @@ def main() -> None:
             lstm_speed(standard(dataset), args.examples, folder, args.steps)
         if "target" in wanted:
             time_to_target(standard("ptb"), args.examples, folder)
+        for model in ("lstm", "transformer") if "cell" in wanted else ():
+            whole_cell(model, args.previous, str(Path(args.data_dir).resolve()), folder)
+        if "generate" in wanted:
+            generation(standard("ptb"))
         if "harness" in wanted:
             harness_cost(standard("ptb"), folder, 6 * args.steps)
         if "start-up" in wanted:

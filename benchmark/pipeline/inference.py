@@ -1,13 +1,14 @@
 """A trained model in use: scoring sentences, and generating text."""
 
+import contextlib
+import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from benchmark.board.record import exp_or_inf
 from benchmark.board.stats.lookup import find_row
@@ -17,11 +18,12 @@ from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 from benchmark.errors import UsageError
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.ngram.base import CountModel
+from benchmark.pipeline.decoding import decoding
 from benchmark.pipeline.mixtures import mix
 from benchmark.planning import checkpoints
 from benchmark.planning.model_specs import row_name
 from benchmark.registry.loading import load_class, loaded_version
-from benchmark.scoring.scorer import copy_of, evaluating, is_built_in, score
+from benchmark.scoring.scorer import is_built_in, score
 
 LINE_END = "</s>"
 
@@ -107,7 +109,8 @@ class TrainedModel:
         """The likeliest next tokens, with their probabilities."""
         if count < 1:
             raise UsageError(f"The number of words is {count}; give 1 or more.")
-        log_probs = self._next([END, *self._encode(prefix)])
+        with self._decoding() as next_log_probs:
+            log_probs = next_log_probs([END, *self._encode(prefix)])
         best = np.argsort(-log_probs, kind="stable")[:count]
         return [(self._piece(token), math.exp(log_probs[token])) for token in best if np.isfinite(log_probs[token])]
 
@@ -119,13 +122,14 @@ class TrainedModel:
             raise UsageError("The length, temperature, top-k and seed must each be 0 or more.")
         random, tokens = np.random.default_rng(seed), [END, *self._encode(prefix)]
         given = len(tokens)
-        for _ in range(length):
-            log_probs = self._next(tokens)
-            if np.isneginf(log_probs).all():  # maximum likelihood, in a context that it never saw
-                break
-            kept = np.argsort(-log_probs, kind="stable")[:top_k] if top_k else np.arange(len(log_probs))
-            noise = random.gumbel(size=len(kept)) * temperature
-            tokens.append(int(kept[np.argmax(log_probs[kept] + noise)]))
+        with self._decoding() as next_log_probs:
+            for _ in range(length):
+                log_probs = next_log_probs(tokens)
+                if np.isneginf(log_probs).all():  # maximum likelihood, in a context that it never saw
+                    break
+                kept = np.argsort(-log_probs, kind="stable")[:top_k] if top_k else np.arange(len(log_probs))
+                noise = random.gumbel(size=len(kept)) * temperature
+                tokens.append(int(kept[np.argmax(log_probs[kept] + noise)]))
         return self._tokenizer.decode(tokens[given:])
 
     def write_arpa(self, path: str | Path) -> None:
@@ -141,19 +145,21 @@ class TrainedModel:
     def _piece(self, token: int) -> str:
         return LINE_END if token == END else self._tokenizer.pieces[token]
 
-    def _next(self, tokens: list[int]) -> np.ndarray:
-        return -mix(-np.stack([_next_log_probs(part, tokens) for part in self._parts]), self._weights)
+    @functools.cached_property
+    def _adaptive(self) -> list[bool]:
+        """Whether each part learns as it reads."""
+        text = Stream(np.arange(32) % len(self._tokenizer.pieces), np.array([0, 32]))
+        return [not is_built_in(part) and score(part, text).adaptive for part in self._parts]
 
-
-def _next_log_probs(model: LanguageModel, tokens: list[int]) -> np.ndarray:
-    context_window, state = model.context_window, None
-    if context_window.per_line:
-        tokens = tokens[-1 - tokens[::-1].index(END) :]
-    inputs = torch.tensor([tokens if context_window.recurrent else tokens[-context_window.window :]])
-    with evaluating(model if is_built_in(model) else copy_of(model)) as reader:
-        for chunk in inputs.split(context_window.window, dim=1):
-            features, state = reader.features(chunk, state)
-        return reader.log_probs(features[0, -1:])[0].double().numpy()
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[Callable[[list[int]], np.ndarray]]:
+        """A function from a growing text to the log-probabilities of its next token."""
+        with contextlib.ExitStack() as stack:
+            decoders = [stack.enter_context(decoding(*pair)) for pair in zip(self._parts, self._adaptive, strict=True)]
+            if len(decoders) == 1:
+                yield decoders[0].next_log_probs
+            else:
+                yield lambda tokens: -mix(-np.stack([each.next_log_probs(tokens) for each in decoders]), self._weights)
 
 
 def load(

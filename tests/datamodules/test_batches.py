@@ -71,3 +71,12 @@ def test_a_lane_keeps_its_state_exactly_when_it_goes_on_in_the_same_document():
             first, *_ = positions = batch.positions[rows == row]
             assert bool(batch.keep[row]) == (last.get((batch.epoch, row)) == first - 1 and first not in stream.offsets)
             last[batch.epoch, row] = positions[-1]
+
+
+@pytest.mark.parametrize("context_window", READINGS)
+def test_the_length_of_a_budget_is_known_without_a_replay(context_window, monkeypatch):
+    text = Stream(np.arange(900) % 7, np.array([0, 300, 350, 900]))
+    batches = TrainingBatches(text, context_window, 64, budget=2500, micro_batches=2)
+    expected = sum(1 for _ in batches)
+    monkeypatch.setattr(TrainingBatches, "_steps", None)
+    assert len(batches) == expected

@@ -1,8 +1,10 @@
 import contextlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmark import LSTM, FeedForward, Transformer
 from benchmark.datamodules.batches import Stream, TrainingBatches
@@ -14,6 +16,7 @@ from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.registry.revisions import pinned
 from benchmark.scoring.scorer import score
+from benchmark.training.build import resolve_settings
 from benchmark.training.config import TrainConfig
 from benchmark.training.trainer import train
 
@@ -134,7 +137,33 @@ def test_a_training_step_reads_no_value_back_from_the_device(model_class, softma
     monkeypatch.setattr("benchmark.models.layers.cross_entropy.compute_dtype", lambda tensor: tensor.dtype)
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: contextlib.nullcontext())
     text = Stream(np.arange(400) % 40, np.array([0, 400]))
-    model = model_class(40, width=16, window=4, softmax=softmax).to("meta")
+    model = model_class(40, width=16, window=4, softmax=softmax, negatives=8, exact_share=0.6)
+    model.start_from(np.ones(40), [])
+    model.to("meta")
     for batch in TrainingBatches(text, model.context_window, 32, 64):
         model.training_step(model.transfer_batch_to_device(batch, model.device, 0), 0).backward()
     assert all(param.grad.shape == param.shape for param in model.parameters())
+
+
+@pytest.mark.parametrize("vocab_size, words", [(10_000, 930_000), (267_735, 103_000_000)])
+def test_the_transformers_products_at_the_full_budget_suit_tensor_cores(vocab_size, words, monkeypatch):
+    monkeypatch.setattr("benchmark.models.layers.cross_entropy.compute_dtype", lambda tensor: tensor.dtype)
+    monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: contextlib.nullcontext())
+    flops = {True: 0, False: 0}
+
+    class CountProducts(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func.overloadpacket.__name__ in ("mm", "bmm", "addmm_"):
+                sizes = [*args[-2].shape[-2:], args[-1].shape[-1]]
+                flops[all(size % 8 == 0 for size in sizes)] += args[-2].numel() * sizes[-1]
+            return func(*args, **(kwargs or {}))
+
+    data = SimpleNamespace(vocab_size=vocab_size, train=SimpleNamespace(words=words))
+    settings = resolve_settings(Transformer, {}, "full", data)
+    with torch.device("meta"):
+        model = Transformer(vocab_size, **settings)
+    text = Stream(np.random.default_rng(0).zipf(1.1, 50_000) % vocab_size, np.array([0, 50_000]))
+    batch = next(iter(TrainingBatches(text, model.context_window, model.settings.batch_tokens, 50_000)))
+    with CountProducts():
+        model.training_step(model.transfer_batch_to_device(batch, model.device, 0), 0).backward()
+    assert flops[False] < 0.02 * flops[True]

@@ -14,7 +14,7 @@ from benchmark.training.trainer import train
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 
 TOKENS = 1900  # about 20 steps, and more than one epoch
-EXACT = {"dropout": 0.0, "precision": "fp32", "optimizer": "sgd", "lr": 0.5, "clip": 1.0}
+EXACT = {"dropout": 0.0, "precision": "fp32", "optimizer": "sgd", "lr": 0.5, "clip": 1.0, "negatives": 8}
 
 
 class Stopped(Exception):
@@ -30,6 +30,7 @@ def fit(model_class, settings, folder=None, stop_at=None, micro_batches=1):
     """Returns the weights, the history, and each step's inputs and learning rate."""
     torch.manual_seed(0)
     model = model_class(40, **{"width": 32, "window": 16, "batch_tokens": 112, **settings})
+    model.start_from(np.arange(40, 0, -1), [])
     steps, training_step = [], model.training_step
 
     def watched(batch, index=0):
@@ -59,7 +60,7 @@ def curve(history):
         (LSTM, {"optimizer": "sgd", "lr": 2.0, "schedule": "plateau", "average_from": 0.2}, 1),
         (Transformer, {"dropout": 0.2}, 1),
         (Transformer, {"dropout": 0.2, "optimizer": "adamw", "precision": "fp32"}, 1),
-        (FeedForward, {"window": 4}, 1),
+        (FeedForward, {"window": 4, "negatives": 8}, 1),
     ],
 )
 def test_a_resumed_run_is_bit_identical(model_class, settings, micro_batches, tmp_path):

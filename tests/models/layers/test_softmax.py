@@ -15,6 +15,12 @@ def small_slices(monkeypatch):
     monkeypatch.setitem(cross_entropy.SLICE_ELEMENTS, "cpu", 1)
 
 
+def fused_loss(layer, hidden, targets, scale):
+    if isinstance(layer, AdaptiveSoftmax):
+        return layer.loss(hidden, targets, scale)
+    return cross_entropy.linear_cross_entropy(hidden, layer.weight, layer.bias, targets, scale)
+
+
 def gradients(loss, layer, hidden):
     return torch.autograd.grad(3 * loss, [hidden, *layer.parameters()], allow_unused=True, materialize_grads=True)
 
@@ -28,7 +34,7 @@ def test_the_sliced_loss_and_its_gradients_are_those_of_the_whole_softmax(kind, 
     hidden, targets = (4 * torch.randn(rows, 64)).requires_grad_(), torch.randint(vocab, (rows,))
     whole = functional.nll_loss(layer.log_probs(hidden), targets, reduction="sum") * 0.5
     with torch.autocast("cpu", torch.bfloat16, enabled=half):
-        sliced = layer.loss(hidden, targets, 0.5)
+        sliced = fused_loss(layer, hidden, targets, 0.5)
     tolerance = 0.02 if half else 1e-5
     torch.testing.assert_close(sliced, whole, rtol=tolerance, atol=0)
     torch.testing.assert_close(-0.5 * layer.target_log_probs(hidden, targets).sum(), whole)
@@ -47,9 +53,25 @@ def test_a_batch_of_logits_never_exists_at_once():
 
     layer, hidden, targets = FullSoftmax(1000, 8, tied=True), torch.randn(640, 8), torch.randint(1000, (640,))
     with Largest() as largest:
-        layer.loss(hidden, targets, 1.0).backward()
+        fused_loss(layer, hidden, targets, 1.0).backward()
         layer.target_log_probs(hidden, targets)
     assert largest.size == 32 * 1000
+
+
+@pytest.mark.parametrize("spread", [1, 100])  # the second overflows the tiles
+def test_scoring_without_gradients_gives_the_exact_softmax(spread):
+    layer, hidden, targets = FullSoftmax(3000, 8, tied=True), spread * torch.randn(500, 8), torch.randint(3000, (500,))
+    exact = (hidden.double() @ layer.weight.double().T).log_softmax(1)[range(500), targets]
+    with torch.no_grad():
+        torch.testing.assert_close(layer.target_log_probs(hidden, targets).double(), exact, rtol=1e-6, atol=1e-5)
+
+
+def test_a_band_without_targets_gets_no_empty_index(monkeypatch):
+    """MPS answers one with uninitialised memory."""
+    add = torch.Tensor.index_add
+    monkeypatch.setattr(torch.Tensor, "index_add", lambda x, dim, rows, y: add(x, dim, rows, y) if len(rows) else x + 1)
+    layer, hidden, targets = AdaptiveSoftmax(40, 8, tied=True), torch.randn(3, 8), torch.tensor([0, 1, 2])
+    torch.testing.assert_close(layer.target_log_probs(hidden, targets), layer.log_probs(hidden)[range(3), targets])
 
 
 def test_a_hopeless_target_keeps_training_finite_and_scoring_exact():
@@ -57,7 +79,7 @@ def test_a_hopeless_target_keeps_training_finite_and_scoring_exact():
     layer.weight.data.zero_()
     layer.bias.data = torch.tensor([0.0, -800.0])
     hidden, targets = torch.zeros(1, 4), torch.tensor([1])
-    layer.loss(hidden, targets, 1.0).backward()
+    fused_loss(layer, hidden, targets, 1.0).backward()
     torch.testing.assert_close(layer.bias.grad, torch.tensor([1.0, -1.0]))
     assert layer.target_log_probs(hidden, targets).item() == -800
 
