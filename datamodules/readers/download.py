@@ -3,6 +3,8 @@
 import os
 import queue
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +14,9 @@ from benchmark.datamodules.storage.cache import say
 
 TIMEOUT = (4, 30)  # seconds to connect, and between two reads
 ANSWER_WITHIN = 10.0  # seconds
-ATTEMPTS = 3  # in a row that bring no new byte
+RETRIES = 5  # in a row that bring no new byte
+BACKOFF = 1.0  # the retries wait 0, 2, 4, 8 and 16 times this many seconds
+LONGEST_WAIT = 600  # seconds; a server that asks for more is tried again by the next run
 
 
 class Remote(NamedTuple):
@@ -55,20 +59,9 @@ def download(remote: Remote, target: Path) -> None:
     """`target` appears only once it is whole and right. The caller holds its lock."""
     if offline():
         raise DatasetUnavailable("PPLBOARD_OFFLINE forbids downloads")
-    import requests
-
     partial = target.with_name(target.name + ".part")
     resumed = _size(partial) > 0
-    stalls = 0
-    while (before := _size(partial)) < remote.size:
-        try:
-            _receive(remote, partial)
-            break
-        except requests.RequestException as error:
-            stalls = 0 if _size(partial) > before else stalls + 1
-            if not _size(partial) or stalls == ATTEMPTS:
-                kept = "; the next run resumes it" if _size(partial) else ""
-                raise DatasetUnavailable(f"{remote.url} is out of reach ({type(error).__name__}{kept})") from error
+    _receive_with_retries(remote, partial)
     if remote.matches(partial):
         partial.replace(target)
         return
@@ -83,6 +76,42 @@ def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
+def _receive_with_retries(remote: Remote, partial: Path) -> None:
+    """The loop is here, since an adapter that is given the `Retry` would not resume a body that breaks off."""
+    import requests
+    from urllib3.exceptions import InvalidHeader, MaxRetryError
+    from urllib3.util import Retry
+
+    retry = policy = Retry(total=RETRIES, backoff_factor=BACKOFF, status_forcelist=[408, 429, *range(500, 600)])
+    furthest = _size(partial)
+    while _size(partial) < remote.size:
+        try:
+            return _receive(remote, partial)
+        except requests.RequestException as error:
+            if _size(partial) > furthest:
+                retry, furthest = policy, _size(partial)
+            asked = 0.0
+            if isinstance(error, requests.HTTPError):
+                problem = f"{remote.url} answered HTTP {error.response.status_code}"
+                hopeless = not retry.is_retry("GET", error.response.status_code)
+                with suppress(InvalidHeader):
+                    asked = retry.get_retry_after(error.response.raw) or 0.0
+            else:
+                problem = f"{remote.url} is out of reach ({type(error).__name__})"
+                # A machine without a network should not have to wait to be told so.
+                unconnected = isinstance(error, requests.Timeout) or isinstance(error.__context__, MaxRetryError)
+                hopeless = unconnected and not furthest and not retry.history
+            if asked > LONGEST_WAIT:
+                problem, hopeless = f"{problem}, and asks for a pause of {asked / 60:.0f} minutes", True
+            if hopeless or not retry.total:
+                raise DatasetUnavailable(f"{problem}; the next run resumes it" if furthest else problem) from error
+            retry = retry.increment("GET", remote.url)
+            wait = max(asked, retry.get_backoff_time())
+            say(f"{problem}: trying again in {wait:.0f} s.")
+            time.sleep(wait)
+    return None
+
+
 def _receive(remote: Remote, partial: Path) -> None:
     from tqdm import tqdm
 
@@ -91,8 +120,7 @@ def _receive(remote: Remote, partial: Path) -> None:
     with ask("GET", remote.url, headers) as response:
         if response.status_code == 416:  # the server's file is shorter than what is here: the checksum will say so
             return
-        if not response.ok:
-            raise DatasetUnavailable(f"{remote.url} answered HTTP {response.status_code}")
+        response.raise_for_status()
         if response.status_code != 206:
             have = 0
         say(f"Downloading {remote.url} ({remote.size / 1e6:,.1f} MB{f', from {have / 1e6:,.1f} MB' if have else ''})")

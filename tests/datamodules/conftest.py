@@ -3,11 +3,13 @@ import random
 import threading
 from datetime import date, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.readers import download
 from benchmark.datamodules.request import DataRequest
 
 
@@ -61,6 +63,14 @@ class FileHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, name = self.server, self.path.rsplit("/", 1)[1]
         server.ranges.append(self.headers["Range"])
+        if server.refusals:
+            status, retry_after = server.refusals.pop(0)
+            if status:  # else the connection is dropped unanswered
+                self.send_response(status)
+                if retry_after:
+                    self.send_header("Retry-After", retry_after)
+                self.end_headers()
+            return
         if name not in server.files:
             self.send_error(404)
             return
@@ -77,9 +87,14 @@ class FileHandler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch, fresh_cache):
-    """Serves `files` by their last name on loopback; breaks off one answer after each of `cut_after` bytes."""
+    """Serves `files` by their last name on loopback; breaks off one answer after each of `cut_after` bytes.
+
+    Each of `refusals`, a status and its Retry-After, answers one request first. Pauses go to `waits`, and take no time.
+    """
     server = ThreadingHTTPServer(("127.0.0.1", 0), FileHandler)
     server.files, server.ranges, server.cut_after, server.resumes = {}, [], [], True
+    server.refusals, server.waits = [], []
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=server.waits.append))
     server.url = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.delenv("PPLBOARD_OFFLINE")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -1,6 +1,8 @@
 import hashlib
 import random
 import socket
+import time
+from email.utils import formatdate
 
 import pytest
 
@@ -39,11 +41,45 @@ def test_a_broken_download_goes_on(server, resumes):
 
 
 def test_the_next_run_resumes(server):
-    server.files["file"], server.cut_after = CONTENT, [BLOCK, 0, 0, 0]
+    server.files["file"], server.cut_after = CONTENT, [BLOCK, *[0] * download.RETRIES]
     with pytest.raises(DatasetUnavailable, match="next run resumes"):
         fetch(server.url)
     assert fetch(server.url).read_bytes() == CONTENT
     assert server.ranges[-1] == f"bytes={BLOCK}-"
+
+
+@pytest.mark.parametrize("status", [429, 500, 502, 503, 504, None])
+def test_a_passing_failure_is_retried_with_growing_pauses(server, status):
+    server.files["file"], server.refusals = CONTENT, [(status, None)] * 5
+    assert fetch(server.url).read_bytes() == CONTENT
+    assert server.waits == [0, 2, 4, 8, 16]
+
+
+def test_a_lasting_failure_is_given_up(server):
+    server.files["file"], server.refusals = CONTENT, [(503, None)] * 6
+    with pytest.raises(DatasetUnavailable, match=r"HTTP 503.*--data-dir"):
+        fetch(server.url)
+    assert len(server.waits) == 5
+
+
+def test_new_bytes_earn_new_retries(server):
+    server.files["file"], server.cut_after = CONTENT, [BLOCK, 0, 0, 0] * 3
+    assert fetch(server.url).read_bytes() == CONTENT
+    assert server.waits == [0, 2, 4, 8] * 3
+
+
+def test_retry_after_is_honoured_as_seconds_and_as_a_date(server):
+    server.files["file"] = CONTENT
+    server.refusals = [(429, "7"), (503, formatdate(time.time() + 500, usegmt=True)), (429, "soon")]
+    assert fetch(server.url).read_bytes() == CONTENT
+    assert server.waits == [7, pytest.approx(500, abs=100), 4]
+
+
+def test_a_very_long_retry_after_ends_the_download(server):
+    server.refusals = [(429, "3600")]
+    with pytest.raises(DatasetUnavailable, match="HTTP 429, and asks for a pause of 60 minutes"):
+        fetch(server.url)
+    assert server.waits == []
 
 
 def test_a_spoilt_partial_file_is_started_afresh(server, fresh_cache):
@@ -67,6 +103,7 @@ def test_a_missing_file_and_a_dead_server_are_named(server):
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(DatasetUnavailable, match="out of reach"):
             fetch(f"http://127.0.0.1:{deaf.getsockname()[1]}")
+    assert server.waits == []
 
 
 def test_a_server_that_never_answers_is_given_up(server, monkeypatch):
