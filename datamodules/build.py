@@ -40,7 +40,8 @@ def build(corpus: Corpus, request: DataRequest, split_name: str, fallback_reason
             sides = {name: _slice(interned, sides[name], tokenizer_trainer.word_tokens, limits[name]) for name in SIDES}
             tokenizer, table = tokenizer_trainer.learn(interned.counts(sides["train"]))
             notes.append("This is a slice of each side, with a vocabulary of its own; the audit is of the whole split.")
-        facts = {"name": audit["dataset"], "split": split_name, "fallback_reason": fallback_reason}
+        facts: dict[str, Any] = {"name": audit["dataset"], "split": split_name, "fallback_reason": fallback_reason}
+        facts |= {"split_id": corpus.split_id(split_name), "restarts_at_lines": corpus.restarts_at_lines}
         write_prepared(
             folder,
             tokenizer,

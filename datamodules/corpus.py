@@ -67,6 +67,7 @@ class Corpus:
     heldout_words: int | None = None  # caps valid and test of the strict split
     drops_undated = False  # False: one undated document among dated ones is an error
     keeps_order = True  # False: the order of reading means nothing, so documents are sorted
+    restarts_at_lines = False  # True: models get no context from earlier lines, though articles are split whole
     notes: tuple[str, ...] = ()  # remarks for the audit; may grow while reading
     differences: tuple[str, ...] = ()  # from the published files; may grow while reading
 
@@ -85,8 +86,19 @@ class Corpus:
                 digest.update(column.tobytes())
         return digest.hexdigest()
 
-    def strict_obstacle(self, may_fetch: bool) -> str | None:
-        """Why the strict split cannot be made now, and what it needs. `may_fetch` permits very large downloads."""
+    def strict_obstacle(self) -> str | None:
+        """What the strict split needs, if that is absent and downloads are forbidden."""
+        return None
+
+    def split_id(self, split: str) -> str:
+        """What results are stored under. A split that is defined anew takes a new id, and leaves older ones alone."""
+        return split
+
+    def control(self) -> "Corpus | None":
+        """For a test side from another source than train: the same train, and two held-out sides of its own years.
+
+        Valid is from train's source, and test from the other one.
+        """
         return None
 
     def findings(self, split: str) -> dict[str, Finding]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmark.common.files import json_digest
 from benchmark.datamodules.arrays import GOLDEN, groups, hash_segments, mix, offsets_of, ranges
+from benchmark.datamodules.corpora import open_corpus
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import cached, code_digest, prepare
@@ -31,7 +32,7 @@ class _Lines:
         ends = [start + 1 + np.flatnonzero(side.tokens[start : start + _PART_TOKENS] == 0) for start in scans]
         self.offsets = np.concatenate([np.zeros(1, np.int64), *ends])
         self.lengths = np.diff(self.offsets)
-        self.owners = np.searchsorted(side.offsets, self.offsets[:-1], "right") - 1
+        self.owners = np.searchsorted(side.articles, self.offsets[:-1], "right") - 1
         self.text = [] if side.name == "train" else list(side.lines())
 
     def take(self, numbers: np.ndarray, tokens: int | None = None) -> "_Taken":
@@ -62,8 +63,8 @@ def _lots(numbers: np.ndarray) -> np.ndarray:
 
 def leakage_sets(request: DataRequest, corpus: Corpus | None = None) -> dict[str, Prepared]:
     """`past`, `period` and `articles` share the strict split's vocabulary and valid, and one test set."""
-    if request.split == "standard":
-        raise DataError("Leakage is measured against the strict split: leave out --split standard.")
+    if request.split not in (None, "strict"):
+        raise DataError(f"Leakage is measured against the strict split: leave out --split {request.split}.")
     strict = prepare(replace(request, split="strict"), corpus)
     if strict.audit["time"]["status"] == "not checkable":
         raise DataError(f"{strict.name} has no dates, so no past to compare with: give it a date column.")
@@ -82,13 +83,52 @@ def leakage_sets(request: DataRequest, corpus: Corpus | None = None) -> dict[str
         note = f"{count:,} of the {size:,} training tokens were swapped"
         note += f" for {_SOURCES[kind]}." if count else ": this is the past alone."
         leakage = {"kind": kind, "swapped_tokens": count, "train_tokens": size}
-        facts = {"name": strict.name, "split": f"leakage-{kind}", "fallback_reason": None}
-        facts_with_audit = facts | {"notes": [note, *strict.notes], "audit": _audit(strict, kind, note, leakage)}
-        parts = {name: _parts(taken, strict) for name, taken in sides.items()}
-        write_prepared(folder, strict.tokenizer, parts, facts_with_audit)
+        _write(folder, strict, kind, sides, note, _audit(strict, kind, note, leakage))
 
     key = json_digest([strict.folder.name, strict.digest, code_digest()])
     return {kind: cached(f"leakage-{kind}-{strict.name}", key, partial(make, kind)) for kind in trains}
+
+
+def control_set(request: DataRequest) -> Prepared | None:
+    """Where test has another source than train: the strict train and valid, and three texts as one test side.
+
+    They are train's source, test's source in train's years, and the strict test. The audit's `control` counts the
+    documents of each.
+    """
+    request = replace(request, split="strict")
+    if not (corpus := open_corpus(request).control()):
+        return None
+    strict, control = prepare(request), prepare(request, corpus)
+    texts = {"own": control.valid, "contemporary": control.test, "later": strict.test}
+
+    def make(folder: Path) -> None:
+        sides = {"train": [strict.train], "valid": [strict.valid], "test": list(texts.values())}
+        taken = {name: [_Lines(side).everything() for side in group] for name, group in sides.items()}
+        note = "Test also holds text of train's own years, as a control."
+        broken = {"status": "violated", "evidence": f"On purpose: {note}"}
+        audit = strict.audit | {"time": broken, "articles": broken}
+        audit["control"] = {
+            name: {"documents": len(side.articles) - 1, "unknown_rate": side.unknown_rate}
+            for name, side in texts.items()
+        }
+        _write(folder, strict, "control", taken, note, audit)
+
+    return cached(f"leakage-control-{strict.name}", json_digest([strict.folder.name, control.folder.name]), make)
+
+
+def _write(
+    folder: Path, strict: Prepared, kind: str, sides: dict[str, list[_Taken]], note: str, audit: dict[str, Any]
+) -> None:
+    facts = {
+        "name": strict.name,
+        "split": f"leakage-{kind}",
+        "split_id": f"leakage-{kind}",
+        "restarts_at_lines": strict.restarts_at_lines,
+        "fallback_reason": None,
+        "notes": [note, *strict.notes],
+        "audit": audit,
+    }
+    write_prepared(folder, strict.tokenizer, {name: _parts(taken, strict) for name, taken in sides.items()}, facts)
 
 
 def _audit(strict: Prepared, kind: str, note: str, leakage: dict[str, Any]) -> dict[str, Any]:
@@ -141,6 +181,6 @@ def _parts(selections: list[_Taken], strict: Prepared) -> Iterator[EncodedDocume
                 line_bytes[cut], line_words[cut] = len(rest.encode()), len(rest.split()) + 1
             # Train keeps no source text, so its tokens stand for it in the text digest.
             text = "".join(lines.text[n] + "\n" for n in numbers).encode() if lines.text else tokens.tobytes()
-            documents = lines.owners[all_numbers[firsts[group]]]
+            documents = np.searchsorted(side.offsets, lines.offsets[all_numbers[firsts[group]]], "right") - 1
             dates = side.earliest[documents], side.latest[documents]
             yield EncodedDocuments(tokens, np.cumsum(sizes[group]), line_bytes, line_words, *dates, text)

@@ -18,16 +18,22 @@ from benchmark.datamodules.storage.cache import cache_root, locked, set_aside, u
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import FileError, is_disk_full
 
-_SETTINGS = ("name", "pretokenized", "min_count", "cuts", "heldout_words", "drops_undated", "keeps_order")
+_SETTINGS = (
+    "name",
+    "pretokenized",
+    "min_count",
+    "cuts",
+    "heldout_words",
+    "drops_undated",
+    "keeps_order",
+    "restarts_at_lines",
+)
 
 
-def prepare(request: DataRequest, corpus: Corpus | None = None, *, fetch_large: bool = False) -> Prepared:
-    """Raises SplitViolation rather than return a strict split that is broken.
-
-    `fetch_large` lets an explicit strict split download what it needs, however large.
-    """
+def prepare(request: DataRequest, corpus: Corpus | None = None) -> Prepared:
+    """Raises SplitViolation rather than return a strict split that is broken."""
     try:
-        return _prepare(request, corpus or open_corpus(request), fetch_large)
+        return _prepare(request, corpus or open_corpus(request))
     except FileError as error:
         raise DataError(str(error)) from error
     except OSError as error:
@@ -50,10 +56,10 @@ def audit(request: DataRequest, corpus: Corpus | None = None) -> dict[str, Any]:
         return violation.audit
 
 
-def _prepare(request: DataRequest, corpus: Corpus, fetch_large: bool) -> Prepared:
+def _prepare(request: DataRequest, corpus: Corpus) -> Prepared:
     corpus.name = corpus.name or request.dataset
     split, fallback_reason = request.split or "strict", None
-    if split == "strict" and (obstacle := corpus.strict_obstacle(fetch_large and request.split == "strict")):
+    if split == "strict" and (obstacle := corpus.strict_obstacle()):
         if request.split == "strict":
             raise DatasetUnavailable(obstacle)
         split, fallback_reason = "standard", obstacle

@@ -6,7 +6,7 @@ from typing import Any
 from benchmark.datamodules.errors import DataError
 
 SIDES = ("train", "valid", "test")
-SPLITS = ("strict", "standard")
+SPLITS = ("strict", "standard", "year-files")
 TOKENIZERS = ("word", "char", "unigram", "bpe")
 MIN_LOSSLESS_VOCABULARY = 300  # the line end and the bytes take 257 ids
 
@@ -37,7 +37,9 @@ class DataRequest:
         if not str(self.dataset).strip():
             raise DataError("The dataset is empty: give a built-in name, a path or hf:owner/name.")
         if self.split is not None and self.split not in SPLITS:
-            raise DataError(f"Unknown split {self.split!r}: choose {' or '.join(SPLITS)}.")
+            raise DataError(f"Unknown split {self.split!r}: choose strict or standard, or year-files for Billion Word.")
+        if self.split == "year-files" and self.dataset not in ("billion-word", "billion-word-small"):
+            raise DataError(f"Only Billion Word has --split year-files: leave it out for {self.dataset}.")
         if self.tokenizer not in TOKENIZERS:
             raise DataError(f"Unknown tokenizer {self.tokenizer!r}: choose from {', '.join(TOKENIZERS)}.")
         smallest = 3 if self.tokenizer == "word" else MIN_LOSSLESS_VOCABULARY

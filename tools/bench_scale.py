@@ -4,7 +4,7 @@
 
 The stand-ins are drawn from Billion Word's held-out shards in DIR. Each sentence joins pieces of three real ones, so
 that few 13-grams repeat, and some words are respelt, so that the vocabulary keeps growing as a real one does.
-`articles` is a user's dated JSON Lines file; `sentences` is `billion-word` with its year files. Both are strict.
+`articles` is a user's dated JSON Lines file; `sentences` is `billion-word` split by its year files.
 """
 
 import argparse
@@ -21,7 +21,8 @@ from datetime import date, timedelta
 from itertools import islice
 from pathlib import Path
 
-from benchmark.datamodules.corpora.billion_word import HELDOUT, TRAINING, YEAR_FILES
+from benchmark.datamodules.corpora.billion_word import HELDOUT, TRAINING
+from benchmark.datamodules.corpora.year_files import YEAR_FILES
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.readers.sources import Sources
 from benchmark.datamodules.readers.text import utf8_lines
@@ -88,7 +89,8 @@ def peak_gigabytes() -> float:
 def measure(dataset: str, data_dir: str, tokenizer: str) -> dict[str, float]:
     os.environ.update(PPLBOARD_CACHE=f"{data_dir}/cache", PPLBOARD_OFFLINE="1")
     start, cpu_start = time.perf_counter(), time.process_time()
-    vocabulary = prepare(DataRequest(dataset, "strict", tokenizer, data_dir)).vocab_size
+    split = "year-files" if dataset == "billion-word" else "strict"
+    vocabulary = prepare(DataRequest(dataset, split, tokenizer, data_dir)).vocab_size
     wall, cpu = time.perf_counter() - start, time.process_time() - cpu_start
     return {"wall": wall, "cpu": cpu, "peak": peak_gigabytes(), "vocabulary": vocabulary}
 

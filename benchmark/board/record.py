@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import msgspec
 
+from benchmark.board.old_splits import old_split_name
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import BoardError, NewerFormatError
 
@@ -124,6 +125,7 @@ class Record:
     kind: str = "neural"
     dataset: str
     split: str
+    split_id: str = ""
     tokenizer: str
     budget: str
     context: str = "document"
@@ -168,8 +170,9 @@ class Record:
 
     @property
     def slot(self) -> str:
+        split = self.split_id or self.split
         return slot_name(
-            self.model, self.variant, self.dataset, self.split, self.tokenizer, self.budget, self.context, self.seed
+            self.model, self.variant, self.dataset, split, self.tokenizer, self.budget, self.context, self.seed
         )
 
     @property
@@ -203,6 +206,10 @@ class Record:
             raise BoardError("a check of the audit has no status")
         for score in filter(None, (record.valid, record.test, record.train)):
             score.check_totals()
+        if record.split == "strict" and not record.split_id and record.data:
+            evidence = record.data.audit.get("time", {}).get("evidence", "")
+            if name := old_split_name(record.dataset, str(evidence)):
+                record.split, record.split_id = name, "strict"
         return record
 
 

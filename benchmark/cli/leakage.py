@@ -4,11 +4,12 @@ import argparse
 import dataclasses
 
 from benchmark.board.store import Store
+from benchmark.board.views.control import control_section
 from benchmark.board.views.leakage import leakage_report
 from benchmark.budgets import BUDGETS
 from benchmark.cli import options
 from benchmark.common.files import file_stem
-from benchmark.datamodules.leakage import leakage_sets
+from benchmark.datamodules.leakage import control_set, leakage_sets
 from benchmark.errors import CellError
 from benchmark.planning.plan import Grid, Plan, add_cells
 from benchmark.scheduling.runner import run_plan
@@ -27,8 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     spec = options.one_trainable_model(args)
-    request = options.data_request(args, args.dataset)
-    sets = leakage_sets(dataclasses.replace(request, limits=BUDGETS[args.budget].limits))
+    request = dataclasses.replace(options.data_request(args, args.dataset), limits=BUDGETS[args.budget].limits)
+    sets = leakage_sets(request)
+    if control := control_set(request):
+        sets["control"] = control
     # Apart from the board, since two of the three are trained on leaks.
     folder = args.out / "leakage" / file_stem(sets["past"].name, spec.name, args.tokenizer, args.budget)
     plan, store, dataset = Plan(), Store(folder / "cells"), sets["past"].name
@@ -38,7 +41,10 @@ def main(args: argparse.Namespace) -> int:
     outcome = run_plan(plan, store.out, lambda: options.make_executor(args), Limits(stall_seconds=args.timeout))
     if outcome.failures:
         raise CellError(f"{spec.name} gave no result: {outcome.failures[0].cause}")
-    records = [dataclasses.replace(record, dataset=dataset) for record in outcome.records]
-    report = leakage_report(dict(zip(sets, records, strict=True)), folder)
+    records = {
+        name: dataclasses.replace(record, dataset=dataset) for name, record in zip(sets, outcome.records, strict=True)
+    }
+    section = control and control_section(records.pop("control"), control.test.articles, control.audit["control"])
+    report = leakage_report(records, folder, section)
     print(f"\n{report}\nThe report: {folder / 'leakage.md'}")
     return 0

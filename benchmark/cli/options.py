@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from benchmark.board import old_splits
 from benchmark.budgets import BUDGETS, RECIPE
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.request import SPLITS, TOKENIZERS, DataRequest
@@ -71,7 +72,7 @@ def add_wandb(parser: argparse.ArgumentParser, default: str = "auto") -> None:
 
 def add_data(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("data")
-    group.add_argument("--split", choices=SPLITS, help="default: strict, wherever it can be made")
+    group.add_argument("--split", choices=SPLITS, help="default: strict; year-files is for Billion Word")
     group.add_argument("--tokenizer", choices=TOKENIZERS, default="word", help="default: word")
     group.add_argument("--data-dir", metavar="DIR", help="searched before any download (or PPLBOARD_DATA)")
     for field in _CORPUS_OPTIONS:
@@ -128,7 +129,7 @@ def add_row_filters(parser: argparse.ArgumentParser) -> None:
     add_out(parser)
     group = parser.add_argument_group("to choose among rows of one name")
     group.add_argument("--dataset")
-    group.add_argument("--split", choices=SPLITS)
+    group.add_argument("--split", choices=(*SPLITS, *old_splits.REMARKS))
     group.add_argument("--tokenizer", choices=TOKENIZERS)
     group.add_argument("--budget", choices=(*BUDGETS, RECIPE))
     group.add_argument("--context", choices=CONTEXTS)

@@ -12,10 +12,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    data = prepare(options.data_request(args, args.dataset), fetch_large=True)
+    data = prepare(options.data_request(args, args.dataset))
     print(f"{data.name}: {data.split} split, {data.tokenizer_name} tokenizer, vocabulary of {data.vocab_size:,}")
     for side in (data.train, data.valid, data.test):
-        print(f"  {side.name:<5} {len(side.offsets) - 1:>12,} documents {len(side.tokens):>14,} tokens")
+        print(f"  {side.name:<5} {len(side.articles) - 1:>12,} documents {len(side.tokens):>14,} tokens")
     if data.fallback_reason:
         print(f"Not the strict split: {data.fallback_reason}")
     print(f"Cached in {data.folder}")

@@ -27,8 +27,7 @@ def plan_stored_cells(
     for record in records:
         if record.data and _can_remake(record, has_gpu):
             limits = BUDGETS[_budget(record)].limits
-            split = None if record.data.fallback_reason else record.split
-            groups[DataRequest(record.dataset, split, record.tokenizer, data_dir, limits=limits)].append(record)
+            groups[DataRequest(record.dataset, record.split, record.tokenizer, data_dir, limits=limits)].append(record)
     plan, recipes = Plan(), shipped_configs()
     for request, group in groups.items():
         try:
@@ -66,6 +65,7 @@ def _can_remake(record: Record, has_gpu: bool) -> bool:
     needs_gpu = record.budget == "full" or (record.budget == RECIPE and record.device != "cpu")
     return (
         record.dataset in DATASETS
+        and record.split in ("strict", "standard")
         and record.budget in (*BUDGETS, RECIPE)
         and (record.source in built_ins() or record.kind == "mixture")
         and (not vectors or Path(vectors).is_file())

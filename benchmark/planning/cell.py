@@ -52,6 +52,7 @@ class Cell:
     key: str = ""
     work: float = 0.0  # a rough cost, for ordering cells and for the time left
     command: str = ""
+    split_id: str = ""  # what the result is stored under, if not `split`
 
     @property
     def shown_budget(self) -> str:
@@ -73,7 +74,7 @@ class Cell:
 
     @property
     def slot(self) -> str:
-        return slot_name(**self._place)
+        return slot_name(**self._place | {"split": self.split_id or self.split})
 
     @property
     def label(self) -> str:
@@ -82,6 +83,7 @@ class Cell:
     def record(self, status: str, data: Prepared | None, **fields: Any) -> Record:
         known: dict[str, Any] = {
             "key": self.key,
+            "split_id": self.split_id,
             "kind": self.spec.kind,
             "status": status,
             "scorer_version": SCORER_VERSION,
@@ -116,7 +118,7 @@ def data_info(data: Prepared) -> DataInfo:
         lossless=data.lossless,
         unknown_rate=data.test.unknown_rate,
         tokens={name: len(side.tokens) for name, side in sides.items()},
-        documents={name: len(side.offsets) - 1 for name, side in sides.items()},
+        documents={name: len(side.articles) - 1 for name, side in sides.items()},
         audit={
             check: {part: data.audit[check][part] for part in ("status", "evidence")}
             for check in ("time", "articles", "duplicates")

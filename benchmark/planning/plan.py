@@ -108,7 +108,7 @@ def _make_cell(spec: ModelSpec, grid: Grid, data: Prepared, seed: int) -> Cell:
     if settings.get("vectors"):
         settings["vectors"] = file_digest(Path(settings["vectors"]))
     content = data.text_digest if spec.kind == "pretrained" else data.digest
-    place = [spec.name, data.name, data.split, grid.context]
+    place = [spec.name, data.name, data.split_id, grid.context]
     key = _key([code, settings, content, data.train.words, place, spec.trials, SCORER_VERSION], seed)
     allowance = BUDGETS[grid.budget].allowance
     epochs = min(allowance.epochs, allowance.most_words / data.train.words)
@@ -116,7 +116,8 @@ def _make_cell(spec: ModelSpec, grid: Grid, data: Prepared, seed: int) -> Cell:
         epochs = own_epochs
     work = len(data.train.tokens) * (epochs * (1 + spec.trials) if spec.kind == "neural" else 0.02)
     cell = Cell(spec, data.name, data.split, data.tokenizer_name, grid.budget, grid.context, seed, spec.trials)
-    return replace(cell, data_folder=str(data.folder), code_digest=code, key=key, work=work, command=grid.command)
+    cell = replace(cell, split_id=data.split_id, data_folder=str(data.folder))
+    return replace(cell, code_digest=code, key=key, work=work, command=grid.command)
 
 
 def _split_mixture(text: str) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from benchmark.board import old_splits
 from benchmark.board.record import Record
 from benchmark.board.store import Store
 from benchmark.board.views.writer import Board, write_board
@@ -37,6 +38,8 @@ def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[s
     for record in records:
         if record.slot in keys:
             outdated = record.key != keys[record.slot]
+        elif record.split in old_splits.REMARKS:  # nothing can be run on these again, so they keep their ranks
+            outdated = False
         else:
             code = current_code(record.source, record.budget, bool(record.trials))
             outdated = record.scorer_version != SCORER_VERSION or code not in (None, record.code_digest)

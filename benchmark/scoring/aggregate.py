@@ -32,7 +32,7 @@ def total_in_parts(
     def losses(lines: np.ndarray) -> list[float]:
         return np.diff(running[token_marks[lines]]).round(6).tolist()
 
-    units = documents = np.searchsorted(own_line_ends, side.offsets, side="right")
+    units = documents = np.searchsorted(own_line_ends, side.articles, side="right")
     if len(documents) - 1 < _ENOUGH_DOCUMENTS:
         # Cut by bytes and at line ends, so that every tokenizer gets the same blocks.
         size, cuts = byte_marks[-1] / _BLOCKS, [documents]

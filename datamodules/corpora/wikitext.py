@@ -3,15 +3,15 @@
 import csv
 import glob
 import hashlib
-import math
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from benchmark.datamodules.corpora import page_order
 from benchmark.datamodules.corpus import Corpus, Document, DocumentBatch, Finding, batched
 from benchmark.datamodules.errors import DataError
-from benchmark.datamodules.periods import OPEN, Period, year_period
+from benchmark.datamodules.periods import OPEN
 from benchmark.datamodules.readers.download import Remote
 from benchmark.datamodules.readers.sources import Sources
 from benchmark.datamodules.readers.text import utf8_lines
@@ -28,7 +28,6 @@ _TEXT_SHA256 = {
     ("wikitext-2-raw", "test"): "173c87a53759e0201f33e0ccf978e510c2042d7f2cb78229d9a50d79b9e7dd08",
 }
 _TITLE = re.compile(r" ?= ([^=].*) = ?")
-_YEAR = re.compile(r" (1\d{3}|200\d|201[0-6])(?= )")
 
 
 def parquet_files(name: str, side: str) -> dict[str, Remote]:
@@ -57,11 +56,6 @@ def articles(lines: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
         yield title, held
 
 
-def latest_year_named(lines: list[str]) -> Period:
-    years = _YEAR.findall(" ".join(lines))
-    return year_period(int(max(years))) if years else (-math.inf, year_period(2014)[1])
-
-
 class WikiText(Corpus):
     pretokenized = True
     heldout_words = 230_000
@@ -73,11 +67,12 @@ class WikiText(Corpus):
         self.min_count = 3 if raw else 1
         self._suffix = "raw" if raw else "tokens"
         self._line_counts = {"train": 1_801_350 if large else 36_718, "valid": 3_760, "test": 4_358}
+        self._sides_of_wikitext_2 = ("valid", "test") if large else SIDES
         self._request = request
         self._dates = Path(request.article_dates).expanduser() if request.article_dates else None
         if self._dates and not self._dates.is_file():
             raise DataError(f"--article-dates {self._dates} is not a file: give a table of titles and dates.")
-        self.cuts = ("99.5/0.25/0.25" if large else "80/10/10") if self._dates else "2015,2016"
+        self.cuts = ("99.5/0.25/0.25" if large else "80/10/10") if self._dates else page_order.CUTS
         sources = Sources(self.name, request.data_dir)
         self._paths = {side: self._find(sources, side) for side in SIDES}
 
@@ -91,32 +86,43 @@ class WikiText(Corpus):
         table = self._dates and [file_digest(self._dates), self._request.date_format, self._request.encoding]
         return [[file_digest(path) for side in SIDES for path in self._paths[side]], table]
 
+    def split_id(self, split: str) -> str:
+        return "strict-2" if split == "strict" else split
+
     def findings(self, split: str) -> dict[str, Finding]:
-        if self._dates or split == "standard":
-            return {}
-        evidence = (
-            "A proxy, the latest year that an article names (train to 2014 or none, valid 2015, test 2016), "
-            "orders what the articles speak of; their text is all from one 2016 snapshot."
-        )
-        return {"time": Finding("inferred", evidence)}
+        return {} if self._dates or split == "standard" else {"time": Finding("inferred", page_order.METHOD)}
 
     def batches(self, split: str) -> Iterator[DocumentBatch]:
-        return batched(self.documents(by_year_named=split == "strict"))
-
-    def documents(self, by_year_named: bool = False) -> Iterator[Document]:
-        table = None
         if self._dates:
-            from benchmark.datamodules.corpora.article_dates import ArticleDates
+            return batched(self._by_table(self._dates))
+        return batched(self._by_page_order() if split == "strict" else self.documents())
 
-            table = ArticleDates(self._dates, self._request)
+    def documents(self) -> Iterator[Document]:
+        return (document for _, _, document in self._articles())
+
+    def _articles(self) -> Iterator[tuple[str, int, Document]]:
+        """Each with its title, and its number in its side."""
         for side in SIDES:
             for number, (title, lines) in enumerate(articles(self._checked_lines(side)), 1):
-                undated = latest_year_named(lines) if by_year_named and not table else OPEN
                 # Articles whose titles have lost a word may share what is left.
                 name = title if title and UNKNOWN not in title else f"{title} ({side} article {number})".strip()
-                yield Document(name, lines, *(table.find(title) if table else undated), side)
-        if table:
-            table.require_matches()
+                yield title, number, Document(name, lines, side=side)
+
+    def _by_table(self, path: Path) -> Iterator[Document]:
+        from benchmark.datamodules.corpora.article_dates import ArticleDates
+
+        table = ArticleDates(path, self._request)
+        for title, _, document in self._articles():
+            yield Document(document.id, document.lines, *table.find(title), document.side)
+        table.require_matches()
+
+    def _by_page_order(self) -> Iterator[Document]:
+        order = page_order.PageOrder()
+        for title, number, document in self._articles():
+            place = f"{document.side} {number}" if document.side in self._sides_of_wikitext_2 else None
+            name, period = order.find(title, place) or (document.id, OPEN)
+            yield Document(name, document.lines, *period, document.side)
+        self.notes += ("An article with no date has no usable id; one that crosses a cut has two ids that disagree.",)
 
     def _checked_lines(self, side: str) -> Iterator[str]:
         digest, count = hashlib.sha256(), 0

@@ -48,8 +48,11 @@ class Sources:
                 _seal(path, path)
         return path
 
-    def unpack(self, remote: Remote, names: Collection[str], wanted: str) -> None:
-        """Takes files out of an archive, by the last two parts of their paths, into the downloads."""
+    def unpack(self, remote: Remote, names: Collection[str], wanted: str, keep: bool = False) -> None:
+        """Takes files out of an archive, by the last two parts of their paths, into the downloads.
+
+        A downloaded archive is then deleted, unless `keep` says that other files of it may be wanted later.
+        """
         own = self._downloads / remote.url.rsplit("/", 1)[1]
         with locked(own):
             missing = {name for name in names if not self.downloaded(name)}
@@ -62,7 +65,8 @@ class Sources:
                 raise DataError(f"{archive} fails its checksum: fetch it again from {remote.url}.")
             say(f"Unpacking {len(missing)} files of {archive}")
             self._extract(archive, missing)
-            own.unlink(missing_ok=True)
+            if not keep:
+                own.unlink(missing_ok=True)
 
     def _extract(self, archive: Path, missing: set[str]) -> None:
         import tarfile

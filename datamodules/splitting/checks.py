@@ -121,7 +121,7 @@ def _duplicates(interned: InternedCorpus, split: Split) -> dict[str, Any]:
 
 def refusal(interned: InternedCorpus, split: Split, verdicts: dict[str, dict[str, Any]]) -> str | None:
     """Why nothing may be trained on this split, if there is a reason."""
-    if split.name == "strict":
+    if split.name != "standard":
         broken = [verdict["evidence"] for verdict in verdicts.values() if verdict["status"] == "violated"]
         if broken:
             ids = " If the ids only number the rows, pass --id-column none." if verdicts["articles"]["shared"] else ""

@@ -52,7 +52,7 @@ def make_split(corpus: Corpus, name: str, words: NormalizedWords) -> Split:
     for side in (VALID, TEST):
         earlier = np.flatnonzero((split.sides != NO_SIDE) & (split.sides < side))
         overlap = split.overlaps[SIDES[side]] = find_overlap(words, split.members(side), earlier)
-        if name == "strict":
+        if name != "standard":
             split.drop(overlap.documents[overlap.exact], "a copy of a document on an earlier side")
             split.drop(overlap.documents[overlap.duplicate & ~overlap.exact], "a near copy of text on an earlier side")
     return split

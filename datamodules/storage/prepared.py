@@ -32,14 +32,20 @@ COLUMNS = {
 class Side:
     """Document `i` is `tokens[offsets[i]:offsets[i + 1]]`, and every line ends with id 0.
 
+    Context starts empty at each of `offsets`, and intervals are over `articles`. They differ if `restarts_at_lines`.
     Bytes and words are those of the source text, with one of each for every line end.
     """
 
-    def __init__(self, folder: Path, name: str, totals: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, name: str, totals: dict[str, Any], restarts_at_lines: bool) -> None:
         self.folder, self.name = folder, name
         self.tokens, self.offsets = self._map("tokens"), np.asarray(self._map("offsets"))
         self.line_bytes, self.line_words = np.asarray(self._map("line_bytes")), np.asarray(self._map("line_words"))
         self.earliest, self.latest = np.asarray(self._map("earliest")), np.asarray(self._map("latest"))
+        self.articles = self.offsets
+        if restarts_at_lines and len(self.line_bytes) > len(self.earliest):
+            self.offsets = np.append(0, np.flatnonzero(self.tokens == 0) + 1)
+            lines = np.diff(np.searchsorted(self.offsets, self.articles))
+            self.earliest, self.latest = np.repeat(self.earliest, lines), np.repeat(self.latest, lines)
         self.bytes: int = totals["bytes"]
         self.words: int = totals["words"]
         self.unknown_rate: float = totals["unknown_rate"]
@@ -63,6 +69,8 @@ class Prepared:
         self._check()
         self.name: str = manifest["name"]
         self.split: str = manifest["split"]
+        self.split_id: str = manifest["split_id"]
+        self.restarts_at_lines: bool = manifest["restarts_at_lines"]
         self.tokenizer_name: str = manifest["tokenizer"]
         self.digest: str = manifest["digest"]
         self.text_digest: str = manifest["text_digest"]
@@ -71,9 +79,9 @@ class Prepared:
         self.fallback_reason: str | None = manifest["fallback_reason"]
         self.notes: list[str] = manifest["notes"]
         self.audit: dict[str, Any] = manifest["audit"]
-        self.train = Side(folder, "train", manifest["sides"]["train"])
-        self.valid = Side(folder, "valid", manifest["sides"]["valid"])
-        self.test = Side(folder, "test", manifest["sides"]["test"])
+        self.train, self.valid, self.test = (
+            Side(folder, name, manifest["sides"][name], self.restarts_at_lines) for name in SIDES
+        )
         self.unigram_counts = np.fromfile(folder / UNIGRAM_COUNTS, "<i8")
 
     @classmethod
@@ -116,7 +124,7 @@ class EncodedDocuments(NamedTuple):
 def write_prepared(
     folder: Path, tokenizer: Tokenizer, sides: Mapping[str, Iterable[EncodedDocuments]], facts: dict[str, Any]
 ) -> None:
-    """`facts` gives the name, split, fallback_reason, notes and audit."""
+    """`facts` gives the name, split, split_id, restarts_at_lines, fallback_reason, notes and audit."""
     totals = {name: _write_side(folder, name, sides[name], tokenizer) for name in SIDES}
     tokenizer.save(folder)
     files = {

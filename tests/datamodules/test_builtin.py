@@ -58,10 +58,22 @@ def test_strict_ptb_runs_forwards_in_time(corpora):
     assert sum(len(side.tokens) for side in sides(prepared)) + copies == 922_366 + 63_816 + 83_810
 
 
-def test_strict_wikitext_is_called_a_proxy(corpora):
+def test_strict_wikitext_is_in_the_order_of_its_pages(corpora):
     prepared = prepare(DataRequest("wikitext-2", data_dir=str(corpora)))
-    assert prepared.audit["time"]["status"] == "inferred" and "proxy" in prepared.audit["time"]["evidence"]
-    assert [len(side.offsets) - 1 for side in sides(prepared)] == [580, 52, 50]
+    assert statuses(prepared) == ["inferred", "verified", "verified"]
+    assert [len(side.offsets) - 1 for side in sides(prepared)] == [595, 28, 24]
+    assert [group["documents"] for group in prepared.audit["dropped"]] == [68, 5]
+
+
+def test_strict_billion_word_is_tested_on_later_articles_a_sentence_at_a_time(corpora):
+    prepared = prepare(DataRequest("billion-word-small", data_dir=str(corpora)))
+    assert (prepared.name, prepared.split, prepared.vocab_size) == ("billion-word-small", "strict", 63_922)
+    assert statuses(prepared) == ["inferred", "inferred", "verified"]
+    assert [len(side.articles) - 1 for side in sides(prepared)] == [294_407, 227, 275]
+    assert [len(side.tokens) for side in sides(prepared)] == [7_771_481, 135_474, 129_856]
+    test = prepared.test
+    assert np.array_equal(test.offsets[1:] - 1, np.flatnonzero(test.tokens == 0))
+    assert len(test.earliest) == len(test.offsets) - 1
 
 
 def test_sotu_needs_no_files_and_its_digest_is_fixed():
@@ -119,6 +131,7 @@ def test_a_missing_dataset_says_how_to_supply_it(name):
         ({"dataset": "lm1b"}, "Did you mean 'billion-word'"),
         ({"dataset": "ptb", "data_dir": "/no/such/folder"}, "does not exist"),
         ({"dataset": "ptb", "split": "random"}, "strict or standard"),
+        ({"dataset": "ptb", "split": "year-files"}, "Only Billion Word"),
         ({"dataset": "ptb", "tokenizer": "words"}, "word, char"),
         ({"dataset": "ptb", "tokenizer": "bpe", "vocab_size": 100}, "at least 300"),
         ({"dataset": "hf:nameless"}, "hf:owner/name"),

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from benchmark.datamodules.corpora import billion_word, wikitext
-from benchmark.datamodules.corpora.billion_word import HELDOUT, TRAINING, YEAR_FILES
+from benchmark.datamodules.corpora import billion_word, newstest, wikitext
+from benchmark.datamodules.corpora.billion_word import HELDOUT, TRAINING
+from benchmark.datamodules.corpora.year_files import YEAR_FILES
 from benchmark.datamodules.errors import DataError, DatasetUnavailable, SplitViolation
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.readers.download import Remote
@@ -116,7 +117,7 @@ def year_files(sentences):
 
 def test_billion_word_is_dated_by_the_first_year_file(sentences, shards, year_files, tmp_path):
     write(tmp_path / "billion-word", shards | year_files)
-    prepared = prepare(DataRequest("billion-word", data_dir=str(tmp_path)))
+    prepared = prepare(DataRequest("billion-word", "year-files", data_dir=str(tmp_path)))
     released = {line for number, line in enumerate(sentences) if not 2 <= number % 149 < 50}
     assert set(prepared.valid.lines()) == released & set(sentences[3::6])
     assert set(prepared.test.lines()) == released & set(sentences[4::6])
@@ -125,12 +126,12 @@ def test_billion_word_is_dated_by_the_first_year_file(sentences, shards, year_fi
     assert prepared.name == "billion-word-unofficial"
 
 
-def test_without_year_files_the_default_falls_back_and_strict_refuses(sentences, shards, tmp_path):
-    write(tmp_path / "billion-word", shards)
+def test_offline_and_without_news_the_default_falls_back_and_strict_refuses(sentences, shards, year_files, tmp_path):
+    write(tmp_path / "billion-word", shards | year_files)
     prepared = prepare(DataRequest("billion-word", data_dir=str(tmp_path)))
-    assert prepared.split == "standard" and "year files" in prepared.fallback_reason
+    assert prepared.split == "standard" and "later news" in prepared.fallback_reason
     assert (list(prepared.test.lines()), list(prepared.valid.lines())) == (sentences[::149], sentences[1::149])
-    with pytest.raises(DatasetUnavailable, match="prepare billion-word-small --split strict"):
+    with pytest.raises(DatasetUnavailable, match=r"future.tokenized.jsonl.*DIR/newstest/"):
         prepare(DataRequest("billion-word-small", "strict", data_dir=str(tmp_path)))
 
 
@@ -150,11 +151,36 @@ def archive(files, stem=""):
     return buffer.getvalue()
 
 
-def test_year_files_are_fetched_only_when_asked_for(shards, year_files, server, monkeypatch):
+@pytest.fixture
+def downloads(shards, year_files, server, monkeypatch, prose):
+    """Billion Word's two archives and two editions of news, all on the loopback server."""
     monkeypatch.setattr(billion_word, "ARCHIVE", serve(server, "shards.tar.gz", archive(shards, "stem/")))
     monkeypatch.setattr(billion_word, "YEAR_ARCHIVE", serve(server, "years.tgz", archive(year_files)))
-    assert prepare(DataRequest("billion-word-small"), fetch_large=True).split == "standard"
-    assert len(server.ranges) == 1
-    assert prepare(DataRequest("billion-word-small", "strict"), fetch_large=True).split == "strict"
-    assert prepare(DataRequest("billion-word-small")).split == "strict"
-    assert len(server.ranges) == 2
+    sgml = '<doc docid="a" origlang="en">\n<seg id="1">{}</seg>\n</doc>\n'
+    files = {
+        f"{year}.sgm": (year, serve(server, f"{year}.sgm", sgml.format(prose(year)).encode())) for year in (2014, 2018)
+    }
+    monkeypatch.setattr(newstest, "source_files", lambda editions: files)
+    return server
+
+
+@pytest.mark.parametrize("names", [("billion-word-small", "billion-word"), ("billion-word", "billion-word-small")])
+def test_the_two_billion_words_share_one_download(downloads, fresh_cache, names):
+    assert [prepare(DataRequest(name)).split for name in names] == ["strict", "strict"]
+    assert len(downloads.ranges) == 3
+    assert not list(fresh_cache.rglob("shards.tar.gz"))
+
+
+def test_year_files_are_fetched_and_used_only_when_asked_for(downloads):
+    before = prepare(DataRequest("billion-word-small"))
+    assert len(downloads.ranges) == 3
+    assert prepare(DataRequest("billion-word", "year-files")).split == "year-files"
+    assert prepare(DataRequest("billion-word-small")).folder == before.folder
+
+
+def test_a_failed_download_never_changes_the_split(downloads):
+    news = downloads.files.pop("2018.sgm")
+    with pytest.raises(DatasetUnavailable, match=r"HTTP 404.*DIR/newstest/.*--split standard"):
+        prepare(DataRequest("billion-word"))
+    downloads.files["2018.sgm"] = news
+    assert prepare(DataRequest("billion-word")).split == "strict"

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable
 
+from benchmark.board import old_splits
 from benchmark.board.record import Record, exp_or_inf
 from benchmark.board.stats.comparison import BETTER, UNCLEAR, Comparison
 from benchmark.board.stats.intervals import Interval
@@ -168,6 +169,8 @@ def table_remarks(table: Table) -> list[str]:
     remarks = [SLICE] if table.key.budget == "smoke" else []
     if table.key.group in GROUPS:
         remarks.append(GROUPS[table.key.group])
+    if table.key.split in old_splits.REMARKS:
+        remarks.append(old_splits.REMARKS[table.key.split])
     if table.shares_title:
         remarks.append("Another table has this name but other data or another scorer. The two cannot be compared.")
     if table.data and table.data.fallback_reason:

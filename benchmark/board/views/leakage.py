@@ -11,6 +11,7 @@ from benchmark.board.stats.ranking import dataset_label
 from benchmark.board.stats.rows import Row
 from benchmark.board.views import captions, text_table
 from benchmark.board.views.charts import COLOURS, Chart
+from benchmark.board.views.control import ControlSection
 from benchmark.board.views.text_table import TextTable
 from benchmark.common import formatting
 from benchmark.common.files import json_bytes, write_atomic
@@ -25,7 +26,7 @@ CONDITIONS = {
 _SHADES = {"past": COLOURS["kneser-ney"], "period": COLOURS["lstm"], "articles": COLOURS["transformer"]}
 
 
-def leakage_report(records: dict[str, Record], folder: Path) -> str:
+def leakage_report(records: dict[str, Record], folder: Path, control: ControlSection | None = None) -> str:
     """From a record for each condition, writes leakage.md, .json and .png. Returns the same for a terminal."""
     for name, record in records.items():
         if record.status != "ok":
@@ -48,11 +49,15 @@ def leakage_report(records: dict[str, Record], folder: Path) -> str:
     points = [_point(name, row, differences.get(name)) for name, row in rows.items()]
     Chart("leakage", title, subtitle, {"points": points}, "Bars are 95% intervals.").save(folder / "leakage.png")
     page = [f"# {title}", text_table.markdown(f"{subtitle}. {remarks}"), grid.as_markdown(), f"![{title}](leakage.png)"]
+    printed = [formatting.one_line(f"{title}: {subtitle}"), grid.as_text(), remarks]
+    if control:
+        page += [f"## {control.title}", text_table.markdown(control.remarks), control.table.as_markdown()]
+        printed += ["", control.title, control.table.as_text(), control.remarks]
     write_atomic(folder / "leakage.md", ("\n\n".join(page) + "\n").encode())
     report = {name: getattr(past.first, name) for name in ("name", "dataset", "tokenizer", "budget")}
-    report |= {"test_tokens": past.scores()[0].tokens, "conditions": conditions}
+    report |= {"test_tokens": past.scores()[0].tokens, "conditions": conditions, "control": control and control.json}
     write_atomic(folder / "leakage.json", json_bytes(json_safe(report)))
-    return "\n".join([formatting.one_line(f"{title}: {subtitle}"), grid.as_text(), remarks])
+    return "\n".join(printed)
 
 
 def _remarks(past: Row) -> str:
