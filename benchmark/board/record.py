@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 STATUSES = ("ok", "failed", "refused", "unavailable")
 KINDS = ("count", "neural", "mixture", "pretrained")
 SIDES = ("valid", "test", "train")
-_NOT_IN_FINGERPRINT = ("device", "command", "pplboard_version", "confirmed", "anchor")
+_NOT_IN_FINGERPRINT = ("device", "command", "pplboard_version", "confirmed", "anchor", "tuning", "width_setting")
 
 
 def exp_or_inf(nats: float) -> float:
@@ -146,6 +146,8 @@ class Record:
     precision: str = ""
     protocol: dict[str, Any] = field(default_factory=dict)
     trials: int = 0
+    tuning: dict[str, Any] = field(default_factory=dict)  # empty if untuned
+    width_setting: str = ""  # the setting that was fitted to the budget, if it is not `width`
     baseline: bool = False
     outside_data: str | None = None
     adaptive: bool = False

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmark.board.record import Record, json_safe
-from benchmark.board.stats.intervals import Interval, interval, seed_margin, seed_margin_between
+from benchmark.board.stats.intervals import TAIL, Interval, interval, seed_margin, seed_margin_between
 from benchmark.board.stats.rows import Measure, Row, to_bits, to_perplexity
 from benchmark.common.formatting import count
 from benchmark.errors import BoardError
@@ -160,6 +160,12 @@ def compare_pair(a: Row, b: Row) -> Comparison:
 
 
 def paired_difference(a: Row, b: Row, per: Measure) -> tuple[float, Interval | None]:
+    difference, bounds = difference_over_documents(a, b, per)
+    return difference, bounds and bounds.widened(difference, seed_noise(a, b, "test", per))
+
+
+def difference_over_documents(a: Row, b: Row, per: Measure, tail: float = TAIL) -> tuple[float, Interval | None]:
+    """With an interval that leaves the seeds out."""
     ours, theirs = a.loss(per=per), b.loss(per=per)
     sizes = a.unit_sizes(per)
     totals = {getattr(score, per) for score in a.scores() + b.scores()}
@@ -170,7 +176,7 @@ def paired_difference(a: Row, b: Row, per: Measure) -> tuple[float, Interval | N
         )
     if not (math.isfinite(ours - theirs) and sizes):
         return ours - theirs, None
-    return ours - theirs, interval(a.unit_nats() - b.unit_nats(), sizes, seed_noise(a, b, "test", per))
+    return ours - theirs, interval(a.unit_nats() - b.unit_nats(), sizes, tail=tail)
 
 
 def seed_noise(a: Row, b: Row, side: str, per: Measure) -> float:

@@ -13,14 +13,24 @@ TAIL = 0.025
 RESAMPLES = 2000
 FEWEST_TO_RESAMPLE = 10  # with fewer units, resamples of near-equal values blow the studentised bootstrap up
 MOST_TO_RESAMPLE = 400
+# The standard deviation of test loss between seeds, as a share of the loss, pooled over the four neural baselines on
+# sotu at `quick`. `python -m tools.simulate_study` measures it.
+SEED_SPREAD = 0.0014
+SEED_SPREAD_FREEDOM = 8
 
 
 class Interval(NamedTuple):
     low: float
     high: float
 
+    def widened(self, estimate: float, margin: float) -> "Interval":
+        """With an independent source of noise added in quadrature."""
+        # Each margin keeps its own t quantile. Pooled degrees of freedom cover too little when seeds agree by luck.
+        below, above = math.hypot(estimate - self.low, margin), math.hypot(self.high - estimate, margin)
+        return Interval(estimate - below, estimate + above)
 
-def interval(nats: ArrayLike, sizes: ArrayLike, seed_noise: float = 0.0) -> Interval | None:
+
+def interval(nats: ArrayLike, sizes: ArrayLike, seed_noise: float = 0.0, tail: float = TAIL) -> Interval | None:
     """Bounds sum(nats) / sum(sizes) over units. For a paired difference, `nats` holds differences.
 
     None where fewer than two units have any text.
@@ -29,9 +39,8 @@ def interval(nats: ArrayLike, sizes: ArrayLike, seed_noise: float = 0.0) -> Inte
     if np.count_nonzero(weights) < 2:
         return None
     estimate = float(losses.sum() / weights.sum())
-    below, above = _unit_margins(losses - estimate * weights, weights)
-    # Each margin keeps its own t quantile. Pooled degrees of freedom cover too little when a few seeds agree by luck.
-    return Interval(estimate - math.hypot(below, seed_noise), estimate + math.hypot(above, seed_noise))
+    below, above = _unit_margins(losses - estimate * weights, weights, tail)
+    return Interval(estimate - below, estimate + above).widened(estimate, seed_noise)
 
 
 def seed_margin(losses: Sequence[float]) -> float:
@@ -51,22 +60,39 @@ def seed_margin_between(a: Sequence[float], b: Sequence[float]) -> float:
     return _t(freedom) * math.sqrt(first + second)
 
 
+def assumed_seed_margin(losses: Sequence[float]) -> float:
+    """For the difference between models of one seed each, which are taken to be as noisy as the baselines."""
+    return _t(SEED_SPREAD_FREEDOM) * SEED_SPREAD * math.hypot(*losses)
+
+
+def moderated_seed_margin(sides: Sequence[Sequence[float]], tail: float = TAIL) -> float:
+    """For the difference between models of few seeds: a moderated t interval.
+
+    The baselines' spread counts as one more degree of freedom on each side. More would hide a noisier model's own.
+    """
+    if not sides:
+        return 0.0
+    variances = [(SEED_SPREAD * np.mean(side)) ** 2 / len(side) + np.var(side) for side in sides]
+    error = math.sqrt(sum(variance / len(side) for variance, side in zip(variances, sides, strict=True)))
+    return _t(min(map(len, sides)), tail) * error
+
+
 def _variance_of_mean(values: Sequence[float]) -> float:
     return float(np.var(values, ddof=1)) / len(values)
 
 
-def _t(freedom: float) -> float:
-    return float(stdtrit(freedom, 1 - TAIL))
+def _t(freedom: float, tail: float = TAIL) -> float:
+    return float(stdtrit(freedom, 1 - tail))
 
 
-def _unit_margins(residuals: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+def _unit_margins(residuals: np.ndarray, weights: np.ndarray, tail: float) -> tuple[float, float]:
     """How far the interval reaches below and above the estimate, from the choice of units alone."""
     shares = weights / weights.sum()
     # A long unit pulls the estimate to itself and so hides part of its residual; 1 - share gives that back.
     error = math.sqrt(np.sum(residuals**2 / (1 - shares))) / float(weights.sum())
-    below = above = _t(_degrees_of_freedom(shares))
+    below = above = _t(_degrees_of_freedom(shares), tail)
     if error > 0 and len(weights) >= FEWEST_TO_RESAMPLE:
-        low, high = _bootstrap_quantiles(residuals, weights)
+        low, high = _bootstrap_quantiles(residuals, weights, tail)
         below, above = max(below, high), max(above, -low)
     return below * error, above * error
 
@@ -83,7 +109,7 @@ def _degrees_of_freedom(shares: np.ndarray) -> float:
     return max(1.0, float(trace**2 / (scale**2 @ (1 + 2 * diagonal) + cross)))
 
 
-def _bootstrap_quantiles(residuals: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+def _bootstrap_quantiles(residuals: np.ndarray, weights: np.ndarray, tail: float) -> tuple[float, float]:
     """The tails of the studentised estimate over resampled units, which follow a skewed loss as t cannot."""
     if len(weights) > MOST_TO_RESAMPLE:  # joining neighbours keeps the skew of the sum, and bounds the cost
         starts = np.arange(MOST_TO_RESAMPLE) * len(weights) // MOST_TO_RESAMPLE
@@ -95,7 +121,7 @@ def _bootstrap_quantiles(residuals: np.ndarray, weights: np.ndarray) -> tuple[fl
     usable = spread > 1e-9 * residual_square
     if not usable.any():
         return 0.0, 0.0
-    low, high = np.quantile(residual[usable] / np.sqrt(spread[usable]), [TAIL, 1 - TAIL])
+    low, high = np.quantile(residual[usable] / np.sqrt(spread[usable]), [tail, 1 - tail])
     return float(low), float(high)
 
 
