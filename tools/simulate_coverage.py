@@ -19,7 +19,7 @@ from benchmark.board.store import Store
 from benchmark.board.views.text_table import TextTable
 
 LOSS = 5.0  # nats per token, the truth in every simulation
-TOKEN_SD, DOCUMENT_SD, SEED_SD = 3.0, 0.3, 0.02
+TOKEN_SD, DOCUMENT_SD, SEED_SD = 3.0, 0.3, 0.007
 SEED_TOKEN_SD = 0.5  # how far two seeds disagree on one token
 Trial = Callable[[np.random.Generator], bool]
 
@@ -123,11 +123,11 @@ def simulated_tables() -> list[tuple[list[str], dict[str, list[Trial]]]]:
             partial(equals_tie, seeds=(a, b), quirk=0.05),
             partial(equals_tie, seeds=(a, b), quirk=0.05, seed_sds=(3 * SEED_SD, SEED_SD)),
         ]
-        for a, b in ((2, 2), (3, 3), (5, 5), (10, 10), (2, 5), (3, 0), (1, 3), (1, 1))
+        for a, b in ((2, 2), (3, 3), (5, 5), (10, 10), (2, 5), (3, 0), (1, 3), (1, 2), (1, 0), (1, 1))
     }
     power: dict[str, list[Trial]] = {
-        str(seeds): [partial(gain_is_found, seeds=seeds, gain=gain) for gain in (0.02, 0.05, 0.1)]
-        for seeds in (2, 3, 5, 10)
+        str(seeds): [partial(gain_is_found, seeds=seeds, gain=gain) for gain in (0.02, 0.04, 0.1)]
+        for seeds in (1, 2, 3, 5)
     }
     blocks: dict[str, list[Trial]] = {
         name: [partial(blocks_cover, document_sd=sd, correlation=rho, these_documents=own) for own in (True, False)]
@@ -141,7 +141,7 @@ def simulated_tables() -> list[tuple[list[str], dict[str, list[Trial]]]]:
     return [
         (["Documents", "Equal, normal", "Unequal, skewed", "The same, percentile bootstrap"], documents),
         (["Seeds", "One model", "Two equal models", "The first 3 times as noisy"], ties),
-        (["Seeds a side", "2% better", "5% better", "10% better"], power),
+        (["Seeds a side", "2% better", "4% better", "10% better"], power),
         (["4 documents of 10 blocks", "These documents", "New documents"], blocks),
     ]
 

@@ -4,9 +4,9 @@ import argparse
 import math
 import time
 
-from benchmark.board.stats.lookup import compare
 from benchmark.board.store import Store
 from benchmark.board.tracking.sync import publish
+from benchmark.board.views.comparison import run_verdicts
 from benchmark.budgets import BUDGETS
 from benchmark.cli import options
 from benchmark.common.formatting import counted
@@ -14,7 +14,7 @@ from benchmark.datamodules.corpora import WITHOUT_STANDARD_SPLIT
 from benchmark.errors import UsageError
 from benchmark.planning.model_specs import choose_specs
 from benchmark.planning.plan import Grid, make_plan
-from benchmark.scheduling.runner import Outcome, run_plan
+from benchmark.scheduling.runner import run_plan
 from benchmark.scheduling.scheduler import Limits
 
 
@@ -83,27 +83,11 @@ def main(args: argparse.Namespace) -> int:
     plan = make_plan(grid_of(args), Store(args.out))
     outcome = run_plan(plan, args.out, lambda: options.make_executor(args), limits, args.published_baselines)
     print(f"\n{outcome.board.summary}")
-    _print_verdicts(outcome)
+    for line in run_verdicts(outcome.records, Store(args.out).load()):
+        print(line)
     if outcome.unfinished:
         print(f"Time is up, with {counted(len(outcome.unfinished), 'cells')} left. The same command goes on from here.")
     print(f"The board: {outcome.board.markdown_path}", flush=True)
     if message := publish(args.out, args.wandb):
         print(message)
     return int(bool(outcome.failures or (plan.blocked and (args.require_all or not plan.cells))))
-
-
-def _print_verdicts(outcome: Outcome) -> None:
-    """Sets each of the user's models against the baseline that is best on valid."""
-    rows: dict[tuple[str, str], dict[str, list]] = {}
-    for record in outcome.records:
-        if record.status == "ok" and record.kind in ("count", "neural") and not record.adaptive:
-            rows.setdefault((record.dataset, record.budget), {}).setdefault(record.name, []).append(record)
-    for (dataset, _), table in rows.items():
-        baselines = [seeds for seeds in table.values() if seeds[0].baseline]
-        for seeds in table.values():
-            if baselines and not seeds[0].baseline:
-                best = min(baselines, key=lambda row: sum(record.valid.loss for record in row) / len(row))
-                result, pair = compare(seeds, best), f"{seeds[0].name} against {best[0].name}"
-                scope = " (one seed, so these checkpoints only)" if result.single_seed_rows else ""
-                pair += ", the best baseline of this run" * (len(baselines) > 1)
-                print(f"On {dataset}, {pair}: {result.verdict}{scope}. `compare` gives the interval and the caveats.")

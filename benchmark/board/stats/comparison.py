@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmark.board.record import Record, json_safe
-from benchmark.board.stats.intervals import TAIL, Interval, interval, seed_margin, seed_margin_between
+from benchmark.board.stats import intervals, treatment
+from benchmark.board.stats.intervals import TAIL, Interval, interval, seed_margin
 from benchmark.board.stats.rows import Measure, Row, to_bits, to_perplexity
-from benchmark.common.formatting import count
+from benchmark.board.stats.study_command import study_command
 from benchmark.errors import BoardError
 
 ONE_SEED_TOLERANCE = 0.02  # of perplexity, where seed noise is unknown
@@ -17,8 +18,8 @@ DRIFT_TOLERANCE = 0.0005  # the least that counts, and all that a model without 
 
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
 COST_WARNING = 1.5  # a ratio of parameters or of training time
-TOKEN_SLACK = 1.05  # models with other batch shapes end one budget a few steps apart
 ROUNDING = 1e-6  # nats; float32 scoring can differ by this much between two devices
+SMOKE = "a smoke run is too short for a verdict"
 TABLE_FIELDS = ("dataset", "split", "budget", "context", "scorer_version")
 
 
@@ -35,16 +36,34 @@ class Comparison:
     confounds: list[str]  # advantages of the row that scores better; with any, it is not called better
 
     @property
+    def is_smoke(self) -> bool:
+        return self.a.first.budget == "smoke"
+
+    @property
+    def objections(self) -> list[str]:
+        """Why the comparison is not settled, whatever the scores say."""
+        return [SMOKE] if self.is_smoke else self.confounds
+
+    @property
     def verdict(self) -> str:
-        return UNCLEAR if self.confounds else self.measured
+        return UNCLEAR if self.objections else self.measured
+
+    @property
+    def outcome(self) -> str:
+        """The verdict as people read it."""
+        return "no verdict" if self.is_smoke else "not settled" if self.confounds else self.measured
+
+    @property
+    def command(self) -> str | None:
+        """The study that would settle it."""
+        return study_command(self.a.first, self.b.first) if self.objections else None
 
     @property
     def single_seed_rows(self) -> list[Row]:
         return [row for row in (self.a, self.b) if row.seeded and len(row.runs) == 1]
 
     def ratio(self, field: str) -> float | None:
-        first, second = self.a.mean(field), self.b.mean(field)
-        return first / second if first and second else None
+        return treatment.ratio(self.a, self.b, field)
 
     def breakdown(self) -> dict[str, list[tuple[str, int, float]]]:
         """For each facet: (bucket, tokens, difference in nats per token)."""
@@ -80,18 +99,13 @@ class Comparison:
         single = self.single_seed_rows
         if _same_model(self.a, self.b):
             return ["These are seeds of one model, so what lies between them is seed noise."]
-        if not single and 2 in (len(self.a.runs), len(self.b.runs)):
-            return ["The interval includes the noise between seeds. Two say little about it; three narrow it greatly."]
         if not single:
             return ["The interval includes the noise between seeds."] if self.a.seeded or self.b.seeded else []
         if max(len(self.a.runs), len(self.b.runs)) == 1:
-            scope = "One seed: this speaks of these two checkpoints only, not of the architectures."
+            scope = "One seed scores these two checkpoints only. The interval adds the baselines' seed noise"
         else:
-            scope = (
-                f"{single[0].name} has one seed, so this speaks of that checkpoint only. "
-                "Its seed noise is taken to be the other row's."
-            )
-        return [f"{scope} Run with --seeds 3 or more."]
+            scope = f"{single[0].name} has one seed. Its seed noise is taken to be the other row's"
+        return [f"{scope}, which may be too little. Run with --seeds 3 or more."]
 
     def _unit_remarks(self) -> list[str]:
         if self.interval is None and math.isfinite(self.difference):
@@ -112,11 +126,8 @@ class Comparison:
                 found.append(f"{row.name} reads all of train once, whatever the budget; its parameters are its counts.")
             if record.kind == "mixture":
                 found.append(f"{row.name} is a mixture: its tokens, time and parameters are the sums of its parts.")
-            if record.kind == "neural" and not record.baseline and not record.trials and other.comes_tuned:
-                found.append(
-                    f"The baselines come tuned, and {row.name} had no tuning trials here. "
-                    "--tune N gives every neural model the same N."
-                )
+            if record.kind == "neural" and other.first.kind == "count" and treatment.tuning_effort(row) == 1:
+                found.append(f"{row.name} is untuned, and may do better with other settings.")
         return found
 
     def to_json(self) -> dict[str, Any]:
@@ -127,7 +138,12 @@ class Comparison:
                 **{field: getattr(self.a.first, field) for field in TABLE_FIELDS},
                 "verdict": self.verdict,
                 "measured": self.measured,
-                "withheld": self.confounds,
+                "withheld": self.objections,
+                "command": self.command,
+                "treatment": [
+                    {"what": what, "a": ours, "b": theirs}
+                    for what, ours, theirs in treatment.differences(self.a, self.b)
+                ],
                 "checkpoints_only": bool(self.single_seed_rows),
                 "measure": f"nats per {self.per[:-1]}",
                 "difference": self.difference,
@@ -155,7 +171,7 @@ def compare_pair(a: Row, b: Row) -> Comparison:
     measured = BETTER if high < -ROUNDING else WORSE if low > ROUNDING else UNCLEAR
     confounds = []
     if measured != UNCLEAR and math.isfinite(difference):
-        confounds = _advantages(a, b) if measured == BETTER else _advantages(b, a)
+        confounds = treatment.confounds(a, b) if measured == BETTER else treatment.confounds(b, a)
     return Comparison(a, b, per, difference, bounds, measured, confounds)
 
 
@@ -180,13 +196,21 @@ def difference_over_documents(a: Row, b: Row, per: Measure, tail: float = TAIL) 
 
 
 def seed_noise(a: Row, b: Row, side: str, per: Measure) -> float:
-    ours, theirs = a.seed_losses(side, per), b.seed_losses(side, per)
-    if not (a.seeded and b.seeded):
-        return math.hypot(seed_margin(ours), seed_margin(theirs))
-    if _same_model(a, b) and min(len(ours), len(theirs)) == 1:  # all the seeds at hand show that model's spread
-        seeds = ours + theirs
-        return seed_margin(seeds) * math.sqrt(len(seeds) * (1 / len(ours) + 1 / len(theirs)))
-    return seed_margin_between(ours, theirs)
+    """The seeds' margin of the difference. docs/statistics.md has a table of these cases."""
+    sides = [row.seed_losses(side, per) for row in (a, b) if row.seeded]
+    counts = sorted(map(len, sides))
+    if not sides:
+        return 0.0
+    if _same_model(a, b) and counts[0] == 1:  # all the seeds at hand show that model's spread
+        seeds = [loss for losses in sides for loss in losses]
+        return seed_margin(seeds) * math.sqrt(len(seeds) * sum(1 / count for count in counts))
+    if counts[-1] == 1:
+        return intervals.assumed_seed_margin([losses[0] for losses in sides])
+    if counts == [1, 2]:  # the single seed borrows the other's spread
+        return intervals.moderated_seed_margin([max(sides, key=len)]) * math.sqrt(3)
+    if counts[0] == 2:
+        return intervals.moderated_seed_margin(sides)
+    return intervals.seed_margin_between(*sides) if len(sides) == 2 else seed_margin(sides[0])
 
 
 def common_measure(a: Row, b: Row) -> Measure:
@@ -224,22 +248,6 @@ def common_measure(a: Row, b: Row) -> Measure:
     raise BoardError(f"{refusal}: the data of {a.first.dataset} changed between their runs. Run both again.")
 
 
-def _advantages(winner: Row, loser: Row) -> list[str]:
-    found = []
-    if winner.unfinished:
-        found.append(f"{winner.name} is averaged without {len(winner.unfinished)} of its seeds, which did not finish")
-    # The budget binds neural models alone: counting reads train once, and a mixture is the sum of its parts.
-    if winner.first.kind == loser.first.kind == "neural":
-        ours, theirs = winner.mean("tokens_trained") or 0, loser.mean("tokens_trained") or 0
-        # A finer tokenizer needs more tokens for the same text, which is no advantage.
-        fineness = winner.data.tokens.get("train", 1) / loser.data.tokens.get("train", 1)
-        if theirs and ours > TOKEN_SLACK * theirs * max(1.0, fineness):
-            found.append(f"{winner.name} was trained on {count(ours)} tokens and {loser.name} on {count(theirs)}")
-        if winner.first.trials > max(1, loser.first.trials):
-            found.append(f"{winner.name} had {winner.first.trials} tuning trials and {loser.name} {loser.first.trials}")
-    return found
-
-
 def _same_model(a: Row, b: Row) -> bool:
     """Whether these are different seeds of one row."""
     shared_seeds = {record.seed for record in a.runs} & {record.seed for record in b.runs}
@@ -258,7 +266,9 @@ def _describe(row: Row) -> dict[str, Any]:
         "test_perplexity": to_perplexity(row.loss()),
         "bits_per_byte": to_bits(row.loss(per="bytes")),
         "zero_tokens": row.zero_tokens,
-        **{field: row.mean(field) for field in ("parameters", "tokens_trained", "train_seconds")},
+        "tuning": treatment.tuning_label(row),
+        "width": row.width,
+        **{field: row.mean(field) for field in (*treatment.SIZES, "tokens_trained", "train_seconds")},
         **{field: getattr(row.first, field) for field in ("trials", "baseline", "outside_data", "hardware")},
     }
 

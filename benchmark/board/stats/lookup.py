@@ -77,7 +77,7 @@ def _rows_called(
     found = exact or [record for record in found if not record.variant] or found
     if len(names := sorted({record.name for record in found})) > 1:
         raise BoardError(f"{name} could be {' or '.join(names)}. Give the whole name, in quotes.")
-    return [row for _, row in gather_rows(found, stale)]
+    return [row for _, row in gather_rows(found, stale, others=records)]
 
 
 def _differences(rows: Sequence[Row]) -> dict[str, list[str]]:

@@ -89,15 +89,18 @@ class Table:
 
     @cached_property
     def entries(self) -> list[RankedRow]:
-        """Best first. A rank is one more than the number of rows that are clearly better."""
+        """Best first. A rank is one more than the rows that are clearly better, and at least the rank above it."""
         entries = [RankedRow(row) for row in sorted(self.rows, key=self._order)]
         ranked = [entry for entry in entries if not entry.row.stale and self.loss(entry.row) is not None]
+        rank = 1
         for place, entry in enumerate(ranked):
-            entry.rank = 1
+            better = 0
             for above in ranked[:place]:
-                if comparison := try_to_compare(above.row, entry.row):
-                    entry.rank += comparison.verdict == BETTER
-                    above.confounds += [reason for reason in comparison.confounds if reason not in above.confounds]
+                if pair := try_to_compare(above.row, entry.row):
+                    # Not `verdict`, which a smoke table lacks: it is still ranked.
+                    better += pair.measured == BETTER and not pair.confounds
+                    above.confounds += [reason for reason in pair.confounds if reason not in above.confounds]
+            entry.rank = rank = max(rank, better + 1)
         return entries
 
     @property
@@ -108,12 +111,30 @@ class Table:
         return row.loss(side, self.per)
 
     def headline(self) -> Comparison | None:
-        """The best plug-in against the best baseline; without both, the best two rows."""
-        rows = [entry.row for entry in self.ranked if not entry.row.zero_tokens]
-        plugins = [row for row in rows if not row.first.baseline and row.first.kind != "mixture"]
-        baselines = [row for row in rows if row.first.baseline and row.first.kind != "mixture"]
-        pair = [plugins[0], baselines[0]] if plugins and baselines else rows[:2]
-        return try_to_compare(*pair) if len(pair) == 2 else None
+        """The best plug-in against the best baseline; without both, the best two models. All are chosen on valid."""
+        models = self.best_of_each_model()
+        plugins = [row for row in models if not row.first.baseline]
+        baselines = [row for row in models if row.first.baseline]
+        for pair in (plugins[:1] + baselines[:1], models[:2], self._by_valid()[:2]):
+            if len(pair) == 2:
+                return try_to_compare(*pair)
+        return None
+
+    def best_of_each_model(self) -> list[Row]:
+        """Best on valid first. Mixtures are left out, since they are not architectures."""
+        best: dict[str, Row] = {}
+        for row in self._by_valid():
+            if row.first.kind != "mixture":
+                best.setdefault(row.first.model, row)
+        return list(best.values())
+
+    def _by_valid(self) -> list[Row]:
+        def order(row: Row) -> tuple[float, str, str]:
+            loss = self.loss(row, "valid")
+            return math.inf if loss is None else loss, row.name, row.first.tokenizer
+
+        rows = [row for row in self.rows if not row.stale and self.loss(row) is not None and not row.zero_tokens]
+        return sorted(rows, key=order)
 
     def _order(self, row: Row) -> tuple[object, ...]:
         loss = self.loss(row)
@@ -131,7 +152,10 @@ def try_to_compare(a: Row, b: Row) -> Comparison | None:
         return None
 
 
-def gather_rows(records: Iterable[Record], stale: Collection[str] = ()) -> list[tuple[TableKey, Row]]:
+def gather_rows(
+    records: Iterable[Record], stale: Collection[str] = (), others: Iterable[Record] = ()
+) -> list[tuple[TableKey, Row]]:
+    """`others` are the rest of the board's records, which may belong to the same sweeps."""
     records = sorted(records, key=lambda record: (record.status == "ok", record.created, record.slot))
     # A cell that failed may not know its data. It joins the newest table of its name.
     known = [_key(record) for record in records if record.status == "ok"]
@@ -143,7 +167,13 @@ def gather_rows(records: Iterable[Record], stale: Collection[str] = ()) -> list[
         if match and key.digest in ("", match.digest):
             key = match
         gathered[key, record.name].append(record)
-    rows = [(key, Row(seeds, stale)) for (key, _), seeds in sorted(gathered.items(), key=lambda item: item[0])]
+    variants = defaultdict(set)
+    for record in (*records, *others):
+        variants[_sweep(record)].add(record.variant)
+    rows = [
+        (key, Row(seeds, stale, sweep_size=len(variants[_sweep(seeds[-1])])))
+        for (key, _), seeds in sorted(gathered.items(), key=lambda item: item[0])
+    ]
     return [(key._replace(group=row.group), row) for key, row in rows]
 
 
@@ -167,6 +197,12 @@ def _key(record: Record) -> TableKey:
     return TableKey(
         record.dataset, record.split, record.tokenizer, record.budget, record.context, data, record.scorer_version
     )
+
+
+def _sweep(record: Record) -> tuple[object, ...]:
+    """What the rows of one sweep share. A row that the harness tuned lends no trials to an untuned one."""
+    searched = bool(record.tuning) and not record.tuning.get("shipped")
+    return _key(record).name, record.model, record.trials, searched
 
 
 def _table_order(key: TableKey) -> tuple[object, ...]:

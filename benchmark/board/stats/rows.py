@@ -11,14 +11,12 @@ from benchmark.board.record import DataInfo, Record, Score, exp_or_inf
 from benchmark.board.stats.intervals import Interval, interval, seed_margin
 
 Measure = Literal["tokens", "bytes"]  # what a loss is divided by
-_UNTUNED_BUDGETS = ("long", "full")
-_UNTUNED_FROM_WORDS = 5_000_000  # such a corpus takes the `-large` presets
 
 
 class Row:
     """`runs` are the current records that have a score. `first` stands for the row's settings and status."""
 
-    def __init__(self, records: Sequence[Record], stale: Collection[str] = ()) -> None:
+    def __init__(self, records: Sequence[Record], stale: Collection[str] = (), sweep_size: int = 1) -> None:
         records = sorted(records, key=lambda record: record.seed)
         fresh = [record for record in records if record.key not in stale]
         current = _newest_version(fresh or records)
@@ -32,6 +30,7 @@ class Row:
         self.first = (refused or self.runs or current)[0]
         self.name = self.first.name
         self.status = self.first.status
+        self.sweep_size = sweep_size  # the rows of this model that were tried on this data, with this one
 
     @property
     def data(self) -> DataInfo:
@@ -49,22 +48,16 @@ class Row:
         return self.first.kind == "neural" or (self.first.kind == "mixture" and self.first.settings.get("seeded", True))
 
     @property
-    def comes_tuned(self) -> bool:
-        """A baseline as it ships, at a budget, tokenizer and corpus size that its settings were tuned for."""
-        record = self.first
-        if not record.baseline or record.overrides or record.budget in _UNTUNED_BUDGETS or record.tokenizer != "word":
-            return False
-        if not (record.data and record.valid):
-            return True
-        # A record holds train's tokens but not its words.
-        return record.data.tokens.get("train", 0) * record.valid.words / record.valid.tokens < _UNTUNED_FROM_WORDS
-
-    @property
     def group(self) -> str:
         """Rows of different groups are never ranked together."""
         if self.first.kind == "pretrained":
             return "pretrained"
         return "adaptive" if any(record.adaptive for record in (self.first, *self.runs)) else "main"
+
+    @property
+    def width(self) -> int | None:
+        width = self.first.settings.get(self.first.width_setting or "width")
+        return width if self.runs and isinstance(width, int) else None
 
     @property
     def zero_tokens(self) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmark.board.record import Record, exp_or_inf, json_safe
-from benchmark.board.stats.comparison import BETTER, ROUNDING, WORSE, common_measure, difference_over_documents
+from benchmark.board.stats.comparison import BETTER, ROUNDING, SMOKE, WORSE, common_measure, difference_over_documents
 from benchmark.board.stats.intervals import TAIL, Interval, moderated_seed_margin
 from benchmark.board.stats.rows import Row
 from benchmark.common.formatting import counted, perplexity
@@ -97,7 +97,7 @@ def sentence(decision: Decision) -> str:
 def _obstacle(a: Row, b: Row, difference: float, bounds: Interval | None) -> str:
     """Why no number of seeds would give a verdict, if that is so."""
     if a.first.budget == "smoke":
-        return "a smoke run is too short for a verdict"
+        return SMOKE
     for row, is_behind in ((a, difference > 0), (b, difference < 0)):
         # The seeds that finished flatter a row, so it can only lose.
         if row.unfinished and not is_behind:

@@ -10,6 +10,7 @@ from benchmark.board.stats.comparison import BETTER, UNCLEAR, Comparison
 from benchmark.board.stats.intervals import Interval
 from benchmark.board.stats.ranking import RankedRow, Table, dataset_label
 from benchmark.board.stats.rows import Measure, Row
+from benchmark.board.stats.treatment import tuning_label
 from benchmark.board.views.text_table import TextTable
 from benchmark.common import formatting
 from benchmark.common.formatting import NONE, counted
@@ -56,23 +57,19 @@ def protocol(row: Row) -> str:
     return ", ".join(parts) or NONE
 
 
-def tuning(row: Row) -> str:
-    if row.first.kind != "neural":
-        return NONE
-    trials = counted(row.first.trials, "trials") if row.first.trials else ""
-    if row.first.baseline:
-        start = "comes tuned" if row.comes_tuned else "as set" if row.first.overrides else "preset"
-        return f"{start}, and {trials}" if trials else start
-    return trials or "none"
+def width(row: Row) -> str:
+    return NONE if row.width is None else str(row.width)
 
 
 def verdict_sentence(pair: Comparison) -> str:
     a, b = pair.a.name, pair.b.name
     if a == b:
         a, b = (f"{row.name} ({_distinction(row, pair.per)})" for row in (pair.a, pair.b))
-    if pair.confounds:
+    if pair.is_smoke:
+        opening = f"There is no verdict on {a} against {b}: a smoke run is too short for one."
+    elif pair.confounds:
         leader = a if pair.measured == BETTER else b
-        opening = f"No win is claimed: {leader} scores better, but {'; '.join(pair.confounds)}."
+        opening = f"No win is claimed: {leader} scores better, but {'; '.join(pair.confounds)}. So this is not settled."
     elif pair.verdict == UNCLEAR:
         opening = f"There is no clear difference between {a} and {b}."
     else:
@@ -150,8 +147,8 @@ def cost_table(table: Table) -> TextTable:
     lines = []
     for row in _scored(table):
         costs = [show(row.mean(field)) for field, show in COSTS.values()]
-        lines.append([row.name, *costs, formatting.count(scoring_speed(row))])
-    return TextTable(["Model", *COSTS, "Scored tokens/s"], "lrrrrrr", lines).without_empty_columns()
+        lines.append([row.name, width(row), *costs, formatting.count(scoring_speed(row))])
+    return TextTable(["Model", "Width", *COSTS, "Scored tokens/s"], "lrrrrrrr", lines).without_empty_columns()
 
 
 def conditions_table(table: Table) -> TextTable:
@@ -159,7 +156,7 @@ def conditions_table(table: Table) -> TextTable:
     alike: dict[tuple[str, ...], list[str]] = {}
     for row in _scored(table):
         machines = sorted({", ".join(filter(None, (run.hardware, run.precision))) for run in row.runs})
-        alike.setdefault((protocol(row), tuning(row), "; ".join(machines)), []).append(row.name)
+        alike.setdefault((protocol(row), tuning_label(row), "; ".join(machines)), []).append(row.name)
     lines = [[", ".join(names), *conditions] for conditions, names in alike.items()]
     return TextTable(["Model", "Context", "Tuning", "Hardware"], "llll", lines).without_empty_columns()
 
@@ -194,7 +191,7 @@ def data_sentence(table: Table) -> str:
             sentence += f" of {source}, and speak of that text only"
         sentences.append(f"{sentence}.")
     if any(row.seeded and len(row.runs) == 1 for row in scored):
-        sentences.append("A row with one seed speaks of that checkpoint only.")
+        sentences.append("The interval of a row with one seed is of that checkpoint only.")
     return " ".join(sentences)
 
 

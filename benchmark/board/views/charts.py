@@ -179,6 +179,8 @@ def _sweep_charts(table: Table) -> dict[str, Chart]:
                 others = [f"{name}={held}" for name, held in sorted(record.overrides.items()) if name != setting]
                 if record.trials:
                     others.append(f"trials={record.trials}")
+                if record.tuning and not record.tuning.get("shipped"):
+                    others.append("tuned")
                 families.setdefault(", ".join(others), {}).setdefault(value, row)
         for fixed, family in sorted(families.items()):
             if len(family) > 1 and (chart := _sweep_chart(table, model, setting, fixed, family)):

@@ -1,15 +1,18 @@
-"""The output of `compare`."""
+"""The output of `compare`, and the verdicts that `run` ends with."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from benchmark.board.record import Record
+from benchmark.board.stats import treatment
 from benchmark.board.stats.comparison import Comparison
+from benchmark.board.stats.ranking import Table, TableKey, gather_rows, try_to_compare
 from benchmark.board.stats.rows import Row
 from benchmark.board.views import captions
 from benchmark.board.views.charts import breakdown_chart
-from benchmark.board.views.text_table import TextTable, bullets, markdown
-from benchmark.common.formatting import NONE
+from benchmark.board.views.text_table import TextTable, bullets, code_block, markdown
+from benchmark.common.formatting import NONE, change, one_line
 
 
 def format_comparison(pair: Comparison) -> str:
@@ -17,11 +20,15 @@ def format_comparison(pair: Comparison) -> str:
     first = pair.a.first
     tokens = f", {first.tokenizer} tokens" if pair.per == "tokens" else ""
     blocks = [
-        "## " + markdown(f"{pair.a.name} against {pair.b.name}: {pair.verdict}"),
+        "## " + markdown(f"{pair.a.name} against {pair.b.name}: {pair.outcome}"),
         markdown(f"On {captions.table_name(first)}{tokens}, {first.context} context."),
         markdown(captions.verdict_sentence(pair)),
+        *advice(pair),
         _side_by_side(pair).as_markdown(),
     ]
+    if found := treatment.differences(pair.a, pair.b):
+        blocks.append("They were treated differently in:")
+        blocks.append(bullets(f"{what}: {ours} against {theirs}" for what, ours, theirs in found))
     if notes := [f"Warning: {warning}" for warning in pair.warnings()] + pair.remarks():
         blocks.append(bullets(notes))
     if pair.breakdown():
@@ -30,12 +37,44 @@ def format_comparison(pair: Comparison) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def advice(pair: Comparison) -> list[str]:
+    """Blocks of markdown."""
+    return ["To settle it, run:", code_block(pair.command)] if pair.command else []
+
+
+def run_verdicts(records: Sequence[Record], stored: Sequence[Record]) -> list[str]:
+    """Sets each plug-in of a run against its best baseline. Both rows are chosen on valid."""
+    tables: dict[TableKey, list[Row]] = {}
+    for key, row in gather_rows(records, others=stored):
+        if row.runs and row.first.kind in ("count", "neural"):
+            tables.setdefault(key, []).append(row)
+    lines = []
+    for key, rows in tables.items():
+        best = Table(key, rows).best_of_each_model()
+        baselines = [row for row in best if row.first.baseline]
+        for row in best:
+            if baselines and not row.first.baseline and (pair := try_to_compare(row, baselines[0])):
+                lines += _verdict_lines(pair, best_of_several=len(baselines) > 1)
+    return lines
+
+
 def plot_breakdown(comparison: Comparison, path: Path) -> bool:
     """Draws where each row is ahead. False, and no file, when the rows share no breakdown."""
     chart = breakdown_chart(comparison)
     if chart:
         chart.save(Path(path))
     return chart is not None
+
+
+def _verdict_lines(pair: Comparison, best_of_several: bool) -> list[str]:
+    rival = f"{pair.b.name}, the best baseline of this run" if best_of_several else pair.b.name
+    line = f"On {pair.a.first.dataset}, {pair.a.name} against {rival}: {pair.outcome}"
+    if math.isfinite(pair.difference) and not pair.is_smoke:
+        line += f" ({change(pair.difference)} in test perplexity)"
+    if pair.objections:
+        line += f", since {'; '.join(pair.objections)}"
+    lines = [one_line(f"{line}. `compare` gives the interval and the caveats.")]
+    return [*lines, f"To settle it, run: {pair.command}"] if pair.command else lines
 
 
 def _side_by_side(pair: Comparison) -> TextTable:
@@ -56,8 +95,9 @@ def _side_by_side(pair: Comparison) -> TextTable:
         lines.append(line("Tokenizer", lambda row: row.first.tokenizer))
     lines += [
         line("Seeds", lambda row: str(len(row.runs)) if row.seeded else "not needed"),
+        line("Width", captions.width),
         *(cost(label) for label in captions.COSTS if label != "Size"),
-        line("Tuning", captions.tuning),
+        line("Tuning", treatment.tuning_label),
         line("Outside data", lambda row: row.first.outside_data or "none"),
         line("Context", captions.protocol),
         line("Hardware", lambda row: row.first.hardware or NONE),

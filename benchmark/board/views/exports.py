@@ -10,6 +10,7 @@ from benchmark.board.record import FORMAT_VERSION, json_safe
 from benchmark.board.stats.lookup import FILTERS
 from benchmark.board.stats.ranking import RankedRow, Table
 from benchmark.board.stats.rows import to_bits, to_perplexity
+from benchmark.board.stats.treatment import tuning_label
 from benchmark.board.views import captions, text_table
 from benchmark.board.views.literature import published_figures
 from benchmark.board.views.text_table import TextTable
@@ -65,6 +66,8 @@ def row_json(table: Table, entry: RankedRow) -> dict[str, Any]:
             "adaptive": row.group == "adaptive",
             "published": any(run.published for run in row.runs),
             "notes": captions.row_remarks(entry, with_notes=True),
+            "width": row.width,
+            "tuning": tuning_label(row) if record.kind == "neural" else None,
         }
     )
 

@@ -65,7 +65,7 @@ def _remarks(past: Row) -> str:
     remarks = [f"All three are scored on the same {score.tokens:,} tokens, in {len(score.unit_nats):,} {score.unit}."]
     remarks.append("A lower perplexity here is not a better model: it is what the leak is worth.")
     if past.seeded:
-        remarks.append("Each was trained with one seed, so the intervals speak of these checkpoints only.")
+        remarks.append("Each was trained with one seed, so the paired intervals add the baselines' seed noise.")
     if past.zero_tokens:
         remarks.append("This model gives some tokens probability zero; choose a smoothed one.")
     return " ".join(remarks)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from benchmark.board.stats.ranking import RankedRow, Table
 from benchmark.board.views import captions
+from benchmark.board.views.comparison import advice
 from benchmark.board.views.literature import published_figures
 from benchmark.board.views.text_table import TextTable, bullets, markdown
 from benchmark.common.formatting import NONE, one_line
@@ -12,8 +13,8 @@ from benchmark.common.formatting import NONE, one_line
 EMPTY = "There are no results yet. Make some with `run`."
 INTRODUCTION = (
     "Lower is better. Numbers can be compared within one table, and never between two. A row's rank is one more than "
-    "the number of rows that are clearly better, by a paired test at 95%. So rows may share a rank, and two rows whose "
-    "intervals overlap may not."
+    "the number of rows that are clearly better, by a paired test at 95%, and at least the rank above it. So rows may "
+    "share a rank, and two rows whose intervals overlap may not."
 )
 
 
@@ -95,7 +96,7 @@ def _section(table: Table, pictures: list[tuple[str, str]]) -> list[str]:
         blocks += [grid.as_markdown() for grid in details if grid.rows]
     if comparison := table.headline():
         sentences = [captions.verdict_sentence(comparison), *comparison.warnings(), *comparison.remarks()]
-        blocks.append(f"**Verdict.** {markdown(' '.join(sentences))}")
+        blocks += [f"**Verdict.** {markdown(' '.join(sentences))}", *advice(comparison)]
     blocks += [f"![{_link_text(caption)}]({path})" for caption, path in pictures]
     blocks.append(f"This table as [CSV](tables/{table.stem}.csv) and [LaTeX](tables/{table.stem}.tex).")
     return blocks

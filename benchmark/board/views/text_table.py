@@ -1,6 +1,7 @@
 """A table as plain text, markdown or LaTeX, and users' text escaped for each."""
 
 import re
+import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -27,6 +28,11 @@ def markdown(text: str) -> str:
 
 def bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {markdown(item)}" for item in items)
+
+
+def code_block(text: str) -> str:
+    """Indented, so that nothing in it can end the block."""
+    return textwrap.indent("\n".join(text.splitlines()), "    ")
 
 
 def latex(text: str) -> str:

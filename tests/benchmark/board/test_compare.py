@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from benchmark.board.stats.comparison import worsened
+from benchmark.board.stats.intervals import SEED_SPREAD
 from benchmark.board.stats.lookup import compare, compare_rows, find_row
 from benchmark.board.views.comparison import format_comparison, plot_breakdown
 from benchmark.board.views.leakage import leakage_report
@@ -17,8 +18,20 @@ def test_pairing_finds_a_small_steady_gain(make, score):
     b = make("b", test=score([100 * (cost + more) for cost, more in zip(costs, extra, strict=True)], [100] * 5))
     result = compare([a], [b])
     assert (result.verdict, compare([b], [a]).verdict) == ("better", "worse")
-    assert (result.difference, *result.interval) == pytest.approx((-0.1, -0.1196, -0.0804), abs=1e-4)
+    margin = math.hypot(0.0196, 2.306 * SEED_SPREAD * math.hypot(5.0, 5.1))  # of the documents, and of the seeds
+    assert (result.difference, *result.interval) == pytest.approx((-0.1, -0.1 - margin, -0.1 + margin), abs=1e-4)
     assert "these two checkpoints only" in format_comparison(result)
+
+
+def test_one_seed_a_side_is_not_told_apart_by_seed_luck(make):
+    assert compare([make("a", 98.5)], [make("b")]).verdict == "no clear difference"
+    assert compare([make("a", 95)], [make("b")]).verdict == "better"
+
+
+@pytest.mark.parametrize("others", [[100], [99.7, 100.3]])
+def test_two_seeds_settle_what_a_study_settles_with_two(seeds, others):
+    assert compare(seeds("a", [94.7, 95.3]), seeds("b", others)).verdict == "better"
+    assert compare(seeds("a", [90, 100]), seeds("b", others)).verdict == "no clear difference"
 
 
 def test_a_gain_smaller_than_seed_noise_is_a_tie(seeds):
@@ -44,7 +57,7 @@ def test_one_seed_borrows_the_spread_of_its_rival(make, seeds):
     [
         ({"tokens_trained": 10_000_000, "trials": 8}, "10M tokens"),
         ({"tokens_trained": 10_000_000}, "10M tokens"),
-        ({"trials": 8}, "8 tuning trials"),
+        ({"trials": 8}, "more tuning (8 trials)"),
     ],
 )
 def test_more_tokens_or_more_tuning_claim_no_win(make, advantage, reason):
@@ -79,7 +92,7 @@ def test_the_verdict_states_costs_tuning_and_outside_data(make):
     report = json.loads(json.dumps(result.to_json(), allow_nan=False))
     assert (report["parameter_ratio"], report["time_ratio"]) == pytest.approx((2, 170 / 120))
     assert report["warnings"] == ["mine has 2.0 times the parameters.", "mine uses outside data: GloVe."]
-    assert "The baselines come tuned" in format_comparison(result)
+    assert "tuning: none against preset" in format_comparison(result)
 
 
 @pytest.mark.parametrize(

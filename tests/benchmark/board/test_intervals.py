@@ -53,7 +53,13 @@ def test_intervals_cover_on_skewed_documents_of_unequal_length(documents):
 
 @pytest.mark.parametrize("quirk", [0.0, 0.05])
 def test_equally_good_models_tie_about_95_times_in_100(quirk):
-    assert 0.94 <= simulation.rate(partial(simulation.equals_tie, seeds=(3, 3), quirk=quirk), 500) <= 0.99
+    trial = partial(simulation.equals_tie, seeds=(3, 3), quirk=quirk, seed_sds=(0.02, 0.02))
+    assert 0.94 <= simulation.rate(trial, 500) <= 0.99
+
+
+@pytest.mark.parametrize("seeds", [(1, 1), (1, 0), (1, 2), (2, 2)])
+def test_equal_models_with_few_seeds_tie_too(seeds):
+    assert simulation.rate(partial(simulation.equals_tie, seeds=seeds, quirk=0.0), 200) >= 0.94
 
 
 def test_a_real_gain_is_found():

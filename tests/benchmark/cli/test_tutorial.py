@@ -36,7 +36,7 @@ def test_the_tutorial_ends_in_a_verdict(lab):
     command = [sys.executable, "-c", entry, *run_seeds, "--budget", "smoke", "--wandb", "off"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0 and "4 to run" in result.stdout, result.stdout + result.stderr
-    assert re.search("GatedConv against lstm: (better|worse|no clear difference)", lab.cli(*compare))
+    assert re.search("GatedConv against lstm: no verdict.*pplboard study", lab.cli(*compare), re.DOTALL)
     assert [record.status for record in lab.records()] == ["ok"] * 6
     assert list((lab.folder / "runs/comparisons").glob("*.png"))
 

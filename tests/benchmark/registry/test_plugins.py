@@ -108,8 +108,8 @@ def test_seeds_give_a_verdict_on_the_models_and_a_model_ties_with_itself(lab):
     lab.write("mine.py", mine())
     lab.run("--model", "mine.py:Mine", "--model", "kneser-ney", "--seeds", 3)
     assert len({record.test.nats for record in lab.records() if record.model == "Mine"}) == 3
-    assert json.loads(lab.cli("compare", "mine.py:Mine", "kneser-ney", "--json"))[0]["verdict"] == "worse"
-    assert json.loads(lab.cli("compare", "Mine@0", "Mine@1", "--json"))[0]["verdict"] == "no clear difference"
+    assert json.loads(lab.cli("compare", "mine.py:Mine", "kneser-ney", "--json"))[0]["measured"] == "worse"
+    assert json.loads(lab.cli("compare", "Mine@0", "Mine@1", "--json"))[0]["measured"] == "no clear difference"
     assert "Did you mean 'Mine'?" in lab.cli("compare", "Mein", "kneser-ney", status=2)
 
 
