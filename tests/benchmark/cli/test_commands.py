@@ -9,7 +9,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import kenlm
 import pytest
 
 import benchmark
@@ -263,6 +262,7 @@ def test_generate_from_the_command_line(cli, board):
 
 
 def test_an_exported_model_gives_kenlm_the_same_score(cli, board, tmp_path):
+    kenlm = pytest.importorskip("kenlm", reason="kenlm does not build on Python 3.13")
     cli("export", "kneser-ney", "--arpa", tmp_path / "model.arpa", "--out", board)
     ours = benchmark.load("kneser-ney", board).score("we must do more").log_prob
     assert kenlm.Model(str(tmp_path / "model.arpa")).score("we must do more") * math.log(10) == pytest.approx(

@@ -2,7 +2,6 @@
 
 import math
 
-import kenlm
 import numpy as np
 import pytest
 import torch
@@ -23,9 +22,13 @@ def text(size, words, seed):
     return np.append(np.random.default_rng(seed).choice(words, size, p=odds / odds.sum()), 0).astype(np.int32)
 
 
+def read_back(path):
+    return pytest.importorskip("kenlm", reason="kenlm does not build on Python 3.13").Model(str(path))
+
+
 def assert_kenlm_agrees(model, pieces, tokens, path):
     model.write_arpa(path, pieces)
-    reader, words = kenlm.Model(str(path)), arpa_words(pieces)
+    reader, words = read_back(path), arpa_words(pieces)
     lines = np.split(tokens, np.flatnonzero(tokens == 0)[:-1] + 1)
     theirs = [score for line in lines for score, _, _ in reader.full_scores(" ".join(words[i] for i in line[:-1]))]
     targets = torch.tensor(tokens).long()
@@ -48,7 +51,7 @@ def test_lengths_that_no_line_reaches_are_left_out(tmp_path):
     model = KneserNey(3, order=20)
     model.estimate(np.array([1, 2, 0, 0, 2, 0]))
     assert_kenlm_agrees(model, ["<eos>", "a", "b"], text(200, 3, seed=0), tmp_path / "model.arpa")
-    assert kenlm.Model(str(tmp_path / "model.arpa")).order == 4
+    assert read_back(tmp_path / "model.arpa").order == 4
 
 
 def test_only_what_would_be_misread_is_respelt():
