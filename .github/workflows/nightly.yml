@@ -25,15 +25,15 @@ jobs:
         leaderboards/work
         leaderboards/.state
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           ref: ${{ github.ref }} # the branch as it is now, which a queued run may lag behind
           clean: false # or it would delete the checkpoints
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - if: runner.environment == 'github-hosted'
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v6
         with:
           path: ${{ env.KEPT }}
           key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
@@ -50,7 +50,7 @@ jobs:
           .venv/bin/python -m benchmark nightly --push --max-time 5h
           --budget "$BUDGET" --devices "$DEVICES" --wandb "$WANDB" --summary "$GITHUB_STEP_SUMMARY"
       - if: always() && runner.environment == 'github-hosted'
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v6
         with:
           path: ${{ env.KEPT }}
           key: nightly-${{ github.run_id }}-${{ github.run_attempt }}

@@ -1,6 +1,7 @@
 """`nightly`: all that the scheduled workflow does."""
 
 import argparse
+from contextlib import nullcontext
 from pathlib import Path
 
 from filelock import Timeout
@@ -36,7 +37,7 @@ def main(args: argparse.Namespace) -> int:
     if args.summary:
         args.summary.open("a").close()  # a bad path should not wait for hours to be found
     try:
-        with locked(args.out, "nightly", timeout=0):
+        with locked(args.out, "nightly", timeout=0), repository.keeping_unpushed() if args.push else nullcontext():
             report = run_nightly(grid, repository, lambda: options.make_executor(args), limits, has_gpu)
     except Timeout:
         raise UsageError(f"Another `nightly` is at work on {args.out}. Wait for it to end.") from None

@@ -5,11 +5,14 @@ import json
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from benchmark.board.record import Record
+from benchmark.board.store import Store
 from benchmark.board.views.writer import INDEX
+from benchmark.common.files import state_folder
 from benchmark.errors import BoardError, CellError, UsageError
 
 _RESULT = re.compile(r"results/[\w-]+\.json")
@@ -81,6 +84,19 @@ class Repository:
         if self._try("rev-parse", "@{upstream}").returncode:
             raise UsageError("--push needs a branch with an upstream. Set one: git push --set-upstream REMOTE BRANCH")
 
+    @contextlib.contextmanager
+    def keeping_unpushed(self) -> Iterator[None]:
+        """Results outlive a failed push in an ignored folder, since a workflow's next checkout discards the commit."""
+        store, unpushed = Store(self.out), Store(state_folder(self.out) / "unpushed")
+        for record in unpushed.load():
+            if not (current := store.get(record.slot)) or current.created < record.created:
+                store.save(record)
+        try:
+            yield
+        finally:
+            for record in filter(None, map(store.get, self.changed_results())):
+                unpushed.save(record)
+
     def push(self) -> None:
         """Also sends what an earlier night could not. The branch may have moved on while the cells ran."""
         if self._git("rev-list", "@{upstream}..HEAD") and self._try("push", "--quiet").returncode:
@@ -90,3 +106,4 @@ class Repository:
                 self._try("rebase", "--abort")
                 raise
             self._git("push", "--quiet")
+        shutil.rmtree(state_folder(self.out) / "unpushed", ignore_errors=True)

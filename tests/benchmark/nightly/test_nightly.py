@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -118,6 +119,24 @@ def test_a_changed_audit_is_reported_and_committed_for_every_row(remote):
         assert "Time: verified" not in git(lab.folder, "show", "HEAD:leaderboards/leaderboard.md").replace("*", "")
 
 
+def test_a_rejected_push_loses_no_result_to_the_next_forced_checkout(remote):
+    checkout = clone(remote, "checkout")
+    push_all(checkout, "Start")
+    hook = remote / "hooks" / "pre-receive"
+    hook.write_text("#!/bin/sh\nexit 1\n")
+    hook.chmod(0o755)
+    with lab_in(checkout) as lab:
+        night = [*NIGHT, "--push", "--model", "unigram", "--dataset", "corpus", "--split", "standard"]
+        for _ in range(2):
+            assert "git failed" in lab.cli(*night, status=1)
+            git(checkout, "checkout", "--force", "-B", "main", "origin/main")
+            assert Store(Path("leaderboards")).load() == []
+        hook.unlink()
+        assert "0 cells ran" in lab.cli(*night)
+    assert results_in_last_commit(remote) == ["unigram"]
+    assert not (checkout / "leaderboards/.state/unpushed").exists()
+
+
 def test_an_unavailable_dataset_fails_every_night_but_is_committed_once(remote, capsys):
     checkout = clone(remote, "checkout")
     command = [*NIGHT, "--model", "unigram", "--dataset", "ptb", "--out", str(checkout / "board")]
@@ -228,3 +247,12 @@ def test_the_workflow_calls_the_command_with_flags_that_it_has():
     args = parse(words[words.index("nightly") :])
     assert args.push and args.out.name == "leaderboards"
     assert args.max_time < 60 * step["timeout-minutes"]
+
+
+def test_the_workflows_name_actions_that_run_on_node_24_and_files_that_exist():
+    text = "".join(path.read_text() for path in (ROOT / ".github" / "workflows").iterdir())
+    first_on_node_24 = {"checkout": 5, "setup-python": 6, "cache": 5}
+    actions = re.findall(r"uses: actions/([\w-]+)\S*@v(\d+)", text)
+    assert len(actions) == text.count("uses:")
+    assert all(int(major) >= first_on_node_24[name] for name, major in actions)
+    assert all((ROOT / path).is_file() for path in re.findall(r"tests/\S+\.py|\.ci/run", text))
