@@ -1,8 +1,10 @@
 """Scores a Hugging Face model as a reference: no training, its own tokenizer, and the harness's scorer."""
 
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,8 +42,13 @@ class PretrainedModel(LanguageModel):
         import transformers
 
         transformers.logging.set_verbosity_error()
-        safely = {"trust_remote_code": False, "local_files_only": offline()}
+        os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"  # or it asks the Hub to open a pull request that converts
         try:
+            revision = None
+            if not Path(name).is_dir():  # the Hub's cache has a folder for each commit
+                config_file = transformers.utils.cached_file(name, "config.json", local_files_only=offline())
+                revision = Path(str(config_file)).parent.name
+            safely = {"trust_remote_code": False, "local_files_only": offline(), "revision": revision}
             # Safetensors only: other weight files are pickles.
             loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 name, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **safely
@@ -55,7 +62,7 @@ class PretrainedModel(LanguageModel):
             raise CellError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}. {_WHAT_LOADS}")
         config = network.config.get_text_config()
         super().__init__(config.vocab_size, **settings)
-        self.network, self.tokenizer = network, tokenizer
+        self.network, self.tokenizer, self.revision = network, tokenizer, revision
         longest = getattr(config, "max_position_embeddings", None) or 1024
         self.window = self.settings.window or min(longest, 1024)
         require(self.window <= longest, f"window is {self.window}, but {name} reads at most {longest} tokens.")

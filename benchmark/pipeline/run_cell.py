@@ -223,8 +223,7 @@ class CellRun:
         record = cell.record(
             "ok",
             data,
-            settings=dataclasses.asdict(model.settings)
-            | {"revision": getattr(model.network.config, "_commit_hash", None)},
+            settings=dataclasses.asdict(model.settings) | {"revision": model.revision},
             valid=total(on_valid.nats, data.valid, valid_seconds),
             test=total_in_parts(on_test.nats, data.test, test_seconds, {}, line_ends),
             parameters=parameters,

@@ -85,6 +85,29 @@ def test_pickled_weights_are_not_read(lab):
     assert "with safetensors weights" in lab.run("--model", "hf:tiny", status=1)
 
 
+@pytest.fixture
+def hub_snapshot(lab, monkeypatch):
+    """owner/tiny, as a download leaves it in the Hub's cache."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(lab.folder / "hub"))
+    lab.write("hub/models--owner--tiny/refs/main", "5e" * 20)
+    return shutil.copytree("tiny", lab.folder / "hub/models--owner--tiny/snapshots" / ("5e" * 20))
+
+
+def test_the_record_names_the_revision_that_was_scored(lab, hub_snapshot):
+    lab.run("--model", "hf:owner/tiny", "--model", "hf:tiny")
+    assert {record.model: record.settings["revision"] for record in lab.records()} == {
+        "hf:owner/tiny": hub_snapshot.name,
+        "hf:tiny": None,
+    }
+
+
+def test_the_hub_is_not_asked_to_convert_pickled_weights(lab, hub_snapshot, monkeypatch):
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    monkeypatch.setattr("transformers.modeling_utils.auto_conversion", lambda *_, **__: pytest.fail("it was asked"))
+    (hub_snapshot / "model.safetensors").rename(hub_snapshot / "pytorch_model.bin")
+    assert "with safetensors weights" in lab.run("--model", "hf:owner/tiny", status=1)
+
+
 def test_an_encoder_is_refused(lab):
     shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
     config = transformers.BertConfig(vocab_size=300, initializer_range=0.5, **shape)
