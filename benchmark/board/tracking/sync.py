@@ -1,5 +1,6 @@
 """Sends the stored results to Weights & Biases, from a child process that cannot hold the run up for long."""
 
+import configparser
 import contextlib
 import json
 import netrc
@@ -60,7 +61,12 @@ def _project() -> str:
 
 
 def _server() -> str:
-    return os.environ.get("WANDB_BASE_URL") or "https://api.wandb.ai"
+    """As the client chooses it, without importing the client. `wandb login --host` writes these files."""
+    saved = configparser.ConfigParser(interpolation=None)
+    config_folder = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
+    with contextlib.suppress(configparser.Error, UnicodeError):
+        saved.read([config_folder / "settings", "wandb/settings"])
+    return os.environ.get("WANDB_BASE_URL") or saved.get("default", "base_url", fallback="") or "https://api.wandb.ai"
 
 
 def _has_key() -> bool:
@@ -228,7 +234,8 @@ def _environment(folder: Path, mode: str, scratch: str) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name not in _INHERITED}
     environment.setdefault("WANDB_ERROR_REPORTING", "false")
     environment |= {"WANDB_MODE": mode, "WANDB_SILENT": "true", "WANDB_DIR": str(folder.parent), "TMPDIR": scratch}
-    # Online, the user's own settings may name the server and the team.
+    environment["WANDB_BASE_URL"] = _server()  # the one that the key and the ledger belong to
+    # Online, the user's own settings may name the team.
     for name in ("DATA", "CACHE", "ARTIFACT", *["CONFIG"] * (mode == "offline")):
         environment[f"WANDB_{name}_DIR"] = str(folder / name.lower())
     if os.environ.get("NETRC"):

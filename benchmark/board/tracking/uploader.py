@@ -4,6 +4,7 @@ It runs as a script: it reads a job file, and prints a line of JSON for each ste
 """
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -55,15 +56,20 @@ def _send(wandb: Any, job: dict[str, Any], spec: dict[str, Any]) -> str | None:
         x_save_requirements=False,
         init_timeout=30,
     )
-    run = wandb.init(
+    start = functools.partial(
+        wandb.init,
         project=job["project"],
         dir=job["folder"],
         mode=job["mode"],
         resume="allow" if online else None,
         reinit="create_new",
         settings=settings,
-        **{name: spec.get(name) for name in ("id", "name", "group", "job_type", "config")},
+        **{name: spec.get(name) for name in ("name", "group", "job_type", "config")},
     )
+    try:
+        run = start(id=spec["id"])
+    except wandb.Error:  # W&B never takes a deleted run's id again, and the client may report that as a timeout
+        run = start(id=f"{spec['id']}-{os.urandom(4).hex()}")
     run.define_metric("curve/*", step_metric="tokens", summary="none")
     for step, values in enumerate(spec.get("history", [])):
         run.log(values, step=step)  # numbered, so that a resumed upload adds no point twice

@@ -21,11 +21,16 @@ from unittest import mock
 
 Settings = Table = Image = teardown = mock.Mock()
 
+class Error(Exception):
+    pass
+
 def init(**options):
+    if os.environ["MOCK"] == "deleted" and "-" not in options["id"]:
+        raise Error("Run initialization has timed out")
     if os.environ["MOCK"] == "fail":
         raise ConnectionError("no route to the server")
     with open(os.environ["MOCK_LOG"], "a") as log:
-        print(options["mode"], options["project"], options["id"], file=log)
+        print(options["mode"], options["project"], options["id"], os.environ["WANDB_BASE_URL"], file=log)
     return mock.Mock(url="http://127.0.0.1/run", finish=finish)
 
 def finish(exit_code):
@@ -186,6 +191,25 @@ def test_what_is_sent_is_remembered_for_each_mode(out, mock_log, make, home, mon
     assert publish(out, "online") is None
     sent = [line.split()[:2] for line in mock_log.read_text().splitlines()]
     assert sent == [["offline", "mine"]] * 2 + [["online", "mine"]] * 4
+
+
+def test_deleted_runs_block_no_upload(out, mock_log, make, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "made-up")
+    monkeypatch.setenv("MOCK", "deleted")
+    fill(out, [make("rnn"), make("katz")])
+    assert "W&B: 4 runs sent" in publish(out)
+    assert publish(out) is None
+
+
+def test_the_server_that_login_saved_is_used_with_its_key_and_its_own_ledger(out, mock_log, home, monkeypatch):
+    for name in ("WANDB_BASE_URL", "WANDB_CONFIG_DIR"):
+        monkeypatch.delenv(name)
+    (home / ".config/wandb").mkdir(parents=True)
+    for host in ("first.invalid", "second.invalid"):  # only the mock sees them
+        (home / ".config/wandb/settings").write_text(f"[default]\nbase_url = https://{host}\n")
+        (home / ".netrc").write_text(f"machine {host}\n  login user\n  password made-up\n")
+        assert "2 runs sent" in publish(out)
+        assert mock_log.read_text().split()[-1] == f"https://{host}"
 
 
 def test_off_and_disabled_do_nothing(out, mock_log, monkeypatch):
