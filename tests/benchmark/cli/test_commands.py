@@ -1,6 +1,7 @@
 """The command line, as a user meets it."""
 
 import dataclasses
+import functools
 import io
 import json
 import math
@@ -14,9 +15,11 @@ import pytest
 import benchmark
 from benchmark.board import store
 from benchmark.board.store import Store
-from benchmark.cli import main
-from benchmark.planning.staleness import stale_keys
+from benchmark.cli import main, options
+from benchmark.planning.staleness import refresh_board, stale_keys
 from benchmark.registry.builtin import built_ins
+from benchmark.scheduling import runner
+from tests.benchmark.lab import InProcess
 
 ROOT = Path(__file__).parents[3]
 SMOKE = ["--budget", "smoke", "--wandb", "off"]
@@ -31,7 +34,11 @@ def board(tmp_path_factory):
 
 
 @pytest.fixture
-def cli(capsys):
+def cli(capsys, monkeypatch):
+    """Unlike `board`, it computes cells in this process and draws no board, which saves seconds each time."""
+    monkeypatch.setattr(options, "make_executor", InProcess)
+    monkeypatch.setattr(runner, "refresh_board", functools.partial(refresh_board, pictures=False))
+
     def run(*arguments, status=0):
         capsys.readouterr()
         assert main([str(argument) for argument in arguments]) == status
@@ -116,6 +123,7 @@ def test_a_sweep_and_a_config_make_rows_and_a_failed_cell_stops_no_other(cli, co
     assert perplexities == sorted(perplexities, reverse=True)
     assert found["gru"]["status"] == "ok" and found["gru"]["test_perplexity"] != found["lstm"]["test_perplexity"]
     assert found["broken"]["status"] == "failed" and "bad.vec" in (copy / "leaderboard.md").read_text()
+    cli("leaderboard", "--out", copy)
     assert list((copy / "figures").glob("*sweep*"))
 
 

@@ -54,8 +54,20 @@ def push_all(checkout, message):
     git(checkout, "push", "--set-upstream", "origin", "HEAD:main")
 
 
-def play(checkout):
-    command = [sys.executable, "-m", "benchmark", *NIGHT, "--push", "--summary", checkout.parent / "summary.md"]
+WITHOUT_WORKERS = f"""
+import sys
+from benchmark.cli import main, options
+sys.path.append({str(ROOT)!r})
+from tests.benchmark.lab import InProcess
+options.make_executor = InProcess
+sys.exit(main())
+"""
+
+
+def play(checkout, workers=False):
+    """Runs the checkout's own code. Each worker would import Lightning again."""
+    program = ["-m", "benchmark"] if workers else ["-c", WITHOUT_WORKERS]
+    command = [sys.executable, *program, *NIGHT, "--push", "--summary", checkout.parent / "summary.md"]
     command += ["--model", "lstm", "--model", "unigram", "--dataset", "sotu"]
     night = subprocess.run(command, cwd=checkout, capture_output=True, text=True)
     return night.returncode, night.stdout + night.stderr
@@ -89,7 +101,7 @@ def test_three_nights(remote):
     board = git(remote, "rev-parse", "main")
 
     second = clone(remote, "second")  # a runner that has kept nothing
-    status, output = play(second)
+    status, output = play(second, workers=True)
     assert (status, len(cells_run(output))) == (0, 1), output
     assert "gave the same figure again" in output and "Nothing to commit" in output
     assert git(remote, "rev-parse", "main") == board
