@@ -21,7 +21,8 @@ def test_every_package_is_installed():
 
 def test_editors_see_every_public_name_where_it_is_defined():
     stub = ast.parse((ROOT / "benchmark" / "__init__.pyi").read_text())
-    declared = {alias.name: statement.module for statement in stub.body for alias in statement.names}
+    imports = [statement for statement in stub.body if isinstance(statement, ast.ImportFrom)]
+    declared = {alias.name: statement.module for statement in imports for alias in statement.names}
     assert declared == {name: getattr(benchmark, name).__module__ for name in benchmark.__all__}
 
 

@@ -205,7 +205,8 @@ def test_published_baselines_are_taken_where_their_keys_match(cli, board, tmp_pa
         ("leaderboard", "no results"),
     ],
 )
-def test_bad_input_gets_one_message_with_the_remedy(arguments, advice, cli, tmp_path):
+def test_bad_input_gets_one_message_with_the_remedy(arguments, advice, cli, tmp_path, monkeypatch):
+    monkeypatch.undo()  # the real executor, which reads --devices
     extra = SMOKE if arguments.startswith("run") else []
     message = cli(*arguments.split(), *extra, "--out", tmp_path, status=2)
     assert message.startswith("error: ") and advice in message and message.count("\n") == 1
