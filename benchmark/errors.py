@@ -23,9 +23,9 @@ class Refused(CellError):
 class NotFinite(FloatingPointError):
     """The model gave NaN or an infinite loss on these inputs."""
 
-    def __init__(self, message: str, inputs: Any) -> None:
+    def __init__(self, message: str, inputs: Any, trained: bool = True) -> None:
         super().__init__(message)
-        self.inputs = inputs
+        self.inputs, self.trained = inputs, trained
 
 
 class BoardError(ValueError):
@@ -42,3 +42,11 @@ class ModelError(ValueError):
 
 def is_disk_full(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class OutputError(ModelError):
+    """A user's `forward` returned the wrong thing. The message is shown with its return line."""
+
+    def __init__(self, message: str, forward: Any = None) -> None:
+        super().__init__(message)
+        self.forward = forward

@@ -23,7 +23,7 @@ class Store:
 
     def save(self, record: Record) -> None:
         """Puts the record in its slot. A result that it displaces is kept under `superseded/`."""
-        if record.source.startswith(("/", "hf:/")) or record.overrides.get("vectors"):
+        if record.source.startswith(("/", "hf:/", "layer:/", "scratch:/")) or record.overrides.get("vectors"):
             record = dataclasses.replace(record, anchor=absolute(self.out))
         content = _encode(record)
         path = self._path(record.slot)

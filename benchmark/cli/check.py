@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import sys
 
 import torch
 
@@ -16,7 +17,7 @@ from benchmark.scheduling.worker import cause_of, silence_lightning
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a name or FILE.py:Class")
+    parser.add_argument("model", help="a name, FILE.py:Class, layer:FILE.py:Class or scratch:TYPE")
     parser.add_argument("--dataset", default="sotu", help="default: sotu")
     parser.add_argument("--devices", default="auto", help="auto, cpu, mps or a GPU's number")
     options.add_settings(parser)
@@ -36,5 +37,9 @@ def main(args: argparse.Namespace) -> int:
     except Refused as refusal:
         raise Refused(f"{spec.name} is refused. {refusal}") from None
     except Exception as error:
-        raise CellError(cause_of(error, dry_run.model, spec.source)) from error
+        refused = f"{spec.name} is refused. {dry_run.refusal}\nIt also fails. " if dry_run.refusal else ""
+        raise CellError(refused + cause_of(error, dry_run.model, spec.source)) from error
+    finally:
+        for warning in dry_run.warnings:
+            print(f"warning: {warning}", file=sys.stderr)
     return 0

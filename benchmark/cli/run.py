@@ -32,7 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_grid(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", action="append", default=[], help="a name, FILE.py:Class or hf:OWNER/NAME; repeats")
+    parser.add_argument(
+        "--model",
+        action="append",
+        default=[],
+        help="a name, [layer:]FILE.py:Class, scratch:TYPE or hf:OWNER/NAME; repeats",
+    )
     parser.add_argument("--dataset", action="append", default=[], help="a name, a path or hf:OWNER/NAME; repeats")
     options.add_settings(parser)
     parser.add_argument(

@@ -16,7 +16,7 @@ def absolute(path: Path) -> str:
 
 def relocate(location: str, old_out: str, out: Path) -> str:
     """A stored path or model source, moved as `out` has moved. If nothing is there, `out` has moved alone."""
-    if not (match := re.fullmatch(r"(hf:|)(/.*?)(?:(/\./.*)(:\w+))?", location)):
+    if not (match := re.fullmatch(r"(hf:|layer:|scratch:|)(/.*?)(?:(/\./.*)(:\w+))?", location)):
         return location
     prefix, path, file, class_name = match.groups("")
     moved = os.path.normpath(Path(absolute(out), os.path.relpath(path, old_out)))

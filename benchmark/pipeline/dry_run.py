@@ -9,14 +9,16 @@ from benchmark.budgets import BUDGETS
 from benchmark.common.formatting import duration
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.storage.prepared import Prepared, Side
+from benchmark.errors import Refused
 from benchmark.hardware import describe, peak_memory
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
+from benchmark.pipeline.diagnostics import trained_warnings, untrained_warnings
 from benchmark.planning.cell import ModelSpec
 from benchmark.registry.loading import load_class
 from benchmark.scoring.probes import probe
-from benchmark.scoring.scorer import score, stream_of
+from benchmark.scoring.scorer import is_built_in, score, stream_of
 from benchmark.training.build import build_model, parameter_target, resolve_settings, training_tokens
 from benchmark.training.config import TrainConfig
 from benchmark.training.trainer import train
@@ -31,6 +33,8 @@ class DryRun:
     def __init__(self, spec: ModelSpec, data: Prepared, budget: str, device: torch.device) -> None:
         self.spec, self.data, self.budget, self.device = spec, data, budget, device
         self.model: LanguageModel | None = None  # for explaining a failure
+        self.refusal: Refused | None = None  # of the untrained model
+        self.warnings: list[str] = []  # those found so far, however the run ends
 
     def run(self) -> str:
         """The report. Raises Refused if a probe fails."""
@@ -43,16 +47,34 @@ class DryRun:
             training, checks = time.perf_counter() - started, 0
         else:
             assert isinstance(model, TrainableModel)
-            probe(model.to(self.device), data.valid.tokens, most_cuts=2)  # gives the clearest message for a wrong shape
+            self._check_size(model.to(self.device))
+            try:
+                probe(model, data.valid.tokens, most_cuts=2, trained=False)  # the clearest message for a wrong shape
+            except Refused as refusal:
+                self.refusal = refusal  # training may bring out more
+            if not is_built_in(model):
+                self.warnings += untrained_warnings(model, data.valid.tokens)
             epochs = model.settings.epochs if self.budget != "smoke" else 0
             training = self._train_briefly(model) * training_tokens(self.budget, data, epochs)
             checks = max(1, round(epochs)) if epochs else BUDGETS[self.budget].allowance.checks
+            if not is_built_in(model):
+                self.warnings += trained_warnings(model, data.valid.tokens)
         adaptive = probe(model, data.valid.tokens, most_cuts=_CUTS)
+        if self.refusal:
+            raise self.refusal
         started = time.perf_counter()
         sample = score(model, _first_lines(data.valid, _SCORED_TOKENS), adaptive=adaptive)
         seconds_per_token = (time.perf_counter() - started) / len(sample.nats)
         scoring = seconds_per_token * ((checks + 1) * len(data.valid.tokens) + len(data.test.tokens))
         return self._report(model, sample.adaptive, training, scoring)
+
+    def _check_size(self, model: TrainableModel) -> None:
+        ratio = model.parameter_counts()[0] / parameter_target(self.budget, self.data)
+        if not 1 / _FAIR_RATIO <= ratio <= _FAIR_RATIO:
+            advice = "" if model.width_setting else " An argument named `width` would be fitted to the budget."
+            self.warnings.append(
+                f"It has {ratio:.2f} times the baselines' parameters. Resize it for a fair comparison.{advice}"
+            )
 
     def _train_briefly(self, model: TrainableModel) -> float:
         """Returns the seconds that a token takes."""
@@ -75,10 +97,9 @@ class DryRun:
             lines.append("It changes as it reads, so it will be labelled adaptive and ranked apart.")
         if isinstance(model, TrainableModel):
             parameters, target = model.parameter_counts()[0], parameter_target(self.budget, self.data)
+            fitted = f", at {name}={getattr(model.settings, name)}" if (name := model.width_setting) else ""
             ratio = parameters / target
-            lines.append(f"Parameters: {parameters:,}, {ratio:.2f} times the {target:,} that baselines get here.")
-            if not 1 / _FAIR_RATIO <= ratio <= _FAIR_RATIO:
-                lines.append("Resize it for a fair comparison, or the verdict will carry a warning.")
+            lines.append(f"Parameters: {parameters:,}{fitted}; {ratio:.2f} times the {target:,} that baselines get.")
         lines.append(
             f"On {self.data.name} at {self.budget}, a seed takes about {duration(training)} to train, "
             f"{duration(scoring)} to score and {peak_memory(model.device) / 1e9:.1f} GB of memory "

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmark.board.record import exp_or_inf
 from benchmark.board.stats.lookup import find_row
@@ -16,6 +17,7 @@ from benchmark.board.store import Store
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 from benchmark.errors import UsageError
+from benchmark.models.base.constructor import aside
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.decoding import decoding
@@ -225,6 +227,8 @@ def _restore(folder: Path, manifest: dict) -> LanguageModel:
             "fit it. Undo the edit, or train it again with `run`.",
             file=sys.stderr,
         )
-    model = model_class(manifest["vocab_size"], **manifest["settings"])
+    with aside():
+        torch.manual_seed(manifest.get("seed", 0))  # a module may keep random tensors outside its state_dict
+        model = model_class(manifest["vocab_size"], **manifest["settings"])
     model.load_weights(folder)
     return model.eval()

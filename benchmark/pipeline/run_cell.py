@@ -75,7 +75,7 @@ class CellRun:
 
     def _probe(self, model: LanguageModel, share: float) -> None:
         cuts = _BUILT_IN_CUTS if is_built_in(model) else _PLUG_IN_CUTS
-        self.adaptive = probe(model, self.data.valid.tokens, lambda: self.job.report("probing", share), cuts)
+        self.adaptive = probe(model, self.data.valid.tokens, lambda: self.job.report("probing", share), cuts, share > 0)
 
     def _count(self, model: CountModel) -> dict[str, Any]:
         self.job.report("counting", 0)
@@ -192,7 +192,7 @@ class CellRun:
         if not self.leader:
             return record
         self.job.report("saving", 1)
-        about = {name: getattr(record, name) for name in ("key", "name", "source", "settings", "dataset")}
+        about = {name: getattr(record, name) for name in ("key", "name", "source", "settings", "dataset", "seed")}
         about |= {"vocab_size": data.vocab_size, "plug_in_version": loaded_version(record.source)}
         with checkpoints.writing(self.job.out, cell.slot, about) as folder:
             model.save_weights(folder)

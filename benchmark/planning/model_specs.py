@@ -78,7 +78,7 @@ def choose_specs(
     for spec in [*defaults, *named, *configured]:
         if specs.setdefault(spec.model, spec) != spec:
             raise UsageError(f"Two different models are called {spec.model}. Rename one, or name it with --config.")
-    sweeps = _parse_assignments(assignments, specs)
+    sweeps = _parse_assignments(assignments, specs, dict(zip(models, named, strict=True)))
     return [
         _with_vectors(variant) for spec in specs.values() for variant in _variants(spec, sweeps[spec.model], trials)
     ]
@@ -97,6 +97,10 @@ def _named_apart(spec: ModelSpec, out: Path | None) -> ModelSpec:
 
 def row_name(text: str, records: Sequence[Record]) -> str:
     """A stored plug-in may be named as it was to `run`, but another file's result must not answer for it."""
+    text = text.removeprefix("layer:")
+    dotted = re.match(r"(?!hf:|scratch:)([\w.]+(?<!\.py)):\w+", text)
+    if dotted and not any(text.startswith(record.model) for record in records if ":" in record.model):
+        text = f"{model_file(identify(dotted[0])[1])}{text.removeprefix(dotted[1])}"
     path, marker, name = text.rpartition(".py:")
     if not marker:
         return text
@@ -124,14 +128,19 @@ def _named_config(text: str, shipped: dict[str, ModelSpec]) -> list[ModelSpec]:
     return [shipped[text]] if text in shipped else read_config(Path(text))
 
 
-def _parse_assignments(assignments: Sequence[str], specs: dict[str, ModelSpec]) -> dict[str, dict[str, list[Any]]]:
+def _parse_assignments(
+    assignments: Sequence[str], specs: dict[str, ModelSpec], typed: dict[str, ModelSpec]
+) -> dict[str, dict[str, list[Any]]]:
+    """A model may be named as its row is, or as it was `typed` after --model."""
     sweeps: dict[str, dict[str, list[Any]]] = {name: {} for name in specs}
     for text in assignments:
         target, equals, values = text.partition("=")
         model, _, key = target.strip().rpartition(".")
         if not (equals and model and key):
             raise UsageError(f"--set {text} is not MODEL.KEY=VALUE. For example: --set kneser-ney.order=3")
-        if not (targets := [name for name in specs if is_called(name, model)]):
+        targets = [name for name in specs if is_called(name, model)]
+        targets = targets or [spec.model for name, spec in typed.items() if name in (model, f"scratch:{model}")]
+        if not targets:
             advice = f"Add --model {model}." if model in built_ins() else suggestion(model, specs)
             raise UsageError(f"--set {text} names a model that is not in this run. {advice}")
         parsed = [values] if key == "vectors" and Path(values).is_file() else list(map(_value, values.split(",")))

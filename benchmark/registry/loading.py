@@ -1,4 +1,4 @@
-"""Imports a model's class: a built-in, a class in a user's file, or an entry point."""
+"""Imports a model's class: a built-in, or a user's class or factory inside its adapter."""
 
 import contextlib
 import functools
@@ -19,13 +19,17 @@ from benchmark.common.formatting import suggestion
 from benchmark.common.paths import PACKAGE, ROOT
 from benchmark.errors import UsageError
 from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.base.layer_adapter import adapt_layer
 from benchmark.models.base.module_adapter import adapt
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import PlugIn, plug_in
+from benchmark.registry.presets import with_layer_presets, with_module_presets
+from benchmark.registry.scratch import scratch_factory
 from benchmark.registry.source_hash import file_fingerprint
 from benchmark.registry.tracebacks import explain, is_users
+from benchmark.registry.wrappers import wrapper_advice
 
 _imported: dict[Path, bytes] = {}  # the files of the plug-in that was loaded last, as they were then
 _versions: dict[str, str] = {}  # by source
@@ -39,6 +43,8 @@ def loaded_version(source: str) -> str | None:
 def load_class(source: str) -> type[LanguageModel]:
     if built_in := built_ins().get(source):
         return getattr(importlib.import_module(built_in.module), built_in.class_name)
+    if source.startswith("scratch:"):
+        return with_module_presets(adapt(scratch_factory(source.removeprefix("scratch:")), source))
     plugin = plug_in(source)
     if plugin is None or not plugin.file.is_file():
         raise UsageError(f"{plugin.file if plugin else source} is gone. Put it back, or give `run` its new path.")
@@ -54,23 +60,33 @@ def load_class(source: str) -> type[LanguageModel]:
         names = [name for name, value in vars(module).items() if _is_module_class(value)]
         advice = suggestion(plugin.class_name, names) if names else "Define it as a subclass of torch.nn.Module."
         raise UsageError(f"{plugin.file} has no class {plugin.class_name}. {advice}") from None
-    return _as_model(found, f"{plugin.class_name} in {plugin.file}")
+    return _as_model(found, plugin, source.startswith("layer:"))
 
 
 def _is_module_class(value: Any) -> bool:
     return inspect.isclass(value) and issubclass(value, nn.Module)
 
 
-def _as_model(found: Any, label: str) -> type[LanguageModel]:
-    if not _is_module_class(found):
-        raise UsageError(f"{label} must be a subclass of torch.nn.Module.")
-    ours = issubclass(found, TrainableModel | CountModel)
-    try:
-        inspect.signature(found).bind(2, **({"any_setting": 0} if ours else {}))
-    except TypeError:
-        form = "take (vocab_size, **settings), and pass both on" if ours else "take vocab_size, and default the rest"
-        raise UsageError(f"The constructor of {label} must {form}.") from None
-    model_class = found if ours else adapt(found)
+def _as_model(found: Any, plugin: PlugIn, is_layer: bool) -> type[LanguageModel]:
+    name, label = plugin.class_name, f"{plugin.class_name} in {plugin.file}"
+    is_factory = callable(found) and not inspect.isclass(found) and not isinstance(found, nn.Module)
+    if not (_is_module_class(found) or is_factory):
+        raise UsageError(f"{label} must be a subclass of torch.nn.Module, or a function that returns one.")
+    if not is_factory and issubclass(found, TrainableModel | CountModel):
+        if is_layer:
+            raise UsageError(f"{label} is a whole model. Leave out `layer:`.")
+        try:
+            inspect.signature(found).bind(2, any_setting=0)
+        except TypeError:
+            raise UsageError(
+                f"The constructor of {label} must take (vocab_size, **settings), and pass both on."
+            ) from None
+        model_class = found
+    else:
+        model_class = adapt_layer(found, name) if is_layer else adapt(found, name)
+        if model_class.constructor.missing or not model_class.constructor.size:
+            raise UsageError(wrapper_advice(model_class.constructor, plugin, is_layer))
+        model_class = with_layer_presets(model_class) if is_layer else with_module_presets(model_class)
     if getattr(model_class.Settings, "epochs", 0) or any(p.get("epochs") for p in model_class.presets.values()):
         raise UsageError(
             f"{label} sets its own `epochs`, which would overrun the budget. Give them with --set instead."

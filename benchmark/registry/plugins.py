@@ -1,7 +1,9 @@
-"""Resolves what a user types after `--model`: a built-in name, FILE.py:Class, an entry point or hf:NAME."""
+"""Resolves what a user types after `--model`: a built-in, a plug-in, `layer:`, `scratch:` or `hf:`."""
 
+import contextlib
 import functools
 import importlib.util
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,12 +21,15 @@ ENTRY_POINTS = "pplboard.models"
 
 @dataclass(frozen=True)
 class PlugIn:
-    """A class in a user's file, written `ROOT/./FILE.py:Class`, or an entry point, written `entry:NAME`."""
+    """A user's class or factory. Its source is `ROOT/./FILE.py:NAME`, `module:MODULE:NAME` or `entry:NAME`.
+
+    A layer's source is one of those after `layer:`.
+    """
 
     file: Path
     class_name: str
     root: Path
-    module: str | None = None  # set for an entry point, which is imported by name
+    module: str | None = None  # set where it is installed, and so imported by name
 
     @property
     def import_root(self) -> Path:
@@ -70,7 +75,23 @@ def identify(text: str, others: Iterable[str] = (), base: Path | None = None) ->
         return text, f"entry:{text}"
     if text.startswith("hf:") and text[3:]:
         return text, _pretrained_source(text[3:], base or Path.cwd())
+    if text.startswith("scratch:"):
+        return text, _scratch_source(text.removeprefix("scratch:"), base or Path.cwd())
+    if text.startswith("layer:"):
+        name, source = identify(text.removeprefix("layer:"), base=base)
+        if source.startswith("layer:") or not plug_in(source):
+            raise UsageError(f"{text} names no layer. Give your own, as in layer:FILE.py:Class.")
+        return name, f"layer:{source}"
     path, colon, class_name = text.rpartition(":")
+    if all(map(str.isidentifier, [*path.split("."), class_name])) and not path.endswith(".py"):
+        if path.partition(".")[0] == "transformers":
+            raise UsageError("Give a transformers model by its type, as in scratch:llama, or as scratch:config.json.")
+        local = _module_file(base or Path.cwd(), path)
+        if not local.is_file():
+            if not _installed(path, class_name):
+                raise UsageError(f"There is no module {path}, here or installed. Install it, or give FILE.py:Class.")
+            return class_name, f"module:{text}"
+        path = str(local)
     if text.endswith(".py") or (colon and path.endswith(".py") and not class_name.isidentifier()):
         raise UsageError(f"Name the class in the file too, as in {path if path.endswith('.py') else text}:MyModel.")
     if not path.endswith(".py"):
@@ -85,9 +106,39 @@ def identify(text: str, others: Iterable[str] = (), base: Path | None = None) ->
     return class_name, f"{root}/./{file.relative_to(root)}:{class_name}"
 
 
-def _pretrained_source(name: str, base: Path) -> str:
+def _module_file(root: Path, module: str) -> Path:
+    base = root.joinpath(*module.split("."))
+    return base / "__init__.py" if (base / "__init__.py").is_file() else base.with_suffix(".py")
+
+
+def _installed(module: str, name: str) -> PlugIn | None:
+    """Finds the module's file without importing it."""
+    top = importlib.util.find_spec(module.partition(".")[0])
+    if not top:
+        return None
+    root = Path(next(iter(top.submodule_search_locations or []), top.origin or "")).parent
+    file = _module_file(root, module)
+    return PlugIn(file, name, root, module) if file.is_file() else None
+
+
+def _require_transformers() -> None:
     if importlib.util.find_spec("transformers") is None:
-        raise UsageError("A pretrained model needs the `hf` extra. In a clone of pplboard, run: pip install '.[hf]'")
+        raise UsageError("This model needs the `hf` extra. In a clone of pplboard, run: pip install '.[hf]'")
+
+
+def _scratch_source(name: str, base: Path) -> str:
+    _require_transformers()
+    if re.fullmatch(r"[\w-]+", name) and not (base / name / "config.json").is_file():
+        return f"scratch:{name}"
+    path = base / Path(name).expanduser()
+    file = path / "config.json" if path.is_dir() else path
+    if not file.is_file():
+        raise UsageError(f"There is no file {file}. Give scratch:PATH/config.json, or a type such as scratch:llama.")
+    return f"scratch:{file.resolve()}"
+
+
+def _pretrained_source(name: str, base: Path) -> str:
+    _require_transformers()
     folder = base / Path(name).expanduser()
     if not folder.is_dir() and name.startswith((".", "/", "~")):
         raise UsageError(f"There is no folder {folder}. Give a saved model's folder, or hf:OWNER/NAME.")
@@ -101,16 +152,13 @@ def kind_of(source: str) -> str:
 
 
 def plug_in(source: str) -> PlugIn | None:
-    if source.startswith("entry:"):
-        point = entry_points().get(source[6:])
-        top = point and importlib.util.find_spec(point.module.partition(".")[0])
-        if not point or not top:
-            raise UsageError(f"No installed package provides the model '{source[6:]}'. Install it again.")
-        root = Path(next(iter(top.submodule_search_locations or []), top.origin or "")).parent
-        base = root.joinpath(*point.module.split("."))
-        return PlugIn(
-            base / "__init__.py" if base.is_dir() else base.with_suffix(".py"), point.attr, root, point.module
-        )
+    source = source.removeprefix("layer:")
+    if source.startswith(("entry:", "module:")):
+        kind, _, name = source.partition(":")
+        point = entry_points().get(name) if kind == "entry" else metadata.EntryPoint(name, name, ENTRY_POINTS)
+        if not (found := point and _installed(point.module, point.attr)):
+            raise UsageError(f"No installed package provides the model '{name}'. Install it again.")
+        return found
     root_text, marker, rest = source.partition("/./")
     if not marker or kind_of(source) != "neural":
         return None
@@ -128,6 +176,8 @@ def package_versions(source: str) -> dict[str, str]:
 
 
 def model_file(source: str) -> Path | None:
-    """The file of a plug-in that was given by its path."""
-    plugin = plug_in(source) if "/./" in source else None
-    return plugin.file if plugin else None
+    """The file of a plug-in that was given by its path or its module, if that is still installed."""
+    with contextlib.suppress(UsageError):
+        if not source.removeprefix("layer:").startswith("entry:") and (plugin := plug_in(source)):
+            return plugin.file
+    return None

@@ -62,8 +62,16 @@ def code_digest(source: str, budget: str, tuned: bool = False) -> str:
         parts += sorted(f"{path.name} {file_fingerprint(path)}" for path in own)
         # No trace shows whether a probe would now refuse this model.
         parts += [file_fingerprint(ROOT / "scoring" / name) for name in ("probes.py", "float64.py")]
+        if source.startswith("layer:"):
+            parts += [revision("transformer", budget), file_fingerprint(ROOT / "models/base/layer_adapter.py")]
+        else:
+            parts += _module_parts(budget)
         if any(names[0] == PACKAGE for path in own for _, names in import_statements(path)):  # it builds on ours
             parts += [code_digest(name, budget) for name in built_ins()]
+    elif source.startswith("scratch:"):
+        name = source.removeprefix("scratch:")
+        parts = [revision("plug-in", budget), *_module_parts(budget), file_fingerprint(ROOT / "registry/scratch.py")]
+        parts += [file_digest(Path(name)) if name.startswith("/") else name]
     elif kind == "pretrained":
         parts = [revision("plug-in", "smoke"), file_fingerprint(ROOT / "pipeline" / "pretrained.py")]
         if source.startswith("hf:/"):
@@ -72,3 +80,9 @@ def code_digest(source: str, budget: str, tuned: bool = False) -> str:
         raise UsageError(f"This version of pplboard has no model '{source}'.")
     parts += [revision("tuning")] if tuned else []
     return parts[0] if len(parts) == 1 else digest(parts)
+
+
+def _module_parts(budget: str) -> list[str]:
+    """A plain module takes a baseline's presets, and one traced module cannot stand for every form that is read."""
+    readers = [ROOT / "registry/presets.py", *sorted((ROOT / "models/base").glob("module_*.py"))]
+    return [revision("lstm", budget), revision("transformer", budget), *map(file_fingerprint, readers)]

@@ -5,10 +5,12 @@ import linecache
 import sysconfig
 import traceback
 from pathlib import Path
+from typing import Any
 
 from benchmark.common.paths import PACKAGE, ROOT
-from benchmark.errors import CellError, ModelError, UsageError
+from benchmark.errors import CellError, ModelError, OutputError, UsageError
 from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.base.layer_adapter import LayerAdapter
 from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.registry.plugins import PlugIn
 
@@ -21,22 +23,17 @@ def explain(error: BaseException, plugin: PlugIn | None, model: LanguageModel | 
     message = str(error).strip().split("\n\n")[0]
     if not isinstance(error, _OWN_ERRORS):
         message = f"{type(error).__name__}: {message}"
+    message = " ".join([message, *getattr(error, "__notes__", [])])
     if plugin is None:
         return message
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return f"{_location(error.filename, error.lineno)}: SyntaxError: {error.msg}"
     place = last_user_line(traceback.extract_tb(error.__traceback__), plugin)
-    if place is None and model is not None and not isinstance(error, CellError | UsageError | OSError):
+    if isinstance(error, OutputError):
+        place = _return_line(error.forward)
+    elif place is None and model is not None and not isinstance(error, CellError | UsageError | OSError):
         place = return_line(model)  # it went wrong after the user's code returned, so in what that returned
-    return (f"{place}: {message}" if place else message) + _window_advice(model)
-
-
-def _window_advice(model: LanguageModel | None) -> str:
-    if not isinstance(model, ModuleAdapter) or model.takes(window := model.settings.window):
-        return ""
-    fitting = next((size for size in (32, 128, 256, 512, 1024, 16, 8) if model.takes(size)), None)
-    advice = f" It runs on rows of {fitting} tokens, but the window is {window}: --set {model.name}.window={fitting}"
-    return advice if fitting else ""
+    return f"{place}: {message}" if place else message
 
 
 def is_users(path: Path, plugin: PlugIn) -> bool:
@@ -54,7 +51,14 @@ def last_user_line(frames: Frames, plugin: PlugIn) -> str | None:
 
 
 def return_line(model: LanguageModel) -> str | None:
-    function = model.module.forward if isinstance(model, ModuleAdapter) else getattr(model, "body", model.features)
+    if isinstance(model, LayerAdapter):
+        return _return_line(model.blocks[0].mixer.layer.forward)
+    if isinstance(model, ModuleAdapter):
+        return _return_line(model.module.forward)
+    return _return_line(getattr(model, "body", model.features))
+
+
+def _return_line(function: Any) -> str | None:
     try:
         lines, first = inspect.getsourcelines(function)
         file = inspect.getfile(inspect.unwrap(function))

@@ -118,7 +118,7 @@ def cause_of(error: Exception, model: object, source: str) -> str:
         return "The disk is full. Make room and run the same command: it resumes from the last checkpoint."
     plugin, trained = plug_in(source), model if isinstance(model, TrainableModel) else None
     if isinstance(error, NotFinite) and trained:
-        return f"{error} {explain_nan(trained, error.inputs, plugin)}"
+        return f"{error} {explain_nan(trained, error, plugin)}"
     return explain(error, plugin, trained)
 
 

@@ -1,6 +1,7 @@
 """Checks that a model's scores can be believed: causal, independent across rows, normalised and repeatable."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -23,58 +24,75 @@ _ROUNDING_GAIN = 0.01  # the most, in nats a token, that is put down to rounding
 
 
 def probe(
-    model: LanguageModel, text: np.ndarray, on_step: Callable[[], None] = lambda: None, most_cuts: int = 128
+    model: LanguageModel,
+    text: np.ndarray,
+    on_step: Callable[[], None] = lambda: None,
+    most_cuts: int = 128,
+    trained: bool = True,
 ) -> bool:
-    """Raises Refused, naming the first bad position. `text` holds real tokens to probe with.
+    """Raises Refused, naming each fault and its first bad position. `text` holds real tokens to probe with.
 
     Returns whether the model changes as it reads. If so, it was probed as it must be scored: one row at a time.
     """
+
+    def start(seeded: bool) -> _Prober:
+        prober = _Prober(model, text, on_step, seeded=seeded)
+        if (positions := prober.expected.isnan().any(0).nonzero()).numel():
+            message = f"The {'' if trained else 'untrained '}model gives NaN at position {int(positions[0])}."
+            raise NotFinite(message, prober.inputs[:, : prober.window], trained)
+        adaptive = not is_built_in(model) and prober.is_adaptive()
+        return _Prober(model, text, on_step, adaptive=True, seeded=seeded) if adaptive else prober
+
     with evaluating(model):
-        prober = _Prober(model, text, on_step)
-        if adaptive := not is_built_in(model) and prober.is_adaptive():
-            prober = _Prober(model, text, on_step, adaptive=True)
-        prober.check_repeatable()
-        prober.check_normalised()
-        try:
-            prober.check_no_leak(most_cuts)
-        except Refused:
-            if isinstance(model, CountModel) or not _is_rounding(prober, text, most_cuts):
-                raise
-    return adaptive
+        prober = start(seeded=False)
+        if faults := _faults(prober.check_repeatable):
+            prober = start(seeded=True)  # with the same noise in every pass, other faults can still be seen
+            if _faults(prober.check_repeatable):
+                raise Refused(faults[0])
+        faults += _faults(prober.check_normalised)
+        if leaks := prober.leaks(most_cuts):
+            faults += leaks if isinstance(model, CountModel) else _without_rounding(leaks, prober, text, most_cuts)
+    if faults:
+        raise Refused(" ".join(faults))
+    return prober.adaptive
 
 
-def _is_rounding(prober: "_Prober", text: np.ndarray, most_cuts: int) -> bool:
-    """An FFT, or a batch of another shape, rounds differently. That vanishes in float64, and a leak does not."""
+def _faults(check: Callable[..., None], *arguments: int) -> list[str]:
     try:
-        precise = _Prober(prober.model, text, prober.on_step, prober.adaptive, float64=True)
-        precise.check_no_leak(most_cuts)
+        check(*arguments)
+    except Refused as refusal:
+        return [str(refusal)]
+    return []
+
+
+def _without_rounding(leaks: list[str], prober: "_Prober", text: np.ndarray, most_cuts: int) -> list[str]:
+    """An FFT, or a batch of another shape, rounds differently. That vanishes in float64, and a leak does not."""
+    with contextlib.suppress(Exception):  # such as a kernel that takes half precision only
+        precise = _Prober(prober.model, text, prober.on_step, prober.adaptive, prober.seeded, float64=True)
+        found = precise.leaks(most_cuts)
         # A model may take another path in float64, so the two must also score alike.
-        if (prober.expected - precise.expected).mean().abs() <= _ROUNDING_GAIN:
-            return True
-    except Refused:
-        raise
-    except Exception:  # such as a kernel that takes half precision only
-        pass
+        if found or (prober.expected - precise.expected).mean().abs() <= _ROUNDING_GAIN:
+            return found
     with HalfPrecisionDetector() as half:
         prober.forward(prober.inputs)
-    if half.seen:
-        prober.reshaped_tolerance = _HALF_PRECISION_TOLERANCE
-        prober.check_no_leak(most_cuts)
-    return half.seen
+    if not half.seen:
+        return leaks
+    prober.reshaped_tolerance = max(prober.reshaped_tolerance, _HALF_PRECISION_TOLERANCE)
+    return prober.leaks(most_cuts)
 
 
 class _Prober:
-    reshaped_tolerance = _TOLERANCE
-
     def __init__(
         self,
         model: LanguageModel,
         text: np.ndarray,
         on_step: Callable[[], None],
         adaptive: bool = False,
+        seeded: bool = False,
         float64: bool = False,
     ) -> None:
-        self.on_step, self.adaptive = on_step, adaptive
+        self.on_step, self.adaptive, self.seeded = on_step, adaptive, seeded
+        self.reshaped_tolerance = math.inf if seeded else _TOLERANCE  # a batch of another shape draws other noise
         self.precision = Float64Mode(model.device) if float64 else contextlib.nullcontext()
         self.model = upcast(copy_of(model)) if float64 else model
         self.window = model.context_window.window
@@ -87,8 +105,6 @@ class _Prober:
         tokens[0, 0] = END
         self.inputs, self.targets = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
         self.expected = self.forward(self.inputs)
-        if self.expected.isnan().any():
-            raise NotFinite("The model gives NaN.", self.inputs[:, : self.window])
 
     def fresh_model(self) -> LanguageModel:
         """A copy, unless the model is known to learn nothing from a probe."""
@@ -98,6 +114,8 @@ class _Prober:
     def chunks(self, model: LanguageModel, inputs: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
         """For each window: where it starts, its features, and the original targets."""
         state: State = None
+        if self.seeded:
+            torch.manual_seed(0)
         for start in range(0, inputs.shape[1], self.window):
             chunk = inputs[:, start : start + self.window]
             features, state = model.features(chunk.clone(), state if model.context_window.recurrent else None)
@@ -141,7 +159,7 @@ class _Prober:
         with self.precision:
             for start, features, targets in self.chunks(model, self.inputs):
                 sums_to_one = features[0].min() >= 0 and (features[0].float().sum(1) - 1).abs().max() < 0.02
-                if isinstance(model, ModuleAdapter) and sums_to_one:
+                if isinstance(model, ModuleAdapter) and not model.roles.head and sums_to_one:
                     raise Refused("forward returns probabilities at position 0. Return logits: leave out the softmax.")
                 found = [
                     (position, model.log_probs(features[0, position - start][None])[0].cpu().double())
@@ -162,17 +180,13 @@ class _Prober:
                     "`log_probs` must end in a float32 log-softmax over the whole vocabulary."
                 )
 
-    def check_no_leak(self, most_cuts: int) -> None:
-        """A prediction depends on nothing but its own row's tokens so far."""
-        self.check_targets()
-        try:
-            if not self.adaptive:
-                self.check_rows()
-        except Refused:
-            self.check_causal(most_cuts, rows=1)  # the graver fault, if a row also sees its own future
-            raise
-        self.check_causal(most_cuts)
-        self.check_length(most_cuts)
+    def leaks(self, most_cuts: int) -> list[str]:
+        """The ways in which a prediction depends on more than its own row's tokens so far."""
+        across_rows = [] if self.adaptive else _faults(self.check_rows)
+        future = _faults(self.check_causal, most_cuts, 1 if across_rows else _ROWS)
+        if not future and not across_rows:
+            future = _faults(self.check_length, most_cuts)
+        return _faults(self.check_targets) + future + across_rows
 
     def check_targets(self) -> None:
         for position, log_probs in list(self.distributions()):
@@ -183,7 +197,7 @@ class _Prober:
                     f"distribution gives it {true.exp():.4g}. `target_log_probs` must agree with `log_probs`."
                 )
 
-    def check_causal(self, most_cuts: int, rows: int = _ROWS) -> None:
+    def check_causal(self, most_cuts: int, rows: int) -> None:
         leaks = []
         # Also with padding, which can fill one expert's capacity or shift a mean where random tokens do not.
         for change, most in ((self.perturbed, most_cuts), (_padding, min(8, most_cuts))):

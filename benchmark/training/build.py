@@ -1,5 +1,6 @@
 """Builds a model for a dataset and a budget: its settings, its width, and the tokens that it may train on."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +10,14 @@ import torch
 
 from benchmark.budgets import BUDGETS
 from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.models.base.constructor import aside
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.softmax import build_softmax
 
 LARGE_CORPUS = 5_000_000  # words
 _WIDTH_STEP = 16
+_MOST_REFUSED_WIDTHS = 8  # in a row
 _GPU_WIDTH_STEP = 64  # tensor cores need heads and inner widths in multiples of 8
 
 
@@ -48,7 +51,8 @@ def resolve_settings(
     settings |= overrides
     if (name := model_class.width_setting) and name not in settings:
         step = _GPU_WIDTH_STEP if budget == "full" else _WIDTH_STEP
-        settings[name] = _fit_width(model_class, settings, data.vocab_size, parameter_target(budget, data), step)
+        if width := _fit_width(model_class, settings, data.vocab_size, parameter_target(budget, data), step):
+            settings[name] = width
     return settings
 
 
@@ -58,26 +62,38 @@ def build_model(
     pl.seed_everything(seed, verbose=False)
     model = model_class(data.vocab_size, **settings)
     if isinstance(model, TrainableModel):
+        model.load_state_dict(model.state_dict())  # makes every tensor writable, and fails now if it would later
         model.start_from(data.unigram_counts, data.tokenizer.pieces)
     return model
 
 
 def _fit_width(
     model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int, target: int, step: int
-) -> int:
-    @functools.cache
-    def size(steps: int) -> int:
-        arguments = {**settings, model_class.width_setting: steps * step}
-        try:
-            with torch.device("meta"):
-                return model_class(vocab_size, **arguments).parameter_counts()[0]
-        except (RuntimeError, NotImplementedError, TypeError):  # a constructor that reads its tensors' values
-            return model_class(vocab_size, **arguments).parameter_counts()[0]
+) -> int | None:
+    """The width whose parameter count is nearest the target. None if the model refuses every width that is tried."""
 
-    low, high = 1, 2
-    while size(high) < target and high < 1024:
+    @functools.cache
+    def count(steps: int) -> int | None:
+        arguments = {**settings, model_class.width_setting: steps * step}
+        for device in ("meta", "cpu"):  # the second for a model that reads its tensors' values
+            with contextlib.suppress(Exception), aside(), torch.device(device):
+                return model_class(vocab_size, **arguments).parameter_counts()[0]
+        return None
+
+    sizes: dict[int, int] = {}
+
+    def is_too_small(steps: int) -> bool:
+        """Asks the next width that the model takes, such as one that its heads divide."""
+        for taken in range(steps, steps + _MOST_REFUSED_WIDTHS):
+            if (size := count(taken)) is not None:
+                sizes[taken] = size
+                return size < target
+        return False
+
+    low, high = 0, 1
+    while is_too_small(high) and high < 1024:
         low, high = high, 2 * high
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if size(middle) < target else (low, middle)
-    return step * min(low, high, key=lambda steps: abs(size(steps) - target))
+        low, high = (middle, high) if is_too_small(middle) else (low, middle)
+    return step * min(sorted(sizes), key=lambda steps: abs(sizes[steps] - target)) if sizes else None

@@ -73,7 +73,8 @@ class TrackLoss(pl.Callback):
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
-            raise NotFinite(f"The training loss is not finite at step {self.batch.step + 1}.", self.batch.inputs)
+            step = self.batch.step + 1
+            raise NotFinite(f"The training loss is not finite at step {step}.", self.batch.inputs, trained=step > 1)
 
     def on_save_checkpoint(self, trainer: pl.Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["running_loss"] = gather(float(self.sum)), self.count

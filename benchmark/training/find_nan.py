@@ -10,26 +10,35 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from benchmark.errors import NotFinite
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.registry.plugins import PlugIn
 from benchmark.registry.tracebacks import Frames, last_user_line, return_line
-from benchmark.scoring.scorer import copy_of
+from benchmark.scoring.scorer import copy_of, evaluating
+
+_NO_PADDING = "Id 0 is no padding: it opens every document, so a mask that hides it leaves position 0 nothing to read."
 
 
-def explain_nan(model: LanguageModel, inputs: Tensor, plugin: PlugIn | None) -> str:
+def explain_nan(model: LanguageModel, error: NotFinite, plugin: PlugIn | None) -> str:
     """Runs the model again, and names the line where a NaN first appears."""
+    advice = (
+        "Training has diverged: lower lr, or set clip." if error.trained else "No step was taken, so lr is no cause."
+    )
     if plugin is None:
-        return "Training has diverged: lower lr, or set clip."
+        return advice
     with contextlib.suppress(Exception):  # a failed search must not hide the failure itself
         if not all(param.isfinite().all() for param in model.parameters()):
             model = type(model)(model.vocab_size, **dataclasses.asdict(model.settings)).to(model.device)
+        inputs = error.inputs.to(model.device)
+        with evaluating(copy_of(model)) as copy:
+            if not error.trained and copy.features(inputs)[0].isnan().any():
+                advice = _NO_PADDING if copy.features(inputs.clamp(min=1))[0].isfinite().all() else advice
         for training in (True, False):
-            frames, what = _trace(copy_of(model).train(training), inputs.to(model.device))
+            frames, what = _trace(copy_of(model).train(training), inputs)
             if frames and (place := last_user_line(frames, plugin)):
-                return f"It begins at {place}, whose {what} is not finite. Guard that operation, or lower lr."
-    return (
-        f"Training has diverged: lower lr, or set clip. If that fails, look above {return_line(model) or plugin.file}."
-    )
+                remedy = "Guard that operation, or lower lr." if error.trained else f"Guard that operation. {advice}"
+                return f"It begins at {place}, whose {what} is not finite. {remedy}"
+    return f"{advice} Look above {return_line(model) or plugin.file}."
 
 
 def _trace(model: LanguageModel, inputs: Tensor) -> tuple[Frames | None, str]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from benchmark.common.context_window import ContextWindow
 from benchmark.errors import ModelError
 from benchmark.models.base.settings import build_settings
+from benchmark.models.base.weights import fit_buffers, make_contiguous, pack_extra_state, tied_names, unpack_extra_state
 
 END = 0
 """The id that ends every line. As an input it also opens a document."""
@@ -75,8 +76,21 @@ class LanguageModel(LightningModule):
         """All parameters, and those outside the embeddings and the output layer."""
         raise NotImplementedError
 
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        pack_extra_state(state := super().state_dict(*args, **kwargs))
+        return state
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        state = unpack_extra_state(state_dict)
+        state |= {name: state[first] for name, first in tied_names(self).items() if first in state}
+        fit_buffers(self, state)
+        make_contiguous(self)
+        return super().load_state_dict(state, *args, **kwargs)
+
     def save_weights(self, folder: Path) -> None:
-        tensors = {key: value.detach().cpu().contiguous().clone() for key, value in self.state_dict().items()}
+        """A tied parameter is stored once."""
+        state, tied = self.state_dict(), tied_names(self)
+        tensors = {key: value.detach().cpu().contiguous().clone() for key, value in state.items() if key not in tied}
         (folder / "weights.safetensors").write_bytes(safetensors.torch.save(tensors))
 
     def load_weights(self, folder: Path) -> None:

@@ -1,90 +1,239 @@
-"""Adapts a plain `torch.nn.Module`, which maps tokens to logits, to the harness."""
+"""Adapts a plain `torch.nn.Module`, which maps tokens to logits, and gives it the baselines' start and loss."""
 
-import copy
-import inspect
-from dataclasses import dataclass, field, make_dataclass
-from typing import Any
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmark.common.context_window import ContextWindow
-from benchmark.errors import ModelError
+from benchmark.errors import OutputError
+from benchmark.models.base.constructor import Constructor, aside, on_any_device, with_settings
 from benchmark.models.base.language_model import END, State
+from benchmark.models.base.module_io import StateLayout, call, is_recurrent, penalty_of
+from benchmark.models.base.module_trace import Roles, trace
+from benchmark.models.base.settings import require
 from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.layers.cross_entropy import linear_log_probs
+from benchmark.models.layers.softmax import table_std
+
+_POSITION_SHARE = 0.4  # of the token vectors' size, as in the built-in Transformer
+_OTHER_WINDOWS = (32, 128, 256, 512, 1024, 16, 8)
 
 
 class ModuleAdapter(TrainableModel):
-    module_class: type[nn.Module]
-    module_keywords: tuple[str, ...]
-    pads = False  # the module fails on some shorter rows, so each is padded to the window
+    constructor: ClassVar[Constructor]
+    baseline: ClassVar[str]  # the built-in model whose presets it takes
+    other_widths: ClassVar[tuple[str, ...]] = ()  # arguments that, when 0, keep their proportion to the width
 
     @dataclass(frozen=True)
     class Settings(TrainableModel.Settings):
+        """The defaults leave the module as it is. The budgets' presets switch the last three on."""
+
         window: int = 64
+        unigram_start: bool = False  # the output bias starts as train's log unigram
+        rescale_tables: bool = False  # the token, position and output tables start at the baselines' size
+        input_scale: float = 0.0  # token vectors enter at this multiple of that size; 0 for the module's own
 
         def __post_init__(self) -> None:
             super().__post_init__()
             self.require_positive("window")
+            require(self.input_scale >= 0, f"input_scale is {self.input_scale}; give 0 or more.")
 
     settings: Settings
 
     def __init__(self, vocab_size: int, **settings: Any) -> None:
         super().__init__(vocab_size, **settings)
-        self.module = self.module_class(
-            vocab_size, **{key: getattr(self.settings, key) for key in self.module_keywords}
-        )
+        self.module = self._build()
+        self.recurrent = is_recurrent(self.module)
+        self.layout: StateLayout | None = None
+        self.pads = False  # the module fails on some shorter rows, so each is padded to the window
+        self.ignores_state = False  # the module seems to have one, but not in the form that is carried
+        self._penalty: Tensor | None = None
         if any(map(nn.parameter.is_lazy, self.module.parameters())):
             with torch.no_grad():
-                self.module(torch.full((2, self.settings.window), END))
-        window = self.settings.window
-        self.pads = not (self.takes(1) and self.takes(max(1, window - 1))) and self.takes(window)
+                call(self.module, torch.full((2, self.settings.window), END), self.recurrent)
+        with aside():
+            throwaway = self._build()  # a module may learn from what it reads
+            self.roles: Roles = on_any_device(throwaway, lambda device: self._inspect(throwaway, device))
+        if self.roles.head:  # the module then returns what it would have given that layer
+            self.module.get_submodule(self.roles.head).forward = _unchanged
+        adds_bias = self.settings.unigram_start and not self.roles.head_bias
+        self.output_bias = nn.Parameter(torch.zeros(vocab_size)) if adds_bias else None
+        self._scales_input = bool(self.settings.input_scale) and "input_scale" not in self.constructor.defaults
+        if (embedding := self._embedding()) and self._scales_input:
+            embedding.register_buffer("input_gain", torch.ones(()))
+            embedding.register_forward_hook(_apply_input_gain)
+        elif not embedding and (self._scales_input or self.settings.rescale_tables):
+            self.notes.append("no trainable nn.Embedding reads its tokens, so its input keeps its own scale")
 
-    def takes(self, time: int) -> bool:
-        """Whether the module runs on rows of this length. A copy is asked, which may learn what it likes."""
-        try:
-            with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                tokens = torch.full((2, time), END, device=self.device)
-                return copy.deepcopy(self.module).eval()(tokens).shape[1] == time
-        except Exception:  # whatever is wrong is reported when the module is run in earnest
+    def _build(self) -> nn.Module:
+        defaults = self.constructor.defaults
+        values = {name: getattr(self.settings, name) for name in defaults}
+        if width := self.width_setting:
+            for name in self.other_widths:
+                values[name] = values[name] or max(1, round(defaults[name] * values[width] / defaults[width]))
+        return self.constructor(self.vocab_size, values, self.settings.window)
+
+    def _inspect(self, module: nn.Module, device: torch.device) -> Roles:
+        """Raises if the module does not run. On the meta device, which serves to count parameters, it does less."""
+        window = self.settings.window
+
+        def rows(time: int) -> Tensor:
+            return torch.arange(2 * time, device=device).view(2, time) % self.vocab_size
+
+        def takes(time: int) -> bool:
+            with contextlib.suppress(Exception), torch.no_grad():
+                return call(module, rows(time), self.recurrent).main.shape[:2] == (2, time)
             return False
+
+        tokens = rows(min(window, 3) if device.type == "meta" else window)
+        try:
+            if any(map(nn.parameter.is_lazy, module.parameters())):
+                call(module, tokens, self.recurrent)
+            roles, output = trace(module.eval(), tokens, self.vocab_size, self.recurrent)
+            self._check_logits(output.main, tokens, roles)
+        except Exception as error:
+            if device.type == "meta":
+                raise RuntimeError("The module does not run on the meta device.") from error
+            if fitting := next(filter(takes, _OTHER_WINDOWS), None):
+                option = f"--set {self.name}.window={fitting}"
+                error.add_note(f"It runs on rows of {fitting} tokens, but the window is {window}: {option}")
+            raise
+        if device.type == "meta":
+            return roles
+        claims_state = output.state is not None or getattr(module, "recurrent", False) is True
+        self.ignores_state = claims_state and not self.recurrent
+        self.pads = not self.recurrent and not (takes(1) and takes(max(1, window - 1)))
+        if self.recurrent:
+            with torch.no_grad():
+                self.layout = StateLayout.of(module, tokens)
+        try:
+            training, _ = trace(module.train(), tokens, self.vocab_size, self.recurrent)
+        except Exception:  # it may need gradients; if it is a fault, training reports it
+            return dataclasses.replace(roles, head=None)
+        return dataclasses.replace(
+            roles,
+            head=roles.head if training.head == roles.head else None,
+            embedding=roles.embedding if training.embedding == roles.embedding else None,
+        )
+
+    def _check_logits(self, logits: Tensor, tokens: Tensor, roles: Roles) -> None:
+        size = logits.shape[-1] if logits.dim() == 3 else 0
+        is_hidden = roles.token_shape[1:] == (size,) and size > roles.token_shape[0]
+        if logits.shape[:2] != tokens.shape or size < self.vocab_size or is_hidden or not logits.is_floating_point():
+            raise OutputError(
+                f"forward returned {logits.dtype} {list(logits.shape)}; it must return float logits "
+                f"[batch, time, vocab], here {[*tokens.shape, self.vocab_size]}.",
+                self.module.forward,
+            )
+
+    def _embedding(self) -> Any:
+        """The layer that looks tokens up, unless its table is frozen."""
+        layer: Any = None if self.roles.embedding is None else self.module.get_submodule(self.roles.embedding)
+        return layer if layer is not None and layer.weight.requires_grad else None
+
+    @torch.no_grad()
+    def start_from(self, counts: np.ndarray, pieces: Sequence[str]) -> None:
+        super().start_from(counts, pieces)
+        roles, parameter = self.roles, self.module.get_parameter
+        if self.settings.unigram_start:
+            bias = parameter(roles.head_bias) if roles.head_bias else self.output_bias
+            assert bias is not None
+            bias[: self.vocab_size] = torch.tensor((counts + 0.5) / (counts + 0.5).sum()).log()
+        if not (embedding := self._embedding()):
+            return
+        table, std = embedding.weight, table_std(embedding.embedding_dim)
+        if self.settings.rescale_tables:
+            _rescale(table, std)
+            if roles.head_weight and parameter(roles.head_weight) is not table:
+                head = parameter(roles.head_weight)
+                _rescale(head, table_std(head.numel() // max(self.vocab_size, *head.shape) or 1))
+        entering = float(table.std()) * roles.gain
+        if self._scales_input and entering:
+            embedding.input_gain.fill_(self.settings.input_scale * std / entering)
+            entering = self.settings.input_scale * std
+        if self.settings.rescale_tables:
+            for name, gain in roles.positions.items():
+                _rescale(parameter(name), _POSITION_SHARE * entering / gain)
+
+    def embedding_parameters(self) -> list[nn.Parameter]:
+        tables = [param for name, param in self.module.named_parameters() if name in self.roles.tables]
+        return tables if self.output_bias is None else [*tables, self.output_bias]
 
     @property
     def context_window(self) -> ContextWindow:
-        return ContextWindow(self.settings.window, overlap=self.settings.window // 2)
+        window = self.settings.window
+        return ContextWindow(window, recurrent=True) if self.recurrent else ContextWindow(window, overlap=window // 2)
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
-        time = tokens.shape[1]
+        """The input of the module's output layer where that is split off, and else its logits."""
+        time, layout = tokens.shape[1], self.layout
         if self.pads:
             tokens = functional.pad(tokens, (0, max(0, self.settings.window - time)), value=END)
-        logits = self.module(tokens)
-        wanted = [*tokens.shape, self.vocab_size]
-        if not isinstance(logits, Tensor) or list(logits.shape) != wanted or not logits.is_floating_point():
-            got = f"{logits.dtype} {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-            raise ModelError(
-                f"forward returned {got}; it must return float logits [batch, time, vocab], here {wanted}."
-            )
-        return logits[:, :time] if self.pads else logits, None
+        output = call(self.module, tokens, self.recurrent, layout and layout.unflatten(state))
+        if not self.roles.head:
+            self._check_logits(output.main, tokens, self.roles)
+        if self.training:
+            self._penalty = penalty_of(self.module, output)
+        features = output.main if self.roles.head else output.main[..., : self.vocab_size]
+        return features[:, :time] if self.pads else features, layout.flatten(output.state) if layout else None
+
+    def penalty(self) -> Tensor | None:
+        penalty, self._penalty = self._penalty, None
+        return penalty
+
+    def _output_layer(self) -> tuple[Tensor, Tensor]:
+        """Its weight and bias, without the rows of a padded vocabulary."""
+        head: Any = self.module.get_submodule(self.roles.head or "")
+        bias = self.output_bias if head.bias is None else head.bias
+        weight = head.weight if len(head.weight) == self.vocab_size else head.weight[: self.vocab_size]
+        return weight, weight.new_zeros(self.vocab_size) if bias is None else bias[: self.vocab_size]
+
+    def loss(self, features: Tensor, targets: Tensor, scale: float) -> Tensor:
+        if not self.roles.head:
+            return super().loss(features, targets, scale)
+        return self.linear_loss(features, *self._output_layer(), targets, scale)
+
+    def target_log_probs(self, features: Tensor, targets: Tensor) -> Tensor:
+        if not self.roles.head:
+            return super().target_log_probs(features, targets)
+        return linear_log_probs(features, *self._output_layer(), targets)
 
     def log_probs(self, features: Tensor) -> Tensor:
-        return features.to(torch.promote_types(features.dtype, torch.float32)).log_softmax(-1)
+        logits = functional.linear(features, *self._output_layer()) if self.roles.head else features
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        if not self.roles.head and self.output_bias is not None:
+            logits = logits + self.output_bias
+        return logits.log_softmax(-1)
 
 
-def adapt(module_class: type[nn.Module]) -> type[ModuleAdapter]:
-    """The module as a model. Its constructor's keywords with a number, flag or text as default become settings."""
-    keywords = {}
-    for name, parameter in list(inspect.signature(module_class).parameters.items())[1:]:
-        if type(parameter.default) is int and (name == "dropout" or parameter.annotation in (float, "float")):
-            keywords[name] = float(parameter.default)
-        elif type(parameter.default) in (int, float, bool, str):
-            keywords[name] = parameter.default
-    fields = [(name, type(default), field(default=default)) for name, default in keywords.items()]
+def _unchanged(input: Tensor) -> Tensor:
+    return input
+
+
+def _apply_input_gain(embedding: Any, inputs: Any, vectors: Tensor) -> Tensor:
+    return vectors * embedding.input_gain
+
+
+def _rescale(table: Tensor, std: float) -> None:
+    """Keeps the table's pattern, such as a padding row of zeros. A table that is frozen or constant stays as it is."""
+    if table.requires_grad and table.std() > 0:
+        table.mul_(std / table.std())
+
+
+def adapt(function: Callable[..., nn.Module], name: str | None = None) -> type[ModuleAdapter]:
+    """A class or a factory as a model, with no presets yet."""
+    constructor = Constructor(function)
     members = {
-        "__module__": module_class.__module__,  # the scorer trusts only the harness's own classes to keep no state
-        "name": module_class.__name__,
-        "module_class": module_class,
-        "module_keywords": tuple(keywords),
-        "Settings": make_dataclass("Settings", fields, bases=(ModuleAdapter.Settings,), frozen=True),
+        "__module__": constructor.module_name,  # the scorer trusts only the harness's own classes to keep no state
+        "name": name or function.__name__,
+        "constructor": constructor,
+        "Settings": with_settings(ModuleAdapter.Settings, constructor.defaults),
     }
-    return type(module_class.__name__, (ModuleAdapter,), members)
+    return type(name or function.__name__, (ModuleAdapter,), members)

@@ -13,8 +13,12 @@ ADAPTIVE_FROM, ADAPTIVE_FROM_IF_SAMPLED = 12_000, 50_000
 _BAND_STARTS = (4_000, 16_000, 64_000, 256_000)
 
 
+def table_std(width: int) -> float:
+    return 0.5 * width**-0.5
+
+
 def _table(words: int, width: int) -> nn.Parameter:
-    return nn.Parameter(torch.randn(words, width) * 0.5 * width**-0.5)
+    return nn.Parameter(torch.randn(words, width) * table_std(width))
 
 
 class FullSoftmax(nn.Module):

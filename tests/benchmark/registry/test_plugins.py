@@ -93,7 +93,7 @@ def test_weights_under_edited_code_get_a_warning(lab):
     lab.run("--model", "mine.py:Mine")
     lab.write("mine.py", mine() + "# A comment changes nothing.\n")
     assert "warning" not in lab.cli("score", "mine.py:Mine", "we must")
-    lab.write("mine.py", mine(result="2 * self.out(x)"))
+    lab.write("mine.py", mine(step="x = 2 * x"))
     assert "has changed since it was trained" in lab.cli("score", "Mine", "we must")
 
 
@@ -108,7 +108,7 @@ def test_seeds_give_a_verdict_on_the_models_and_a_model_ties_with_itself(lab):
     lab.write("mine.py", mine())
     lab.run("--model", "mine.py:Mine", "--model", "kneser-ney", "--seeds", 3)
     assert len({record.test.nats for record in lab.records() if record.model == "Mine"}) == 3
-    assert json.loads(lab.cli("compare", "mine.py:Mine", "kneser-ney", "--json"))[0]["measured"] == "worse"
+    assert json.loads(lab.cli("compare", "mine.py:Mine", "kneser-ney", "--json"))[0]["measured"] == "better"
     assert json.loads(lab.cli("compare", "Mine@0", "Mine@1", "--json"))[0]["measured"] == "no clear difference"
     assert "Did you mean 'Mine'?" in lab.cli("compare", "Mein", "kneser-ney", status=2)
 
@@ -228,8 +228,8 @@ def test_a_leak_is_refused_a_rank_and_an_adaptive_model_is_ranked_apart(lab):
     ("code", "status", "line", "reason"),
     [
         (mine(result="self.out(x).mT"), 1, RETURN_LINE, "must return float logits [batch, time, vocab]"),
-        (mine(result="self.out(x), None"), 1, RETURN_LINE, "returned a tuple"),
-        (mine(step="x = x @ x"), 1, STEP_LINE, "RuntimeError"),
+        (mine(result="dict(scores=self.out(x))"), 1, RETURN_LINE, "returned a dict with no logits"),
+        (mine(step="x = x.view(7)"), 1, STEP_LINE, "RuntimeError"),
         (mine(step="x = x.log()"), 1, STEP_LINE, "result is not finite"),
         (mine(step="x = x.log() if self.training else x"), 1, STEP_LINE, "result is not finite"),
         (mine(step="x = x + (x * 0).sqrt()"), 1, STEP_LINE, "gradient is not finite"),
@@ -259,8 +259,12 @@ def test_a_fault_in_a_neighbour_is_traced_there(lab):
         (mine(), "mine.py", 2, "mine.py:MyModel"),
         (mine(), "mien.py:Mine", 2, "There is no file"),
         (mine(), "mine.py:mine", 2, "Did you mean 'Mine'?"),
-        ("def Mine(vocab_size): ...", "mine.py:Mine", 2, "subclass of torch.nn.Module"),
-        (mine().replace("width=16", "width"), "mine.py:Mine", 2, "take vocab_size, and default the rest"),
+        ("class Mine: ...", "mine.py:Mine", 2, "subclass of torch.nn.Module"),
+        ("def Mine(vocab_size): ...", "mine.py:Mine", 1, "must return a torch.nn.Module"),
+        (mine(), "layer:lstm", 2, "layer:FILE.py:Class"),
+        (mine(), "no_such_package.net:Mine", 2, "There is no module no_such_package.net"),
+        (SUBCLASS, "layer:mine.py:Gru", 2, "Leave out `layer:`"),
+        (mine().replace("width=16", "kind, width=16"), "mine.py:Mine", 2, "vocab_size=vocab_size, kind=..."),
         (mine().replace("width=16", "width=16, epochs=50"), "mine.py:Mine", 2, "overrun the budget"),
         (SUBCLASS.replace(", **settings", ""), "mine.py:Gru", 2, "(vocab_size, **settings)"),
         (SUBCLASS.replace("x, (last.transpose(0, 1),)", "x"), "mine.py:Gru", 1, "`return x`: body must"),
@@ -275,7 +279,8 @@ def test_a_model_of_the_wrong_form_is_told_the_right_one(lab, code, model, statu
 
 def test_check_reports_size_and_cost_and_stores_nothing(lab):
     lab.write("mine.py", mine())
-    output = lab.on_corpus("check", "mine.py:Mine")
+    assert "Resize it" not in lab.on_corpus("check", "mine.py:Mine")
+    output = lab.on_corpus("check", "mine.py:Mine", "--set", "Mine.width=16")
     assert all(words in output for words in ("passes the probes", "Resize it", "to train", "GB of memory"))
     assert "Resize it" not in lab.on_corpus("check", "lstm")
     assert "passes the probes" in lab.on_corpus("check", "kneser-ney")

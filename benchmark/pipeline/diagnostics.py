@@ -1,0 +1,76 @@
+"""Mistakes in a user's model that leave its score valid, but worse than its architecture deserves."""
+
+import dataclasses
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmark.models.base.constructor import aside
+from benchmark.models.base.language_model import State
+from benchmark.models.base.module_adapter import ModuleAdapter
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.scoring.scorer import copy_of, evaluating
+
+_FAR_ABOVE = 1.75  # times the loss of a uniform guess
+_TOLERANCE = 1e-3  # nats
+
+
+def untrained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
+    warnings, uniform = [f"{note[0].upper()}{note[1:]}." for note in model.notes], math.log(model.vocab_size)
+    guess = f"far above the {uniform:.1f} of a uniform guess"
+    if (loss := _losses(model, text)[0].mean()) > _FAR_ABOVE * uniform:
+        warnings.append(
+            f"The untrained loss is {loss:.1f} nats, {guess}, so training is spent on undoing the start. Make the "
+            "first logits smaller: a tied table should start near std 0.02, and not 1."
+        )
+    elif isinstance(model, ModuleAdapter) and (loss := _losses(_rebuilt(model), text)[0].mean()) > _FAR_ABOVE * uniform:
+        warnings.append(
+            f"With its own initialisation the untrained loss is {loss:.1f} nats, {guess}. Its tables are given the "
+            "baselines' start here, which mends that; elsewhere, start them smaller."
+        )
+    if isinstance(model, ModuleAdapter) and model.ignores_state:
+        warnings.append(
+            "No state is carried, and what forward returns after the logits is ignored. To carry one, set "
+            "`recurrent = True` and write forward(tokens, state), which returns the logits and the state."
+        )
+    return warnings
+
+
+def trained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
+    warnings, (losses, state) = [], _losses(model, text)
+    if state and _differ(losses, _losses(model, text, tuple(map(torch.zeros_like, state)))[0]):
+        warnings.append(
+            "A state of zeros and a state of None give different predictions. Training starts a document from zeros "
+            "and scoring from None, so make them mean the same."
+        )
+    reloaded = _rebuilt(model)
+    reloaded.load_state_dict(model.state_dict())
+    if _differ(losses, _losses(reloaded, text)[0]):
+        warnings.append(
+            "It predicts differently once saved and loaded, so it holds something outside its state_dict, which is not "
+            "trained either. Keep layers in an nn.ModuleList, and tensors in nn.Parameter or register_buffer."
+        )
+    return warnings
+
+
+def _rebuilt(model: TrainableModel) -> TrainableModel:
+    """As its constructor leaves it, from other random numbers."""
+    with aside():
+        torch.manual_seed(1)
+        return type(model)(model.vocab_size, **dataclasses.asdict(model.settings)).to(model.device)
+
+
+def _losses(model: TrainableModel, text: np.ndarray, state: State = None) -> tuple[Tensor, State]:
+    """Of four rows of the text, with the same noise in every call."""
+    shape = (4, model.context_window.window + 1)
+    tokens = torch.from_numpy(np.resize(text[: math.prod(shape)], shape).astype(np.int64)).to(model.device)
+    with aside(), evaluating(model), evaluating(copy_of(model)) as copy:
+        torch.manual_seed(0)
+        features, state = copy.features(tokens[:, :-1].contiguous(), state)
+        return -copy.target_log_probs(features.flatten(0, 1), tokens[:, 1:].flatten()), state
+
+
+def _differ(one: Tensor, other: Tensor) -> bool:
+    return not torch.allclose(one, other, rtol=0, atol=_TOLERANCE)

@@ -1,0 +1,114 @@
+"""Reads the signature of a user's class or factory: which argument takes the size, and which are settings."""
+
+import contextlib
+import inspect
+import io
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import field, make_dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from benchmark.errors import ModelError
+
+# What published code calls these arguments.
+VOCABULARY = re.compile(
+    r"(?i)(n_?|num_)?vocab(ulary|s)?(_?(size|sz|len|dim))?|(n_?|num_)(tokens?|words|chars|symbols|embeddings|classes)|v"
+)
+WIDTH = re.compile(r"width|d_?model|model_dim|dim|n_embe?d|hidden_size")
+OTHER_WIDTH = re.compile(
+    r"(emb|embed|embedding|hidden|hid|ff|ffn|mlp|inner|intermediate)(_?(size|dim))?"
+    r"|(d|n|dim)_?(emb|embed|hid|hidden|inp|ff|inner|feedforward)|emsize|channels|d"
+)
+DEPTH = re.compile(r"depth|(n_?|num_)?(hidden_)?(layers?|blocks)")
+HEADS = re.compile(r"(n_?|num_)?(attention_)?heads?")
+LENGTH = re.compile(r"window|block_size|n_ctx|n_positions|max_position_embeddings|(max_)?(seq_|context_)?len(gth)?")
+_CONFIG = re.compile(r"config|cfg|conf|args|opts?|options|h?params")
+# For an argument of each kind that has no default.
+_FALLBACKS = {WIDTH: 128, OTHER_WIDTH: 128, DEPTH: 2, HEADS: 4, re.compile("dropout"): 0.1}
+
+
+class Constructor:
+    """Calls a class or a factory with a size (the vocabulary's, or a layer's width) and with settings."""
+
+    def __init__(self, function: Callable[..., nn.Module], size_names: re.Pattern[str] = VOCABULARY) -> None:
+        self.function = function
+        self.module_name = getattr(function, "func", function).__module__
+        self.defaults: dict[str, Any] = {}  # the arguments that are settings
+        self.required: list[str] = []  # those of them whose default is ours
+        self.lengths: list[str] = []  # the arguments that are given the window
+        self.missing: list[str] = []  # those that need a value which no setting can give
+        arguments = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
+        self.size = _size_argument(arguments, size_names)
+        self.is_first = bool(self.size and self.size is arguments[0] and self.size.kind != self.size.KEYWORD_ONLY)
+        self.also_size: list[str] = []  # such as a layer's hidden size, after its input size
+        for argument in arguments:
+            if argument is self.size or argument.kind == argument.VAR_POSITIONAL:
+                continue
+            if argument.default is argument.empty and size_names.fullmatch(argument.name):
+                self.also_size.append(argument.name)
+            else:
+                self._classify(argument)
+
+    def _classify(self, argument: inspect.Parameter) -> None:
+        name, default = argument.name, argument.default
+        if default is argument.empty:
+            default = next((value for names, value in _FALLBACKS.items() if names.fullmatch(name)), None)
+            (self.required if default else self.lengths if LENGTH.fullmatch(name) else self.missing).append(name)
+        if type(default) is int and (name == "dropout" or argument.annotation in (float, "float")):
+            default = float(default)
+        if type(default) in (int, float, bool, str):
+            self.defaults[name] = default
+
+    def __call__(self, size: int, values: Mapping[str, Any], window: int) -> nn.Module:
+        assert self.size
+        keywords = {**values, **dict.fromkeys(self.lengths, window), **dict.fromkeys(self.also_size, size)}
+        if self.is_first:
+            module = self.function(size, **keywords)
+        else:
+            module = self.function(**{self.size.name: size}, **keywords)
+        if not isinstance(module, nn.Module):
+            raise ModelError(f"The factory returned {type(module).__name__}; it must return a torch.nn.Module.")
+        return module
+
+
+def _size_argument(arguments: list[inspect.Parameter], names: re.Pattern[str]) -> inspect.Parameter | None:
+    """The first argument, unless that is plainly something else and another is named like the size."""
+    if not arguments:
+        return None
+    first = None if is_config(arguments[0]) else arguments[0]
+    if first and first.default is first.empty and not any(kind.fullmatch(first.name) for kind in (*_FALLBACKS, LENGTH)):
+        return first
+    return next((each for each in arguments if names.fullmatch(each.name)), first)
+
+
+def is_config(argument: inspect.Parameter) -> bool:
+    """Whether an argument takes an object, and so no size."""
+    typed = inspect.isclass(argument.annotation) and argument.annotation not in (argument.empty, int, Any)
+    return argument.kind != argument.VAR_POSITIONAL and (typed or bool(_CONFIG.fullmatch(argument.name)))
+
+
+def with_settings(base: type, defaults: Mapping[str, Any]) -> type:
+    fields = [(name, type(default), field(default=default)) for name, default in defaults.items()]
+    return make_dataclass("Settings", fields, bases=(base,), frozen=True)
+
+
+@contextlib.contextmanager
+def aside() -> Iterator[None]:
+    """For building and running a throwaway module: it prints nothing, and leaves the random state as it was."""
+    with torch.random.fork_rng(devices=[]), contextlib.redirect_stdout(io.StringIO()):
+        yield
+
+
+def on_any_device(module: nn.Module, run: Callable[[torch.device], Any]) -> Any:
+    """Runs a throwaway module where it was built or, since some kernels run nowhere else, on a GPU."""
+    device = torch.get_default_device()
+    try:
+        return run(device)
+    except Exception:
+        if device.type != "cpu" or not torch.cuda.is_available():
+            raise
+    module.cuda()
+    return run(torch.device("cuda"))

@@ -1,0 +1,99 @@
+"""Calls a user's module, and reads what it returns: a tensor, tuple, dict or object, with a state or a loss."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
+
+from benchmark.errors import OutputError
+from benchmark.models.base.language_model import State
+
+
+class Output(NamedTuple):
+    main: Tensor  # the logits, or a layer's result
+    state: Any
+    aux_loss: Tensor | None
+
+
+def is_recurrent(module: nn.Module) -> bool:
+    takes_state = len(inspect.signature(module.forward).parameters) > 1
+    return getattr(module, "recurrent", False) is True and takes_state
+
+
+def call(module: nn.Module, inputs: Tensor, recurrent: bool, state: Any = None) -> Output:
+    result = module(inputs, state) if recurrent else module(inputs)
+    if isinstance(result, Tensor):
+        output = Output(result, None, None)
+    elif isinstance(result, tuple | list) and not hasattr(result, "logits"):
+        losses = [part for part in result if isinstance(part, Tensor) and part.dim() == 0]
+        rest = [part for part in result if part is not None and not any(part is loss for loss in losses)]
+        output = Output(rest[0] if rest else result, rest[1] if len(rest) > 1 else None, _total(losses))
+    else:
+        get = result.get if isinstance(result, Mapping) else lambda name, default: getattr(result, name, default)
+        output = Output(get("logits", result), get("state", None), _total([get("aux_loss", None)]))
+    if not isinstance(output.main, Tensor):
+        raise OutputError(
+            f"forward returned a {type(result).__name__} with no logits. Return a tensor, a tuple that starts with it, "
+            "or a dict or object that has it as `logits`.",
+            module.forward,
+        )
+    return output
+
+
+def penalty_of(module: nn.Module, output: Output) -> Tensor | None:
+    """The auxiliary loss of the last call: from the module's `penalty()`, or else as `forward` returned it."""
+    method = getattr(module, "penalty", None)
+    return method() if inspect.ismethod(method) and not inspect.signature(method).parameters else output.aux_loss
+
+
+def _total(losses: list[Any]) -> Tensor | None:
+    losses = [loss.sum() for loss in losses if isinstance(loss, Tensor)]
+    return torch.stack(losses).sum() if losses else None
+
+
+@dataclass(frozen=True)
+class StateLayout:
+    """Converts a module's own state, nested as it likes, to and from flat tensors that have the batch first."""
+
+    nesting: TreeSpec
+    leaves: list[tuple[int, torch.dtype] | None]  # each tensor's batch dimension and type
+
+    @classmethod
+    def of(cls, module: nn.Module, inputs: Tensor) -> "StateLayout":
+        """Finds each batch dimension as the one that grows with the batch."""
+        (small, nesting), (large, _) = (
+            tree_flatten(call(module, batch, True).state) for batch in (inputs, torch.cat([inputs, inputs]))
+        )
+        leaves: list[tuple[int, torch.dtype] | None] = []
+        for one, other in zip(small, large, strict=True):
+            shapes = zip(getattr(one, "shape", ()), getattr(other, "shape", ()), strict=True)
+            grown = [dim for dim, (before, after) in enumerate(shapes) if after == 2 * before == 2 * len(inputs)]
+            if one is not None and len(grown) != 1:
+                got = f"a tensor {list(one.shape)}" if isinstance(one, Tensor) else f"a {type(one).__name__}"
+                raise OutputError(
+                    f"The state holds {got}. Make it of tensors, in tuples, lists or dicts, each with one dimension "
+                    "for the batch.",
+                    module.forward,
+                )
+            leaves.append(None if one is None else (grown[0], one.dtype))
+        if not any(leaves):
+            raise OutputError("With `recurrent = True`, forward must return its result and a state.", module.forward)
+        return cls(nesting, leaves)
+
+    def __deepcopy__(self, memo: Any) -> "StateLayout":
+        return self
+
+    def flatten(self, state: Any) -> State:
+        pairs = zip(tree_flatten(state)[0], self.leaves, strict=True)
+        return tuple(part.movedim(leaf[0], 0) for part, leaf in pairs if leaf)
+
+    def unflatten(self, state: State) -> Any:
+        if state is None:
+            return None
+        parts = iter(state)
+        leaves = [leaf and next(parts).movedim(0, leaf[0]).to(leaf[1]).contiguous() for leaf in self.leaves]
+        return tree_unflatten(leaves, self.nesting)
