@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint pin
+.PHONY: run test lint pin presets
 
 run: .venv/installed
 	$(BIN)/python -m benchmark run --all $(ARGS)
@@ -12,6 +12,10 @@ test: .venv/installed-dev
 
 pin: .venv/installed
 	$(BIN)/python -m tools.pin $(ARGS)
+
+presets: .venv/installed
+	$(BIN)/python -m benchmark run --all --tune search --wandb off --out runs/presets $(ARGS)
+	$(BIN)/python -m tools.tune_presets runs/presets
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

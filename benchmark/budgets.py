@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+LARGE_CORPUS = 5_000_000  # words
+
 LAPTOP_DATASETS = ("sotu", "ptb", "wikitext-2", "billion-word-small")
 
 

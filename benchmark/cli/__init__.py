@@ -14,6 +14,7 @@ from benchmark.errors import BoardError, CellError, ModelError, UsageError, is_d
 
 COMMANDS = {
     "run": "train and score models on datasets, and write the leaderboard",
+    "study": "tune a model, and add seeds until it is better, worse or equivalent",
     "list": "show the models, their settings, the datasets and the budgets",
     "check": "probe a model in seconds, and estimate its time and memory",
     "compare": "say whether one row is really better than another",

@@ -25,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_grid(parser)
     options.add_budget(parser)
     options.add_out(parser)
-    parser.add_argument(
-        "--published-baselines", action="store_true", help="take shipped results where their keys match"
-    )
+    add_published_baselines(parser)
     parser.add_argument("--require-all", action="store_true", help="exit 1 if a dataset is unavailable")
 
 
@@ -46,8 +44,22 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mix", action="append", default=[], metavar="A+B", help="interpolate rows, as a new row")
     parser.add_argument("--seeds", type=options.positive, default=1, metavar="N", help="runs of each neural model")
     parser.add_argument(
-        "--tune", type=options.positive, default=0, metavar="N", help="trials of learning rate and dropout"
+        "--tune", type=_tuning, default=0, metavar="search|N", help="search for the best settings, or try N at random"
     )
+    add_run_options(parser)
+
+
+def _tuning(text: str) -> int | str:
+    return text if text == "search" else options.positive(text)
+
+
+def add_published_baselines(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--published-baselines", action="store_true", help="take shipped results where their keys match"
+    )
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--context", choices=options.CONTEXTS, default="document", help="stream carries it across documents"
     )

@@ -1,7 +1,6 @@
 """Computes one cell: build, train, probe, score, save."""
 
 import dataclasses
-import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,7 @@ from benchmark.pipeline.job import Job
 from benchmark.pipeline.pretrained import PretrainedModel, documents_of
 from benchmark.planning import checkpoints
 from benchmark.planning.cell import ModelSpec, data_info
+from benchmark.planning.presets import best_settings
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class, loaded_version
 from benchmark.registry.plugins import package_versions
@@ -36,7 +36,7 @@ from benchmark.scoring.scorer import Scored, is_built_in, score, stream_of
 from benchmark.training.build import build_model, resolve_settings, training_tokens
 from benchmark.training.config import History, TrainConfig
 from benchmark.training.trainer import train, training_precision
-from benchmark.training.tuning import trial_settings, tune
+from benchmark.training.tuning import TUNING_SEED, LossOf, Search, Trials, bracket_search, random_search
 
 _TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
 _PLUG_IN_CUTS, _BUILT_IN_CUTS = 128, 16  # of the causal probe; the tests try every cut on the built-in models
@@ -57,7 +57,8 @@ class CellRun:
         self.model_class = load_class(source)
         if source not in built_ins() and code_digest(source, cell.shown_budget, bool(cell.trials)) != cell.code_digest:
             raise CellError("The model's code was edited after this run began. Run the command again.")
-        settings = resolve_settings(self.model_class, cell.spec.overrides, cell.budget, self.data)
+        chosen = best_settings(cell.tuning) | cell.spec.overrides
+        settings = resolve_settings(self.model_class, chosen, cell.budget, self.data)
         model = self._build(settings, cell.seed)
         if isinstance(model, CountModel):
             facts = self._count(model)
@@ -89,23 +90,11 @@ class CellRun:
 
     def _train(self, settings: dict[str, Any]) -> tuple[LanguageModel, dict[str, Any]]:
         cell, runs, notes = self.cell, self.cell.trials + 1, []
+        tuning = {} if cell.spec.overrides else cell.tuning  # a shipped search was of the model as it ships
         if cell.trials:
-            candidates = trial_settings(settings, cell.trials)
-
-            def valid_loss(trial: int, folder: Path) -> float:
-                _, history = self._fit(settings | candidates[trial], 0, folder, f"trial {trial + 1}", trial, runs)
-                return history.best_loss
-
-            study = digest([cell.code_digest, settings, self.data.digest, cell.budget, cell.context, candidates])
-            folder = self.job.out / "work" / f"tuning-{study[:16]}"
-            best = tune(candidates, valid_loss, folder, lambda: self.job.report("waiting for the trials", 0))
-            settings = settings | candidates[best]
-            notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in candidates[best].items()))
-            if cell.seed == 0 and self.leader and (folder / str(best)).is_dir():  # that trial is this very run
-                shutil.copytree(folder / str(best), self.job.folder, dirs_exist_ok=True)
-                shutil.rmtree(folder / str(best))
-            if distributed.is_initialized():
-                distributed.barrier()
+            best, tuning = self._tune(settings)
+            settings = settings | best
+            notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in best.items()))
         model, history = self._fit(settings, cell.seed, self.job.folder, "training", runs - 1, runs)
         if self.job.micro_batches > 1:
             notes.append(f"memory ran out, so each batch was worked in {self.job.micro_batches} parts")
@@ -116,7 +105,25 @@ class CellRun:
             "curve": history.curve,
             "precision": training_precision(model, self.device),
             "outside_data": model.outside_data,
+            "tuning": tuning,
+            "trials": len(tuning["trials"]) if cell.trials else 0,
         }
+
+    def _tune(self, settings: dict[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
+        cell = self.cell
+
+        def search(loss_of: LossOf) -> Search:
+            return bracket_search(settings, loss_of) if cell.spec.search else random_search(settings, cell.trials)
+
+        def valid_loss(trial: dict[str, float], folder: Path, number: int) -> float:
+            stage, run = f"trial {number + 1}", min(number, cell.trials - 1)
+            return self._fit(settings | trial, TUNING_SEED, folder, stage, run, cell.trials + 1)[1].best_loss
+
+        shared = digest([cell.code_digest, settings, self.data.digest, cell.budget, cell.context])
+        trials = Trials(self.job.out / "work" / f"tuning-{shared[:16]}")
+        best, tuning = trials.run(search, valid_loss, lambda: self.job.report("waiting for a trial", 0))
+        method = "search" if cell.spec.search else "random"
+        return best, tuning | {"method": method, "dataset": cell.dataset, "shipped": False}
 
     def _fit(
         self, settings: dict[str, Any], seed: int, folder: Path, stage: str, run: int, runs: int
@@ -181,6 +188,7 @@ class CellRun:
             test=total_in_parts(test.nats, data.test, test_seconds, facets_of(data.folder)),
             parameters=parameters,
             non_embedding_parameters=non_embedding,
+            width_setting=model.width_setting,
             hardware=describe(model.device),
             device=model.device.type,
             protocol=self._protocol(model, test),

@@ -13,6 +13,8 @@ from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import kind_of
 from benchmark.registry.revisions import SCORER_VERSION
 
+_USUAL_SEARCH_TRIALS = 11
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -22,11 +24,20 @@ class ModelSpec:
     source: str  # a built-in's name, or as `registry.identify` spells it
     overrides: dict[str, Any] = field(default_factory=dict)
     variant: str = ""  # the label of what --set and --tune changed
-    trials: int = 0  # of tuning
+    trials: int = 0  # of tuning; for a search, about how many it will take
+    search: bool = False
 
     @classmethod
     def of(cls, record: Record) -> "ModelSpec":
-        return cls(record.model, record.source, record.overrides, record.variant, record.trials)
+        search = bool(record.trials) and record.tuning.get("method") == "search"
+        trials = _USUAL_SEARCH_TRIALS if search else record.trials
+        return cls(record.model, record.source, record.overrides, record.variant, trials, search)
+
+    def with_search(self) -> "ModelSpec":
+        if self.kind != "neural":
+            return self
+        variant = f"{self.variant},tuned" if self.variant else "tuned"
+        return dataclasses.replace(self, variant=variant, trials=_USUAL_SEARCH_TRIALS, search=True)
 
     @property
     def name(self) -> str:
@@ -52,6 +63,7 @@ class Cell:
     key: str = ""
     work: float = 0.0  # a rough cost, for ordering cells and for the time left
     command: str = ""
+    tuning: dict[str, Any] = field(default_factory=dict)  # the shipped search that a baseline's settings come from
     split_id: str = ""  # what the result is stored under, if not `split`
 
     @property
@@ -91,6 +103,7 @@ class Cell:
             "source": self.spec.source,
             "overrides": self.spec.overrides,
             "trials": self.trials,
+            "tuning": {"method": "search"} if self.spec.search else {},
             "baseline": self.spec.source in built_ins(),
             "data": data and data_info(data),
             "command": self.command,

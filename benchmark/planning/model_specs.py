@@ -64,7 +64,7 @@ def choose_specs(
     models: Sequence[str],
     configs: Sequence[str],
     assignments: Sequence[str],
-    trials: int,
+    tune: int | str,
     out: Path | None = None,
 ) -> list[ModelSpec]:
     """With `out`, classes that share a name get the names that tell them apart on that board."""
@@ -79,9 +79,7 @@ def choose_specs(
         if specs.setdefault(spec.model, spec) != spec:
             raise UsageError(f"Two different models are called {spec.model}. Rename one, or name it with --config.")
     sweeps = _parse_assignments(assignments, specs, dict(zip(models, named, strict=True)))
-    return [
-        _with_vectors(variant) for spec in specs.values() for variant in _variants(spec, sweeps[spec.model], trials)
-    ]
+    return [_with_vectors(variant) for spec in specs.values() for variant in _variants(spec, sweeps[spec.model], tune)]
 
 
 def _named_apart(spec: ModelSpec, out: Path | None) -> ModelSpec:
@@ -158,12 +156,12 @@ def _value(text: str) -> Any:
     return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) else text
 
 
-def _variants(spec: ModelSpec, sweep: dict[str, list[Any]], trials: int) -> list[ModelSpec]:
+def _variants(spec: ModelSpec, sweep: dict[str, list[Any]], tune: int | str) -> list[ModelSpec]:
     keys = sorted(sweep)
     combinations = list(itertools.islice(itertools.product(*(sweep[key] for key in keys)), _MOST_ROWS + 1))
     if len(combinations) > _MOST_ROWS:
         raise UsageError(f"The sweep over {spec.model} makes more than {_MOST_ROWS} rows. Give fewer values.")
-    variants, trials = [], trials if spec.kind == "neural" else 0
+    variants, trials = [], tune if isinstance(tune, int) and spec.kind == "neural" else 0
     for values in combinations:
         chosen = dict(zip(keys, values, strict=True))
         words = [f"{key}={_spelt(key, value)}" for key, value in chosen.items()]
@@ -171,7 +169,7 @@ def _variants(spec: ModelSpec, sweep: dict[str, list[Any]], trials: int) -> list
         variants.append(replace(spec, overrides=spec.overrides | chosen, variant=",".join(words), trials=trials))
     if len({variant.name for variant in variants}) < len(variants):
         raise UsageError(f"Two values in the sweep over {spec.model} are spelt alike. Rename a file, or use --config.")
-    return variants
+    return [variant.with_search() for variant in variants] if tune == "search" else variants
 
 
 def _spelt(key: str, value: Any) -> str:

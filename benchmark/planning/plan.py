@@ -18,9 +18,10 @@ from benchmark.datamodules.storage.cache import file_digest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
 from benchmark.planning import checkpoints
-from benchmark.planning.cell import Cell, ModelSpec, version_of
+from benchmark.planning.cell import Cell, ModelSpec, data_info, version_of
 from benchmark.planning.model_specs import is_called
 from benchmark.planning.names import claim_name
+from benchmark.planning.presets import best_settings, shipped_tuning
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.revisions import SCORER_VERSION, code_digest
 
@@ -103,8 +104,10 @@ def _key(ingredients: list[object], seed: int) -> str:
 
 def _make_cell(spec: ModelSpec, grid: Grid, data: Prepared, seed: int) -> Cell:
     own_epochs = spec.overrides.get("epochs") if grid.budget != "smoke" else None
-    code = code_digest(spec.source, RECIPE if own_epochs else grid.budget, bool(spec.trials))
-    settings = dict(spec.overrides)
+    budget = RECIPE if own_epochs else grid.budget
+    code = code_digest(spec.source, budget, bool(spec.trials))
+    tuning = shipped_tuning(spec.source, budget, data.tokenizer_name, grid.context, data_info(data))
+    settings = best_settings(tuning) | spec.overrides
     if settings.get("vectors"):
         settings["vectors"] = file_digest(Path(settings["vectors"]))
     content = data.text_digest if spec.kind == "pretrained" else data.digest
@@ -117,7 +120,7 @@ def _make_cell(spec: ModelSpec, grid: Grid, data: Prepared, seed: int) -> Cell:
     work = len(data.train.tokens) * (epochs * (1 + spec.trials) if spec.kind == "neural" else 0.02)
     cell = Cell(spec, data.name, data.split, data.tokenizer_name, grid.budget, grid.context, seed, spec.trials)
     cell = replace(cell, split_id=data.split_id, data_folder=str(data.folder))
-    return replace(cell, code_digest=code, key=key, work=work, command=grid.command)
+    return replace(cell, code_digest=code, key=key, work=work, command=grid.command, tuning=tuning)
 
 
 def _split_mixture(text: str) -> list[str]:

@@ -15,6 +15,7 @@ from benchmark.common.files import locked
 from benchmark.errors import UsageError
 from benchmark.planning.cell import Cell, version_of
 from benchmark.planning.model_specs import shipped_configs
+from benchmark.planning.presets import best_settings, shipped_tuning
 from benchmark.registry.revisions import SCORER_VERSION, code_digest
 
 
@@ -43,6 +44,7 @@ def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[s
         else:
             code = current_code(record.source, record.budget, bool(record.trials))
             outdated = record.scorer_version != SCORER_VERSION or code not in (None, record.code_digest)
+            outdated |= _has_other_preset(record)
             if record.name in recipes:
                 outdated |= record.overrides != recipes[record.model].overrides
         if outdated and record.data:
@@ -63,6 +65,13 @@ def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[s
 def row_of(record: Record) -> tuple[str, ...]:
     """What the seeds of one row have in common."""
     return record.name, record.dataset, record.split, record.tokenizer, record.budget, record.context
+
+
+def _has_other_preset(record: Record) -> bool:
+    if record.data is None or record.status != "ok" or record.trials:
+        return False
+    preset = best_settings(shipped_tuning(record.source, record.budget, record.tokenizer, record.context, record.data))
+    return any(record.settings.get(name) != value for name, value in preset.items() if name not in record.overrides)
 
 
 def _data_place(record: Record) -> tuple[object, ...]:

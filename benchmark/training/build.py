@@ -8,14 +8,13 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
-from benchmark.budgets import BUDGETS
+from benchmark.budgets import BUDGETS, LARGE_CORPUS
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import aside
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.softmax import build_softmax
 
-LARGE_CORPUS = 5_000_000  # words
 _WIDTH_STEP = 16
 _MOST_REFUSED_WIDTHS = 8  # in a row
 _GPU_WIDTH_STEP = 64  # tensor cores need heads and inner widths in multiples of 8

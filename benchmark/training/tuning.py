@@ -1,67 +1,152 @@
-"""Gives every neural model the same trials of learning rate and dropout, and picks the best on valid."""
+"""Tunes a model on valid. Every trial has the budget's whole schedule, and a seed that no row of the board has."""
 
 import json
 import math
 import shutil
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from torch import distributed
 
-from benchmark.common.files import read_state, write_atomic
+from benchmark.common.files import digest, read_state, write_atomic
 from benchmark.errors import CellError
 
-LR_RANGE = 4  # times above and below the model's own rate, since optimizers differ in scale
-MOST_DROPOUT = 0.5
+TUNING_SEED = 1_000_000
+FACTORS = {"lr": 2, "input_scale": 4, "weight_decay": 2}  # between neighbours, in the order of the search
+DROPOUTS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
+_MOST_MOVES = {"lr": 10, "input_scale": 3, "weight_decay": 4, "dropout": len(DROPOUTS)}
+_SMALL_WEIGHT_DECAY = 0.05  # the neighbour of none
+_RANDOM_LR_RANGE = 4  # times above and below the model's own rate
+
+Settings = dict[str, float]
+LossOf = Callable[[Settings], float | None]  # None for a trial that has not run; infinite for one that diverged
 
 
-def trial_settings(defaults: dict[str, Any], trials: int) -> list[dict[str, float]]:
-    """The model's own settings, then quasi-random points that are the same for every model."""
+@dataclass
+class Search:
+    """How far a search has come with the losses at hand."""
+
+    trials: list[Settings]  # all that it has asked for; those without a loss can run at once
+    converged: bool = False  # the best learning rate has a worse neighbour on each side
+
+
+def bracket_search(defaults: dict[str, Any], loss_of: LossOf) -> Search:
+    """Moves one setting at a time to its better neighbour, until it has none."""
+    best = {name: defaults[name] for name in _MOST_MOVES if isinstance(defaults.get(name), float)}
+    search = Search([])
+    for name in list(best):
+        for _ in range(_MOST_MOVES[name]):
+            around = [best, *(best | {name: value} for value in _neighbours(name, best[name]))]
+            search.trials += [trial for trial in around if trial not in search.trials]
+            losses = [loss for trial in around if (loss := loss_of(trial)) is not None]
+            if len(losses) < len(around):
+                return search
+            winner = around[1] if math.isinf(min(losses)) else around[losses.index(min(losses))]
+            if winner == best:
+                search.converged |= name == "lr"
+                break
+            best = winner
+        if loss_of(best) == math.inf:
+            break
+    return search
+
+
+def _neighbours(name: str, value: float) -> list[float]:
+    """The lower first."""
+    if name == "dropout":
+        return [rate for rate in DROPOUTS if rate < value][-1:] + [rate for rate in DROPOUTS if rate > value][:1]
+    return [value / FACTORS[name], value * FACTORS[name]] if value else [_SMALL_WEIGHT_DECAY]
+
+
+def random_search(defaults: dict[str, Any], count: int) -> Search:
+    """The model's own learning rate and dropout, then quasi-random points that are the same for every model."""
     from scipy.stats import qmc  # slow to import
 
     names = ["lr", *(["dropout"] if isinstance(defaults.get("dropout"), float) else [])]
-    chosen = [{name: defaults[name] for name in names}]
-    for first, second in qmc.Halton(2, seed=0).random(trials - 1):
-        values = {"lr": defaults["lr"] * LR_RANGE ** (2 * first - 1), "dropout": MOST_DROPOUT * second}
-        chosen.append({name: float(f"{values[name]:.3g}") for name in names})
-    return chosen
+    trials = [{name: defaults[name] for name in names}]
+    for first, second in qmc.Halton(2, seed=0).random(count - 1):
+        values = {"lr": defaults["lr"] * _RANDOM_LR_RANGE ** (2 * first - 1), "dropout": DROPOUTS[-1] * second}
+        trials.append({name: float(f"{values[name]:.3g}") for name in names})
+    return Search(trials)
 
 
-def tune(
-    candidates: list[dict[str, float]],
-    valid_loss: Callable[[int, Path], float],
-    folder: Path,
-    waiting: Callable[[], None],
-) -> int:
-    """The index of the best trial, whose subfolder of `folder` is kept. All seeds of a row share that folder."""
-    leader = not distributed.is_initialized() or distributed.get_rank() == 0
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / "lock")
-    while leader and not lock.is_locked:
-        try:
-            lock.acquire(timeout=1)
-        except Timeout:
-            waiting()
-    try:
-        stored = [read_state(folder / "losses.json").get("losses", [])]
-        if distributed.is_initialized():
-            distributed.broadcast_object_list(stored)
-        losses: list[float] = stored[0]
-        for trial in range(len(losses), len(candidates)):
+class Trials:
+    """The trials of one row, in a folder that its seeds share. Each worker runs whichever trial no other holds."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def _path(self, trial: Settings) -> Path:
+        return self.folder / digest(trial)[:16]
+
+    def loss_of(self, trial: Settings) -> float | None:
+        return read_state(self._path(trial).with_suffix(".json")).get("valid_loss")
+
+    def run(
+        self,
+        search: Callable[[LossOf], Search],
+        valid_loss: Callable[[Settings, Path, int], float],
+        on_wait: Callable[[], None],
+    ) -> tuple[Settings, dict[str, Any]]:
+        """The best settings, and the record of the search. `valid_loss` also gets a folder and the trial's number."""
+        shared = distributed.is_initialized()
+        leader = not shared or distributed.get_rank() == 0
+        while True:
+            number, state, lock = self._claim(search, on_wait) if leader else (None, Search([]), None)
+            if shared:
+                distributed.broadcast_object_list(order := [number, state])
+                number, state = order
+            if number is None:
+                return self._outcome(state)
+            trial = state.trials[number]
             try:
-                losses.append(valid_loss(trial, folder / str(trial)))
-            except FloatingPointError:
-                if distributed.is_initialized():  # the other ranks may not have noticed yet
-                    raise
-                losses.append(math.inf)
-            if leader:
-                write_atomic(folder / "losses.json", json.dumps({"losses": losses}).encode())
-                for loser in set(range(trial + 1)) - {losses.index(min(losses))}:
-                    shutil.rmtree(folder / str(loser), ignore_errors=True)
-    finally:
-        lock.release()
-    if math.isinf(min(losses)):
-        raise CellError("Every tuning trial diverged. Run without --tune to see where, or set a lower lr.")
-    return losses.index(min(losses))
+                try:
+                    loss = valid_loss(trial, self._path(trial), number)
+                except FloatingPointError:
+                    if shared:  # the other ranks may not have noticed yet
+                        raise
+                    loss = math.inf
+                if leader:
+                    write_atomic(self._path(trial).with_suffix(".json"), json.dumps({"valid_loss": loss}).encode())
+                    shutil.rmtree(self._path(trial), ignore_errors=True)
+            finally:
+                if lock:
+                    lock.release()
+
+    def _claim(
+        self, search: Callable[[LossOf], Search], on_wait: Callable[[], None]
+    ) -> tuple[int | None, Search, BaseFileLock | None]:
+        while True:
+            known: dict[str, float | None] = {}  # one reading of each, since other workers go on writing
+            state = search(lambda trial: known.setdefault(digest(trial), self.loss_of(trial)))  # noqa: B023
+            missing = [
+                at for at, trial in enumerate(state.trials) if known.get(digest(trial), self.loss_of(trial)) is None
+            ]
+            if not missing:
+                return None, state, None
+            for number in missing:
+                lock = FileLock(self._path(state.trials[number]).with_suffix(".lock"))
+                try:
+                    lock.acquire(timeout=0)
+                except Timeout:
+                    continue
+                if self.loss_of(state.trials[number]) is None:
+                    return number, state, lock
+                lock.release()
+            on_wait()
+            time.sleep(0.2)
+
+    def _outcome(self, state: Search) -> tuple[Settings, dict[str, Any]]:
+        losses = [self.loss_of(trial) or 0.0 for trial in state.trials]
+        if math.isinf(min(losses)):
+            raise CellError("Every tuning trial diverged. Use `check` to see where, or set a lower lr.")
+        trials = [
+            {"settings": trial, "valid_loss": loss if math.isfinite(loss) else None}
+            for trial, loss in zip(state.trials, losses, strict=True)
+        ]
+        return state.trials[losses.index(min(losses))], {"converged": state.converged, "trials": trials}

@@ -1,0 +1,41 @@
+"""The baselines' tuned settings, shipped with the trials that found them. `make presets` writes the file."""
+
+import functools
+import json
+import math
+from typing import Any
+
+from benchmark.board.record import DataInfo
+from benchmark.budgets import LARGE_CORPUS
+from benchmark.common.paths import ROOT
+
+PRESETS_FILE = ROOT / "configs" / "presets.json"
+
+
+@functools.cache
+def shipped_searches() -> list[dict[str, Any]]:
+    return json.loads(PRESETS_FILE.read_bytes())
+
+
+def shipped_tuning(source: str, budget: str, tokenizer: str, context: str, data: DataInfo) -> dict[str, Any]:
+    """The search that was made on this very data, or else on the corpus nearest in size. Empty if there is none."""
+    tokens = data.tokens.get("train", 0)
+    searches = [
+        search
+        for search in shipped_searches()
+        if (search["model"], search["budget"], search["tokenizer"]) == (source, budget, tokenizer)
+        and (search["data_digest"] == data.digest or 0 < tokens < LARGE_CORPUS)
+    ]
+    if not searches:
+        return {}
+    search = min(
+        searches, key=lambda each: (each["data_digest"] != data.digest, abs(math.log(each["tokens"] / tokens)))
+    )
+    here = search["data_digest"] == data.digest and context == "document"
+    dataset = search["dataset"] if here else f"{search['dataset']} ({search['split']} split)"
+    return search["tuning"] | {"dataset": dataset, "shipped": True}
+
+
+def best_settings(tuning: dict[str, Any]) -> dict[str, Any]:
+    finished = [trial for trial in tuning.get("trials", []) if trial["valid_loss"] is not None]
+    return min(finished, key=lambda trial: trial["valid_loss"])["settings"] if finished else {}

@@ -1,0 +1,35 @@
+"""Ships the searches of a finished `run --tune search` as the baselines' presets.
+
+python -m tools.tune_presets OUT
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from benchmark.board.store import Store
+from benchmark.planning.presets import PRESETS_FILE, best_settings, shipped_searches
+from benchmark.planning.staleness import stale_keys
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path, help="the run's --out")
+    records = Store(parser.parse_args().out).load()
+    stale, place = stale_keys(records), ("model", "budget", "tokenizer", "dataset", "split")
+    searches = {tuple(search[name] for name in place): search for search in shipped_searches()}
+    for record in records:
+        as_shipped = record.baseline and not record.overrides and record.context == "document"
+        if as_shipped and record.trials and record.tuning.get("converged") and record.data and record.key not in stale:
+            search = {name: getattr(record, name) for name in place}
+            searches[tuple(search.values())] = search | {
+                "data_digest": record.data.digest,
+                "tokens": record.data.tokens["train"],
+                "tuning": record.tuning,
+            }
+            print(f"{record.model} on {record.dataset}: {best_settings(record.tuning)}")
+    PRESETS_FILE.write_text(json.dumps([searches[key] for key in sorted(searches)], indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
