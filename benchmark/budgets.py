@@ -15,7 +15,7 @@ class ModelBudget:
     most_words: int  # a larger corpus gets fewer epochs
     # Every model gets the parameters of embeddings this wide, and of this many LSTM layers of the same width.
     width: int
-    depth: int
+    depth: float
     checks: int  # times that valid is scored, for the curve and to choose the weights
     large_width: int = 0  # in place of those two on a large corpus
     large_depth: int = 0
@@ -35,7 +35,7 @@ BUDGETS = {
     "smoke": Budget(
         "seconds a cell, on a slice of each split", ModelBudget(2, 10**6, 32, 1, 2), 20, 300, limits=(20_000, 3_000)
     ),
-    "quick": Budget("minutes a cell on a laptop", ModelBudget(2, 2 * 10**6, 160, 1, 3), 20, 900),
+    "quick": Budget("minutes a cell on a laptop", ModelBudget(2, 2 * 10**6, 160, 1.25, 3), 20, 900),
     "long": Budget("up to an hour a cell on 2 cores", ModelBudget(8, 12 * 10**6, 208, 2, 4), 60, 1800),
     "full": Budget(
         "published sizes, on GPUs",

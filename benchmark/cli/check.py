@@ -9,10 +9,12 @@ import torch
 from benchmark.budgets import BUDGETS
 from benchmark.cli import options
 from benchmark.datamodules.prepare import prepare
+from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, Refused
 from benchmark.hardware import choose_devices
 from benchmark.pipeline.dry_run import DryRun
 from benchmark.pipeline.run_cell import check_settings
+from benchmark.planning.cell import ModelSpec
 from benchmark.scheduling.worker import cause_of, silence_lightning
 
 
@@ -26,12 +28,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    spec, chosen = options.one_trainable_model(args), choose_devices(args.devices)[0]
+    spec = options.one_trainable_model(args)
+    data = prepare(dataclasses.replace(options.data_request(args, args.dataset), limits=BUDGETS[args.budget].limits))
+    check_model(spec, data, args.budget, args.devices)
+    return 0
+
+
+def check_model(spec: ModelSpec, data: Prepared, budget: str, devices: str) -> float:
+    """Prints the report, and returns the seconds that a seed is expected to take."""
+    chosen = choose_devices(devices)[0]
     device = torch.device("cuda", choose_devices("auto").index(chosen)) if "cuda" in chosen else torch.device(chosen)
     check_settings(spec)
-    data = prepare(dataclasses.replace(options.data_request(args, args.dataset), limits=BUDGETS[args.budget].limits))
     silence_lightning()
-    dry_run = DryRun(spec, data, args.budget, device)
+    dry_run = DryRun(spec, data, budget, device)
     try:
         print(dry_run.run())
     except Refused as refusal:
@@ -42,4 +51,4 @@ def main(args: argparse.Namespace) -> int:
     finally:
         for warning in dry_run.warnings:
             print(f"warning: {warning}", file=sys.stderr)
-    return 0
+    return dry_run.seconds

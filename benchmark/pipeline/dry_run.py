@@ -1,5 +1,6 @@
 """A few steps of a cell: enough to probe the model, and to estimate what the whole cell would cost."""
 
+import math
 import time
 
 import numpy as np
@@ -19,7 +20,7 @@ from benchmark.planning.cell import ModelSpec
 from benchmark.registry.loading import load_class
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import is_built_in, score, stream_of
-from benchmark.training.build import build_model, parameter_target, resolve_settings, training_tokens
+from benchmark.training.build import build_model, log_excess, parameter_targets, resolve_settings, training_tokens
 from benchmark.training.config import TrainConfig
 from benchmark.training.trainer import train
 
@@ -33,6 +34,7 @@ class DryRun:
     def __init__(self, spec: ModelSpec, data: Prepared, budget: str, device: torch.device) -> None:
         self.spec, self.data, self.budget, self.device = spec, data, budget, device
         self.model: LanguageModel | None = None  # for explaining a failure
+        self.seconds = 0.0  # that a seed is expected to take
         self.refusal: Refused | None = None  # of the untrained model
         self.warnings: list[str] = []  # those found so far, however the run ends
 
@@ -66,14 +68,15 @@ class DryRun:
         sample = score(model, _first_lines(data.valid, _SCORED_TOKENS), adaptive=adaptive)
         seconds_per_token = (time.perf_counter() - started) / len(sample.nats)
         scoring = seconds_per_token * ((checks + 1) * len(data.valid.tokens) + len(data.test.tokens))
+        self.seconds = training + scoring
         return self._report(model, sample.adaptive, training, scoring)
 
     def _check_size(self, model: TrainableModel) -> None:
-        ratio = model.parameter_counts()[0] / parameter_target(self.budget, self.data)
+        ratio = math.exp(log_excess(model.parameter_counts(), parameter_targets(self.budget, self.data)))
         if not 1 / _FAIR_RATIO <= ratio <= _FAIR_RATIO:
             advice = "" if model.width_setting else " An argument named `width` would be fitted to the budget."
             self.warnings.append(
-                f"It has {ratio:.2f} times the baselines' parameters. Resize it for a fair comparison.{advice}"
+                f"It has {ratio:.2f} times the budget's size. Resize it for a fair comparison.{advice}"
             )
 
     def _train_briefly(self, model: TrainableModel) -> float:
@@ -96,10 +99,12 @@ class DryRun:
         if adaptive:
             lines.append("It changes as it reads, so it will be labelled adaptive and ranked apart.")
         if isinstance(model, TrainableModel):
-            parameters, target = model.parameter_counts()[0], parameter_target(self.budget, self.data)
+            counts, targets = model.parameter_counts(), parameter_targets(self.budget, self.data)
             fitted = f", at {name}={getattr(model.settings, name)}" if (name := model.width_setting) else ""
-            ratio = parameters / target
-            lines.append(f"Parameters: {parameters:,}{fitted}; {ratio:.2f} times the {target:,} that baselines get.")
+            lines.append(
+                f"Parameters: {counts[0]:,}{fitted}; {counts[1]:,} without embeddings, "
+                f"{counts[1] / targets[1]:.2f} times the {targets[1]:,} that baselines get."
+            )
         lines.append(
             f"On {self.data.name} at {self.budget}, a seed takes about {duration(training)} to train, "
             f"{duration(scoring)} to score and {peak_memory(model.device) / 1e9:.1f} GB of memory "

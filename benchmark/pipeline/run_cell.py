@@ -90,7 +90,7 @@ class CellRun:
 
     def _train(self, settings: dict[str, Any]) -> tuple[LanguageModel, dict[str, Any]]:
         cell, runs, notes = self.cell, self.cell.trials + 1, []
-        tuning = {} if cell.spec.overrides else cell.tuning  # a shipped search was of the model as it ships
+        tuning = cell.tuning
         if cell.trials:
             best, tuning = self._tune(settings)
             settings = settings | best

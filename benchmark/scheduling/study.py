@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmark.board.record import Record
 from benchmark.board.stats.comparison import BETTER, WORSE
 from benchmark.board.stats.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, UNSETTLED, Decision, decide
+from benchmark.board.stats.treatment import confounds
 from benchmark.board.store import Store
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError
@@ -54,9 +55,7 @@ class Study:
                 if not self._train(self._plan([(spec, ahead) for spec in specs])):
                     return False
             self.decisions = [
-                settled.get(spec.name)
-                or decide(self._records(model, seeds), self._records(spec, seeds), self.margin_percent, len(baselines))
-                for spec in baselines
+                settled.get(spec.name) or self._decide(model, spec, seeds, len(baselines)) for spec in baselines
             ]
             settled = {spec.name: each for spec, each in zip(baselines, self.decisions, strict=True) if each.final}
             if len(settled) == len(baselines):
@@ -74,6 +73,14 @@ class Study:
 
     def has_begun(self) -> bool:
         return any(is_done(cell, Store(self.out)) for cell in self._cells(self._tuned(self.model), FIRST_SEEDS))
+
+    def _decide(self, model: ModelSpec, baseline: ModelSpec, seeds: int, comparisons: int) -> Decision:
+        records = self._records(model, seeds), self._records(baseline, seeds)
+        decision = decide(*records, self.margin_percent, comparisons)
+        leader, other = sorted((decision.model, decision.baseline), key=lambda row: row.loss() or 0.0)
+        if decision.verdict in (BETTER, WORSE) and (reasons := confounds(leader, other)):
+            return replace(decision, verdict=UNSETTLED, final=True, reason="; ".join(reasons))
+        return decision
 
     def _first_round(self) -> Plan:
         rows = [(self._tuned(spec), FIRST_SEEDS) for spec in (self.model, *self.against)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,9 +16,11 @@ from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.softmax import build_softmax
 
-_WIDTH_STEP = 16
-_MOST_REFUSED_WIDTHS = 8  # in a row
+_WIDTH_STEP = 4
 _GPU_WIDTH_STEP = 64  # tensor cores need heads and inner widths in multiples of 8
+_MOST_REFUSED_WIDTHS = 32  # in a row
+# One width cannot meet both counts. It meets that without embeddings, while the total stays within these shares.
+_TOTAL_RANGE = (0.6, 1.25)
 
 
 def training_tokens(budget: str, data: Prepared, epochs: float = 0) -> int:
@@ -28,7 +31,8 @@ def training_tokens(budget: str, data: Prepared, epochs: float = 0) -> int:
     return max(1, round(epochs * len(data.train.tokens)))
 
 
-def parameter_target(budget: str, data: Prepared) -> int:
+def parameter_targets(budget: str, data: Prepared) -> tuple[int, int]:
+    """All parameters, and those outside the embeddings."""
     allowance = BUDGETS[budget].allowance
     width, depth = allowance.width, allowance.depth
     if allowance.large_width and data.train.words >= LARGE_CORPUS:
@@ -36,7 +40,8 @@ def parameter_target(budget: str, data: Prepared) -> int:
     sampled = "negatives" in TrainableModel.shared_presets.get(budget, {})
     with torch.device("meta"):
         tables = build_softmax("auto", data.vocab_size, width, tied=True, sampled=sampled)
-    return sum(param.numel() for param in tables.parameters()) + depth * 8 * width**2
+    body = round(depth * 8 * width**2)
+    return sum(param.numel() for param in tables.parameters()) + body, body
 
 
 def resolve_settings(
@@ -50,7 +55,7 @@ def resolve_settings(
     settings |= overrides
     if (name := model_class.width_setting) and name not in settings:
         step = _GPU_WIDTH_STEP if budget == "full" else _WIDTH_STEP
-        if width := _fit_width(model_class, settings, data.vocab_size, parameter_target(budget, data), step):
+        if width := _fit_width(model_class, settings, data.vocab_size, parameter_targets(budget, data), step):
             settings[name] = width
     return settings
 
@@ -66,33 +71,40 @@ def build_model(
     return model
 
 
+def log_excess(counts: tuple[int, int], targets: tuple[int, int]) -> float:
+    """The log of how many times too large a model with these parameter counts is; below zero if it is too small."""
+    total, body = (math.log(max(1, count) / target) for count, target in zip(counts, targets, strict=True))
+    least, most = map(math.log, _TOTAL_RANGE)
+    return min(max(body, total - most), total - least)
+
+
 def _fit_width(
-    model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int, target: int, step: int
+    model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int, targets: tuple[int, int], step: int
 ) -> int | None:
-    """The width whose parameter count is nearest the target. None if the model refuses every width that is tried."""
+    """The width that comes nearest the targets. None if the model refuses every width that is tried."""
 
     @functools.cache
-    def count(steps: int) -> int | None:
+    def count(steps: int) -> tuple[int, int] | None:
         arguments = {**settings, model_class.width_setting: steps * step}
         for device in ("meta", "cpu"):  # the second for a model that reads its tensors' values
             with contextlib.suppress(Exception), aside(), torch.device(device):
-                return model_class(vocab_size, **arguments).parameter_counts()[0]
+                return model_class(vocab_size, **arguments).parameter_counts()
         return None
 
-    sizes: dict[int, int] = {}
+    excess: dict[int, float] = {}
 
     def is_too_small(steps: int) -> bool:
         """Asks the next width that the model takes, such as one that its heads divide."""
         for taken in range(steps, steps + _MOST_REFUSED_WIDTHS):
-            if (size := count(taken)) is not None:
-                sizes[taken] = size
-                return size < target
+            if counts := count(taken):
+                excess[taken] = log_excess(counts, targets)
+                return excess[taken] < 0
         return False
 
     low, high = 0, 1
-    while is_too_small(high) and high < 1024:
+    while is_too_small(high) and high * step < 2**14:
         low, high = high, 2 * high
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if is_too_small(middle) else (low, middle)
-    return step * min(sorted(sizes), key=lambda steps: abs(sizes[steps] - target)) if sizes else None
+    return step * min(sorted(excess), key=lambda steps: abs(excess[steps])) if excess else None

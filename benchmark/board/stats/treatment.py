@@ -57,12 +57,13 @@ def confounds(leader: Row, other: Row) -> list[str]:
     fineness = leader.data.tokens.get("train", 1) / other.data.tokens.get("train", 1)
     if theirs and ours > SLACK * theirs * max(1.0, fineness):
         found.append(f"{leader.name} was trained on {count(ours)} tokens and {other.name} on {count(theirs)}")
-    # Nor are the embeddings of a larger vocabulary.
+    # Widths are fitted without the embeddings, so both counts matter. A larger vocabulary's tables are no advantage.
+    size, body = (ratio(leader, other, field) or 1.0 for field in SIZES)
     same_vocabulary = leader.first.tokenizer == other.first.tokenizer
-    size = ratio(leader, other, "parameters")
-    body = size if same_vocabulary else ratio(leader, other, "non_embedding_parameters")
-    if size and body and min(size, body) > SIZE_LIMIT:
-        found.append(f"{leader.name} has {size:,.1f} times the parameters of {other.name}")
+    if (math.sqrt(size * body) if same_vocabulary else min(size, body)) > SIZE_LIMIT:
+        found.append(
+            f"{leader.name} has {size:,.1f} times the parameters of {other.name}, and {body:,.1f} without embeddings"
+        )
     # Between rows of one model, the settings are what is being compared.
     if leader.first.model != other.first.model and tuning_effort(leader) > tuning_effort(other):
         ours_label, theirs_label = tuning_label(leader), tuning_label(other)

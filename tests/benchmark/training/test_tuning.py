@@ -1,6 +1,9 @@
-"""`--tune N`: the same trials for every neural model, chosen on valid."""
+"""Tuning: the same procedure for every neural model, on valid."""
 
+import functools
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ import pytest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError
 from benchmark.pipeline import run_cell
-from benchmark.training.tuning import trial_settings, tune
+from benchmark.training.tuning import FACTORS, Trials, bracket_search, random_search
 from tests.benchmark.lab import lab_in
 
 BIGRAM = """
@@ -24,32 +27,63 @@ class Bigram(nn.Module):
 """
 
 
+START = {"lr": 0.01, "input_scale": 1.0, "weight_decay": 0.1, "dropout": 0.1, "width": 8}
+BEST = {"lr": 0.08, "input_scale": 16.0, "weight_decay": 0.05, "dropout": 0.3}
+
+
+def bowl(trial):
+    return (trial["dropout"] - 0.3) ** 2 + sum(math.log(trial[name] / BEST[name]) ** 2 for name in FACTORS)
+
+
+def search(loss, folder, start=START, on_wait=None):
+    return Trials(folder).run(functools.partial(bracket_search, start), lambda trial, *_: loss(trial), on_wait)
+
+
 def test_every_model_gets_its_own_settings_and_then_the_same_points():
-    one, other = trial_settings({"lr": 0.001, "dropout": 0.1}, 6), trial_settings({"lr": 10.0, "dropout": 0.3}, 6)
+    one, other = (random_search({"lr": lr, "dropout": rate}, 6).trials for lr, rate in ((0.001, 0.1), (10.0, 0.3)))
     assert one[0] == {"lr": 0.001, "dropout": 0.1} and len({trial["lr"] for trial in one}) == 6
     assert [trial["lr"] * 10_000 for trial in one] == pytest.approx([trial["lr"] for trial in other])
     assert [trial["dropout"] for trial in one[1:]] == [trial["dropout"] for trial in other[1:]]
     assert all(2.5 <= trial["lr"] <= 40 and 0 <= trial["dropout"] <= 0.5 for trial in other)
-    assert trial_settings({"lr": 0.001}, 3) == [{"lr": trial["lr"]} for trial in one[:3]]
+    assert random_search({"lr": 0.001}, 3).trials == [{"lr": trial["lr"]} for trial in one[:3]]
 
 
-def test_a_diverged_trial_loses_and_finished_trials_are_not_repeated(tmp_path):
-    tried = []
+def test_the_search_ends_at_the_optimum_with_a_worse_rate_on_each_side(tmp_path):
+    best, record = search(bowl, tmp_path)
+    assert best == BEST and record["converged"]
+    assert [trial["settings"]["lr"] for trial in record["trials"][:6]] == [0.01, 0.005, 0.02, 0.04, 0.08, 0.16]
+    assert len({str(trial["settings"]) for trial in record["trials"]}) == len(record["trials"])
 
-    def valid_loss(trial, folder):
-        tried.append(trial)
-        if trial == 0:
+
+def test_a_search_that_never_finds_a_worse_rate_has_not_converged(tmp_path):
+    assert not search(lambda trial: -trial["lr"], tmp_path, {"lr": 0.01})[1]["converged"]
+
+
+def test_the_search_walks_down_from_rates_that_diverge(tmp_path):
+    def loss(trial):
+        if trial["lr"] > 0.1:
             raise FloatingPointError
-        if tried == [0, 1, 2]:
-            raise KeyboardInterrupt
-        return [math.nan, 2.0, 3.0][trial]
+        return bowl(trial)
 
-    with pytest.raises(KeyboardInterrupt):
-        tune([{}] * 3, valid_loss, tmp_path / "three", lambda: None)
-    assert tune([{}] * 3, valid_loss, tmp_path / "three", lambda: None) == 1
-    assert tried == [0, 1, 2, 2]
+    best, record = search(loss, tmp_path / "some", START | {"lr": 1.28})
+    assert best == BEST and record["trials"][0]["valid_loss"] is None
     with pytest.raises(CellError, match="Every tuning trial diverged"):
-        tune([{}], valid_loss, tmp_path / "one", lambda: None)
+        search(loss, tmp_path / "all", START | {"lr": 1e9})
+
+
+def test_workers_share_the_trials_and_none_is_repeated(tmp_path):
+    tried, both_are_at_work = [], threading.Barrier(2, timeout=60)
+
+    def loss(trial):
+        tried.append(trial)
+        if trial["lr"] in (0.01, 0.005):
+            both_are_at_work.wait()
+        return bowl(trial)
+
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda _: search(loss, tmp_path / "two", on_wait=lambda: None), range(2)))
+    assert results == [search(bowl, tmp_path / "one")] * 2 == [search(None, tmp_path / "two")] * 2
+    assert len(tried) == len(results[0][1]["trials"])
 
 
 def test_tuning_is_equal_and_never_sees_test(tmp_path, monkeypatch):
@@ -76,4 +110,5 @@ def test_tuning_is_equal_and_never_sees_test(tmp_path, monkeypatch):
         assert len(own) == 3 + 2 and len({run[1:] for run in own}) == 3
         loss, *best = min(own[:3])
         assert all([seed.settings["lr"], seed.settings["dropout"]] == best and seed.trials == 3 for seed in seeds)
-        assert seeds[0].valid.loss == pytest.approx(loss) != seeds[1].valid.loss
+        assert loss == min(trial["valid_loss"] for trial in seeds[0].tuning["trials"])
+        assert len({loss, seeds[0].valid.loss, seeds[1].valid.loss}) == 3  # the row's seeds are fresh ones

@@ -1,0 +1,36 @@
+"""A width is fitted so that models, and the depths of one model, are equal in size."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from benchmark import LSTM, ElmanRNN, FeedForward, Transformer
+from benchmark.training.build import parameter_targets, resolve_settings
+
+PTB = SimpleNamespace(vocab_size=10_000, train=SimpleNamespace(words=930_000))
+
+
+def shares(model_class, **settings):
+    counts = model_class(PTB.vocab_size, **resolve_settings(model_class, settings, "quick", PTB)).parameter_counts()
+    return [count / target for count, target in zip(counts, parameter_targets("quick", PTB), strict=True)]
+
+
+@pytest.mark.parametrize("model_class", [FeedForward, LSTM, Transformer])
+@pytest.mark.parametrize("layers", [1, 2, 3])
+def test_depth_does_not_change_the_parameters_outside_the_embeddings(model_class, layers):
+    total, body = shares(model_class, layers=layers)
+    assert body == pytest.approx(1, abs=0.05) and 0.6 <= total <= 1.25
+
+
+def test_a_light_body_is_widened_only_until_the_total_is_a_quarter_over():
+    total, body = shares(ElmanRNN)
+    assert total == pytest.approx(1.25, abs=0.02) and body < 1
+
+
+def test_widths_that_a_model_refuses_are_passed_over():
+    class Headed(LSTM):
+        def __init__(self, vocab_size, **settings):
+            assert settings["width"] % 24 == 0
+            super().__init__(vocab_size, **settings)
+
+    assert resolve_settings(Headed, {}, "quick", PTB)["width"] == 168
