@@ -1,0 +1,100 @@
+"""`study`, on a tiny corpus: what it trains, what it answers, and that it resumes."""
+
+import json
+
+import pytest
+
+from benchmark.board.stats import sequential
+from benchmark.budgets import BUDGETS
+from benchmark.planning import presets
+from benchmark.training import tuning
+from tests.benchmark.lab import lab_in
+from tools import tune_presets
+
+MODELS = """
+from torch import nn
+
+class Bigram(nn.Module):
+    def __init__(self, vocab_size, width=16):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Embedding(vocab_size, width), nn.Linear(width, vocab_size))
+
+    def forward(self, tokens):
+        return self.layers(tokens)
+
+class Peeking(Bigram):
+    def forward(self, tokens):
+        return super().forward(tokens.roll(-1, 1))
+"""
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    monkeypatch.setitem(BUDGETS, "quick", BUDGETS["smoke"])  # as small, but with verdicts
+    monkeypatch.setattr(tuning, "_MOST_MOVES", {"lr": 10})
+    monkeypatch.setattr(presets, "PRESETS_FILE", tmp_path / "presets.json")
+    monkeypatch.setattr(tune_presets, "PRESETS_FILE", tmp_path / "presets.json")
+    presets.PRESETS_FILE.write_text("[]")
+    presets.shipped_searches.cache_clear()
+    with lab_in(tmp_path) as lab:
+        lab.write("mine.py", MODELS)
+        lab.data = ["--dataset", "corpus", "--split", "standard", "--devices", "cpu", "--wandb", "off"]
+        yield lab
+    presets.shipped_searches.cache_clear()
+
+
+def test_a_study_tunes_adds_seeds_answers_and_is_not_repeated(lab):
+    command = ["study", "mine.py:Bigram", "--against", "unigram", "--against", "kneser-ney", *lab.data]
+    output = lab.cli(*command, "--margin", "0")
+    assert output.index("training runs") < output.index("Plan:") < output.index("Bigram[tuned] is better than unigram")
+    mine = [record for record in lab.records() if record.model == "Bigram"]
+    assert len(mine) >= sequential.FIRST_SEEDS and all(record.tuning["converged"] for record in mine)
+    assert not {trial["valid_loss"] for trial in mine[0].tuning["trials"]} & {record.valid.loss for record in mine}
+
+    again = lab.cli(*command, "--margin", "0", "--json")
+    answer = json.loads(again[again.index("{\n") :])
+    first, second = answer["comparisons"]
+    assert again.count("Plan: 0 to run") == again.count("Plan:") and "training runs" not in again
+    assert (first["against"], first["verdict"], second["against"]) == ("unigram", "better", "kneser-ney")
+    assert first["percent_low"] < first["percent"] < first["percent_high"] < 0
+    assert answer["verdict"] == second["verdict"]
+
+
+def test_the_baseline_is_the_best_on_valid_and_is_tuned_too(lab, monkeypatch):
+    monkeypatch.setattr("benchmark.scheduling.study.built_ins", lambda: ["unigram", "rnn"])
+    output = lab.cli("study", "mine.py:Bigram", "--margin", "90", *lab.data)
+    assert "Bigram[tuned] is equivalent to rnn[tuned] within 90%" in output
+
+
+def test_a_shipped_search_spares_the_baselines_own(lab, monkeypatch):
+    lab.cli("run", "--model", "rnn", *lab.data)
+    lab.cli("run", "--model", "rnn", "--tune", "search", "--out", "search", *lab.data)
+    monkeypatch.setattr("sys.argv", ["tune_presets", "search"])
+    tune_presets.main()
+    presets.shipped_searches.cache_clear()
+    lab.cli("leaderboard")
+    assert lab.rows()["rnn"]["stale"]
+
+    assert "is equivalent to rnn within" in lab.cli(
+        "study", "mine.py:Bigram", "--against", "rnn", "--margin", "90", *lab.data
+    )
+    baseline = next(record for record in lab.records() if record.name == "rnn")
+    assert baseline.tuning["shipped"] and baseline.settings["lr"] == presets.best_settings(baseline.tuning)["lr"]
+
+
+def test_a_study_that_runs_out_of_time_is_unsettled(lab):
+    output = lab.cli("study", "mine.py:Bigram", "--max-time", "0.001s", "--json", *lab.data)
+    answer = json.loads(output[output.index("{\n") :])
+    assert (answer["verdict"], answer["finished"], answer["comparisons"]) == ("unsettled", False, [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["mine.py:Peeking"], 1, "sees the future"),
+        (["lstm", "--against", "lstm"], 2, "against itself"),
+        (["lstm", "--set", "lstm.layers=1,2"], 2, "one value in each --set"),
+    ],
+)
+def test_what_cannot_be_studied_is_refused_before_training(lab, arguments, status, message):
+    assert message in lab.cli("study", *arguments, *lab.data, status=status) and not lab.records()
