@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.formatting import counted
-from benchmark.datamodules.arrays import Ragged, segment_sums
+from benchmark.datamodules.arrays import Ragged, offsets_of, segment_sums
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import SplitViolation
 from benchmark.datamodules.request import SIDES, DataRequest
+from benchmark.datamodules.splitting import plausibility
 from benchmark.datamodules.splitting.audit import describe
 from benchmark.datamodules.splitting.checks import listed, refusal
 from benchmark.datamodules.splitting.duplicates import NormalizedWords
@@ -22,16 +23,23 @@ from benchmark.datamodules.tokenizers.tokenizer import UNKNOWN, Tokenizer
 from benchmark.datamodules.tokenizers.training import TokenizerTrainer
 
 SLICE_DOCUMENTS = 8  # a slice has about this many documents a side, or more
+LONG_LINE = 1000  # tokens; a slice may end within a longer line
 
 
 def build(corpus: Corpus, request: DataRequest, split_name: str, fallback_reason: str | None, folder: Path) -> None:
     with TemporaryDirectory(dir=folder) as scratch:
         interned = InternedCorpus(corpus.batches(split_name), Path(scratch))
-        sides, audit = _split_and_audit(corpus, interned, split_name, fallback_reason)
+        if corpus.user_supplied:
+            plausibility.check_text(corpus, interned, request)
+            plausibility.check_dates(interned, request)
+        sides, audit = _split_and_audit(corpus, interned, request, split_name, fallback_reason)
 
         tokenizer_trainer = TokenizerTrainer(interned.chunks, corpus, request)
         counts = {name: interned.counts(selection) for name, selection in sides.items()}
         tokenizer, table = tokenizer_trainer.learn(counts["train"])
+        if corpus.user_supplied and not tokenizer.lossless:
+            words = {name: tokenizer_trainer.word_counts(counts[name]) for name in SIDES}
+            plausibility.check_vocabulary(tokenizer, words, request)
         _add_tokens(audit, interned, counts, tokenizer, table)
 
         notes = list(audit["notes"])
@@ -51,7 +59,7 @@ def build(corpus: Corpus, request: DataRequest, split_name: str, fallback_reason
 
 
 def _split_and_audit(
-    corpus: Corpus, interned: InternedCorpus, split_name: str, fallback_reason: str | None
+    corpus: Corpus, interned: InternedCorpus, request: DataRequest, split_name: str, fallback_reason: str | None
 ) -> tuple[dict[str, Selection], dict[str, Any]]:
     words = NormalizedWords(interned)
     split = make_split(corpus, split_name, words)
@@ -62,8 +70,9 @@ def _split_and_audit(
         differences = listed(list(corpus.differences[:3]), len(corpus.differences))
         notes.append(f"These are not the published files of {corpus.name}, so no paper compares: {differences}.")
     audit = describe(corpus, split, words, sides["train"].documents)
-    reason = refusal(interned, split, {key: audit[key] for key in ("time", "articles", "duplicates")})
-    audit |= {"dataset": name, "fallback_reason": fallback_reason, "notes": notes}
+    fault = plausibility.split_fault(corpus, interned, split, request) if corpus.user_supplied else None
+    reason = fault or refusal(interned, split, {key: audit[key] for key in ("time", "articles", "duplicates")})
+    audit |= {"dataset": name, "fallback_reason": fallback_reason, "notes": notes, "read": corpus.summary()}
     audit |= {"violated": reason is not None, "refusal": reason, "tokenizer": None, "vocab_size": None}
     if reason:
         raise SplitViolation(f"The {split_name} split of {name} is refused. {reason}", audit)
@@ -99,27 +108,36 @@ def _add_tokens(
 
 
 def _slice(interned: InternedCorpus, side: Selection, chunk_tokens: np.ndarray, limit: int) -> Selection:
-    """The first documents, each cut at a line, within `limit` tokens unless the very first line is longer."""
+    """The first documents, each cut short, within `limit` tokens."""
     if interned.counts(side) @ chunk_tokens <= limit:
         return side
     allowance = limit // min(SLICE_DOCUMENTS, len(side.documents))
     lengths: list[int] = []
+    left = limit
     for document in side.documents:
-        chunks = interned.read(document)
-        line_ends = np.flatnonzero(chunks == 0)
-        tokens = np.cumsum(chunk_tokens[chunks])[line_ends]
+        ends, tokens = _cut_points(interned.read(document), chunk_tokens, min(LONG_LINE, limit))
         wanted = min(len(tokens), int(np.searchsorted(tokens, allowance)) + 1)
-        lines = max(min(wanted, int(np.searchsorted(tokens, limit, "right"))), 0 if lengths else 1)
-        if lines:
-            lengths.append(line_ends[lines - 1] + 1)
-            limit -= tokens[lines - 1]
-        if lines < wanted:
+        taken = max(min(wanted, int(np.searchsorted(tokens, left, "right"))), 0 if lengths else 1)
+        if taken:
+            lengths.append(ends[taken - 1] + 1)
+            left -= tokens[taken - 1]
+        if taken < wanted:
             break
     return Selection(side.documents[: len(lengths)], np.array(lengths))
 
 
+def _cut_points(chunks: np.ndarray, chunk_tokens: np.ndarray, long_line: int) -> tuple[np.ndarray, np.ndarray]:
+    """The chunks that may be a document's last line end, and how many tokens it would then have."""
+    before = offsets_of(chunk_tokens[chunks])
+    line_starts = np.append(0, np.flatnonzero(chunks == 0) + 1)
+    in_long_line = np.repeat(np.diff(before[line_starts]) > long_line, np.diff(line_starts))
+    in_long_line[line_starts[:-1]] = False  # a cut line keeps its first word
+    ends = np.flatnonzero((chunks == 0) | in_long_line)
+    return ends, before[ends] + 1
+
+
 def _parts(interned: InternedCorpus, selection: Selection, table: Ragged) -> Iterator[EncodedDocuments]:
-    for block in interned.blocks(selection):
+    for block in interned.blocks(selection, "Writing tokens"):
         tokens, offsets = table.expand(block.chunks, block.offsets)
         lines = np.append(0, np.flatnonzero(block.chunks == 0) + 1)
         yield EncodedDocuments(

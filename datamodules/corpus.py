@@ -68,6 +68,8 @@ class Corpus:
     drops_undated = False  # False: one undated document among dated ones is an error
     keeps_order = True  # False: the order of reading means nothing, so documents are sorted
     restarts_at_lines = False  # True: models get no context from earlier lines, though articles are split whole
+    user_supplied = False  # True: it may have been misread, so it is checked for plausibility
+    assumed_cp1252 = False  # set while reading, if a file was taken for Windows-1252
     notes: tuple[str, ...] = ()  # remarks for the audit; may grow while reading
     differences: tuple[str, ...] = ()  # from the published files; may grow while reading
 
@@ -100,6 +102,10 @@ class Corpus:
         Valid is from train's source, and test from the other one.
         """
         return None
+
+    def summary(self) -> list[str]:
+        """After reading: which files, columns and encoding were taken, for the user to check."""
+        return []
 
     def findings(self, split: str) -> dict[str, Finding]:
         """What is known of `time` and `articles` beyond the documents' own dates and ids. It hides no violation."""

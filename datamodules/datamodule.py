@@ -24,7 +24,7 @@ class CorpusDataModule(LightningDataModule):
         batch_tokens: Tokens in a batch. By default the model's setting, or else 1024.
         seed: Sets the order of the training batches.
         **options: As on the command line: `split`, `tokenizer`, `vocab_size`, `data_dir`, `cuts`, `encoding`,
-            `text_column`, `date_column`, `id_column`, `date_format` and `article_dates`.
+            `text_column`, `date_column`, `id_column`, `split_column`, `date_format`, `allow` and `article_dates`.
     """
 
     dataset: ClassVar[str] = ""

@@ -8,6 +8,7 @@ from benchmark.datamodules.errors import DataError
 SIDES = ("train", "valid", "test")
 SPLITS = ("strict", "standard", "year-files")
 TOKENIZERS = ("word", "char", "unigram", "bpe")
+CHECKS = ("dates", "ids", "markup", "rows", "shares", "vocabulary")  # that --allow overrides
 MIN_LOSSLESS_VOCABULARY = 300  # the line end and the bytes take 257 ids
 
 
@@ -24,7 +25,9 @@ class DataRequest:
     tokenizer: str = "word"
     data_dir: str | None = None
     text_column: str | None = _option("your corpus: the column that holds the text")
-    date_column: str | None = _option("your corpus: the column that holds the date, or 'none' to use no dates")
+    date_column: str | None = _option(
+        "your corpus: the column of the date, several as year,month,day, or 'none' to use no dates"
+    )
     id_column: str | None = _option("your corpus: the column that names the article, or 'none' to use no ids")
     date_format: str | None = _option("dates' form: day-first, month-first, year-first, excel or a strptime pattern")
     cuts: str | None = _option("your corpus: shares (80/10/10), or where valid and test begin (2020-01-01,2020-07-01)")
@@ -32,6 +35,8 @@ class DataRequest:
     encoding: str | None = _option("your corpus: its text encoding, if not UTF-8, UTF-16 or Windows-1252")
     vocab_size: int | None = _option("the largest vocabulary to learn (default: 4096, and no limit for word)")
     limits: tuple[int, int] | None = None
+    split_column: str | None = _option("your corpus: the column that says train, valid or test, or 'none'")
+    allow: str | None = _option(f"your corpus: go on where these checks would stop, among {','.join(CHECKS)}")
 
     def __post_init__(self) -> None:
         if not str(self.dataset).strip():
@@ -47,3 +52,16 @@ class DataRequest:
             raise DataError(f"--vocab-size must be at least {smallest} for {self.tokenizer}, not {self.vocab_size}.")
         if self.limits is not None and (len(self.limits) != 2 or min(self.limits) < 1):
             raise DataError(f"limits must be two positive token counts (train, held-out), not {self.limits!r}.")
+        if unknown := self._allowed() - set(CHECKS):
+            raise DataError(f"Cannot --allow {min(unknown)!r}: choose from {', '.join(CHECKS)}, joined by commas.")
+
+    def _allowed(self) -> set[str]:
+        return set((self.allow or "").replace(",", " ").split())
+
+    def allows(self, check: str) -> bool:
+        return check in self._allowed()
+
+    def reading_options(self) -> list[str | None]:
+        """Those that decide how a user's corpus is read, for its cache key."""
+        columns = [self.text_column, self.date_column, self.id_column, self.split_column]
+        return [*columns, self.date_format, self.encoding, self.allow]

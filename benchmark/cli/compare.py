@@ -9,6 +9,7 @@ from benchmark.board.views.comparison import format_comparison, plot_breakdown
 from benchmark.cli import options
 from benchmark.common.files import digest, file_stem
 from benchmark.planning.model_specs import row_name
+from benchmark.planning.names import dataset_name
 from benchmark.planning.staleness import stale_keys
 
 
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     records = Store(args.out).load()
     names = [row_name(name, records) for name in (args.a, args.b)]
+    args.dataset = dataset_name(args.out, args.dataset, {record.dataset for record in records})
     comparisons = compare_rows(records, names[0], names[1], stale_keys(records), **options.row_filters(args))
     if args.json:
         print(json.dumps([comparison.to_json() for comparison in comparisons], indent=1))

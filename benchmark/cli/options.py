@@ -128,7 +128,7 @@ def make_executor(args: argparse.Namespace) -> Executor:
 def add_row_filters(parser: argparse.ArgumentParser) -> None:
     add_out(parser)
     group = parser.add_argument_group("to choose among rows of one name")
-    group.add_argument("--dataset")
+    group.add_argument("--dataset", help="its name on the board, or the path that `run` took")
     group.add_argument("--split", choices=(*SPLITS, *old_splits.REMARKS))
     group.add_argument("--tokenizer", choices=TOKENIZERS)
     group.add_argument("--budget", choices=(*BUDGETS, RECIPE))

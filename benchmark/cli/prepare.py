@@ -3,6 +3,7 @@
 import argparse
 
 from benchmark.cli import options
+from benchmark.common.formatting import one_line
 from benchmark.datamodules.prepare import prepare
 
 
@@ -16,6 +17,8 @@ def main(args: argparse.Namespace) -> int:
     print(f"{data.name}: {data.split} split, {data.tokenizer_name} tokenizer, vocabulary of {data.vocab_size:,}")
     for side in (data.train, data.valid, data.test):
         print(f"  {side.name:<5} {len(side.articles) - 1:>12,} documents {len(side.tokens):>14,} tokens")
+    for line in [*data.audit["read"], *(note for note in data.notes if note not in data.audit["read"])]:
+        print(one_line(line))
     if data.fallback_reason:
         print(f"Not the strict split: {data.fallback_reason}")
     print(f"Cached in {data.folder}")

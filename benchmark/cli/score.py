@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmark.board.record import exp_or_inf, json_safe
 from benchmark.cli import options
 from benchmark.common.text import TextFile
+from benchmark.datamodules.request import DataRequest
 from benchmark.errors import UsageError
 
 _GIVEN = "|||"
@@ -20,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "sentences", nargs="*", metavar="SENTENCE", help=f"several are ranked; 'a {_GIVEN} b' scores b after a"
     )
-    parser.add_argument("--file", help="a sentence on each line; - for standard input")
+    parser.add_argument("--file", help="a sentence on each line or row, in any form of --dataset; - for standard input")
+    parser.add_argument("--text-column", help="of the file, if it is a table")
     parser.add_argument("--encoding", help="of the file, if not UTF-8, UTF-16 or Windows-1252")
     parser.add_argument("--tokens", action="store_true", help="show each token's surprisal")
     parser.add_argument("--json", action="store_true")
@@ -29,8 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     lines = list(args.sentences)
     if args.file:
-        file = TextFile(sys.stdin.buffer.read() if args.file == "-" else Path(args.file), args.encoding)
-        lines += [line.rstrip("\n") for line in file.lines() if line.strip()]
+        lines += _read(args)
     if not lines:
         raise UsageError("There is nothing to score. Give sentences, or --file with a sentence on each line.")
     pairs = [[part.strip() for part in line.split(_GIVEN, 1)] if _GIVEN in line else ["", line] for line in lines]
@@ -52,7 +53,7 @@ def main(args: argparse.Namespace) -> int:
         numbers = (
             f"{score.log_prob:10.3f} {score.bits:9.2f} {score.perplexity:11.2f} {len(score.tokens):6} {score.unknown:7}"
         )
-        print(f"{ranks[index]:4} {numbers}  {lines[index]}")
+        print(f"{ranks[index]:4} {numbers} ", *lines[index].split("\n"))
         for piece, bits in score.tokens if args.tokens else []:
             print(f"{bits:25.2f}  {piece!r}")
     if args.file:
@@ -60,3 +61,15 @@ def main(args: argparse.Namespace) -> int:
         nats = bits * math.log(2)
         print(f"{'all':>4} {-nats:10.3f} {bits:9.2f} {exp_or_inf(nats / tokens):11.2f} {tokens:6}")
     return 0
+
+
+def _read(args: argparse.Namespace) -> list[str]:
+    from benchmark.datamodules.corpora.local import read_sentences
+
+    path = Path(args.file)
+    if args.file != "-" and not path.is_fifo():
+        if not path.exists():
+            raise UsageError(f"There is no file {path}. Check the path.")
+        return read_sentences(DataRequest(args.file, text_column=args.text_column, encoding=args.encoding))
+    piped = TextFile(sys.stdin.buffer.read() if args.file == "-" else path, args.encoding)
+    return [line.rstrip("\n") for line in piped.lines() if line.strip()]

@@ -17,18 +17,19 @@ _SAMPLE_BYTES = 1 << 16
 
 @contextmanager
 def open_bytes(source: Path | bytes) -> Iterator[BinaryIO]:
-    """A file, or what standard input held, with gzip, bzip2, xz or zstd undone."""
+    """A file, or what a pipe held, with gzip, bzip2, xz or zstd undone."""
     from xopen import xopen
 
-    # Opened by descriptor, so that xopen goes by the content: browsers unpack a .gz and keep its name.
-    raw = io.BytesIO(source) if isinstance(source, bytes) else os.fdopen(os.open(source, os.O_RDONLY), "rb")
-    try:
-        with raw, xopen(raw, "rb", threads=0) as file:
-            yield file
-    except ValueError:  # the caller's own, about the content
-        raise
-    except Exception as error:  # each decompressor has an error class of its own
-        raise FileError(f"{_name(source)} is a damaged or incomplete file ({error}): copy it again.") from error
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as raw:
+        # Given no name, xopen goes by the content, which is safer: browsers unpack a .gz and keep its name.
+        nameless = raw if isinstance(source, bytes) else os.fdopen(raw.fileno(), "rb", closefd=False)
+        try:
+            with xopen(nameless, "rb", threads=0) as file:
+                yield file
+        except ValueError:  # the caller's own, about the content
+            raise
+        except Exception as error:  # each decompressor has an error class of its own
+            raise FileError(f"{_name(source)} is a damaged or incomplete file ({error}): copy it again.") from error
 
 
 class TextFile:
@@ -37,6 +38,8 @@ class TextFile:
     def __init__(self, source: Path | bytes, encoding: str | None = None) -> None:
         import chardet
 
+        if isinstance(source, Path) and source.is_fifo():  # a pipe can be read only once
+            source = source.read_bytes()
         self.source = source
         if not encoding:
             encoding = chardet.detect(_sample(source), include_encodings=_ENCODINGS, compat_names=False)["encoding"]
@@ -75,4 +78,4 @@ def _sample(source: Path | bytes) -> bytes:
 
 
 def _name(source: Path | bytes) -> str:
-    return "Standard input" if isinstance(source, bytes) else str(source)
+    return "The piped input" if isinstance(source, bytes) else str(source)

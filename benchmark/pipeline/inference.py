@@ -24,6 +24,7 @@ from benchmark.pipeline.decoding import decoding
 from benchmark.pipeline.mixtures import mix
 from benchmark.planning import checkpoints
 from benchmark.planning.model_specs import row_name
+from benchmark.planning.names import dataset_name
 from benchmark.registry.loading import load_class, loaded_version
 from benchmark.scoring.scorer import is_built_in, score
 
@@ -179,12 +180,13 @@ def load(
     Args:
         model: A row's name, such as `lstm`, `lstm[layers=2]` or `lstm@1` for a seed; or a checkpoint's folder.
         out: The folder that `run` wrote to.
-        dataset, split, tokenizer, budget, context: These choose among rows of one name.
+        dataset, split, tokenizer, budget, context: These choose among rows of one name. The dataset may be a path.
     """
     folder = Path(model).parent if Path(model).name == checkpoints.MANIFEST else Path(model)
     if not (folder / checkpoints.MANIFEST).is_file():
-        filters = {"dataset": dataset, "split": split, "tokenizer": tokenizer, "budget": budget, "context": context}
         records = Store(Path(out)).load()
+        dataset = dataset_name(Path(out), dataset, {record.dataset for record in records})
+        filters = {"dataset": dataset, "split": split, "tokenizer": tokenizer, "budget": budget, "context": context}
         record = min(find_row(records, row_name(str(model), records), **filters), key=lambda record: record.seed)
         folder = checkpoints.checkpoint_folder(Path(out), record.slot)
         if record.status != "ok":

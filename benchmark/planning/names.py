@@ -1,10 +1,12 @@
 """Gives each of the user's files a name of its own on the board, so that two of one name keep their own results."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from benchmark.common.files import json_bytes, locked, read_state, write_if_changed
 from benchmark.common.paths import absolute, relocate
+from benchmark.datamodules.corpora import DATASETS
 
 NAMES = "names.json"
 
@@ -33,3 +35,22 @@ def claim_name(out: Path, wanted: str, path: Path, suffix: str = "", taken: Mapp
     if name != wanted:
         print(f"{path}{suffix} is called {name} on this board.")
     return name
+
+
+def dataset_name(out: Path, given: str | Path | None, known: Collection[str]) -> str | None:
+    """Which of the `known` datasets is meant by a name, or by the path that `run` was given."""
+    if given is None:
+        return None
+    if given in DATASETS:
+        return str(given)
+    from benchmark.datamodules.corpora.local import display_name
+
+    path = Path(given).expanduser()
+    claims = read_state(out / NAMES).get("datasets", {})
+    claimed = [name for name, claim in claims.items() if relocate(*claim, out) == absolute(path)]
+    unclaimed = [name for name in [display_name(path)] if name not in claims]  # as version 0.1 stored it
+    for name in [*claimed, str(given), *unclaimed]:
+        sized = [other for other in known if re.fullmatch(rf"{re.escape(name)}-vocab\d+", other)]
+        if name in known or len(sized) == 1:
+            return name if name in known else sized[0]
+    return str(given)

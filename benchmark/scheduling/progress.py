@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from benchmark.board.record import Record
 from benchmark.board.store import Store
+from benchmark.datamodules.splitting.report import format_reading
 from benchmark.pipeline.job import Job
 from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Plan
@@ -26,6 +27,8 @@ def describe_plan(plan: Plan, pending: Collection[Cell]) -> str:
         )
         if data.fallback_reason:
             lines.append(f"    Not the strict split: {data.fallback_reason}")
+        if names:
+            lines += [f"    {line}" for line in format_reading(data.audit)]
     blocked = {record.dataset: record for record in plan.blocked}
     return "\n".join(lines + [f"  {name} ({record.status}): {record.cause}" for name, record in blocked.items()])
 

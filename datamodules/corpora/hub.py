@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmark.datamodules.corpora.local import SIDE_NAMES
 from benchmark.datamodules.corpus import Corpus, Document, Finding
 from benchmark.datamodules.errors import DataError, DatasetUnavailable
+from benchmark.datamodules.readers.columns import Row, flattened
 from benchmark.datamodules.readers.download import ask, offline
 from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader
-from benchmark.datamodules.readers.tables import Row, flattened
+from benchmark.datamodules.readers.sides import require_all_sides, side_named
 from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.splitting.cuts import parse_cuts
 from benchmark.datamodules.storage.cache import file_digest
@@ -19,6 +19,7 @@ from benchmark.datamodules.storage.cache import file_digest
 
 class HubCorpus(Corpus):
     keeps_order = False
+    user_supplied = True
 
     def __init__(self, request: DataRequest) -> None:
         match = re.fullmatch(r"hf:(\w[\w.-]*/[\w.-]+)(?::(.+))?", request.dataset)
@@ -28,21 +29,24 @@ class HubCorpus(Corpus):
         self.name, self.cuts, self._request = request.dataset, request.cuts, request
         self._rows = RowReader(request, lambda: (row for part in self._sides for row in self._part_rows(part)))
         self._parts = _load(match[1], match[2])
-        sides = {
-            part: side for part in self._parts for side, names in SIDE_NAMES.items() if re.fullmatch(names, str(part))
-        }
-        whole = len(set(sides.values())) == 3
-        self._sides: dict[str, str | None] = dict(sides) if whole else dict.fromkeys(self._parts)
-        if not whole and len(self._parts) > 1:
-            self.notes += (f"Its parts ({', '.join(map(str, self._parts))}) are not three sides, so they are pooled.",)
+        sides = {part: side for part in self._parts if (side := side_named(part))}
+        given = set(sides.values())
+        if len(given) > 1 and not request.cuts:
+            require_all_sides(given, self.name, "part")
+        self._sides: dict[str, str | None] = dict(sides) if len(given) == 3 else dict.fromkeys(self._parts)
+        if len(self._sides) > 1 and (request.cuts or len(given) < 3):
+            self.notes += (f"Its parts ({', '.join(map(str, self._sides))}) are pooled, and cut afresh.",)
+        if skipped := [str(part) for part in self._parts if part not in self._sides]:
+            self.notes += (f"Not read: {', '.join(skipped)}.",)
+
+    def summary(self) -> list[str]:
+        return [f"Parts: {', '.join(map(str, self._sides))}.", *self._rows.summary]
 
     def fingerprint(self, split: str) -> object:
         files = [[file_digest(Path(f["filename"])) for f in self._parts[part].cache_files] for part in self._sides]
         if not all(files):
-            return super().fingerprint(split)
-        request = self._request
-        options = [request.text_column, request.date_column, request.id_column, request.date_format]
-        return [files, list(self._sides.values()), options]
+            return [super().fingerprint(split), self._request.allow]
+        return [files, list(self._sides.values()), self._request.reading_options()]
 
     def findings(self, split: str) -> dict[str, Finding]:
         return {"articles": ROWS_AS_ARTICLES} if self._rows.lacked_ids else {}

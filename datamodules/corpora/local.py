@@ -1,122 +1,128 @@
-"""A user's own corpus: a table, a text file, or a folder of either, in one piece or in three."""
+"""A user's own corpus: a table, a text file, or a folder or archive of either, in one piece or in three."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import cached_property
-from itertools import groupby
-from pathlib import Path
-from typing import NamedTuple
+from itertools import groupby, islice
+from pathlib import Path, PurePath
 
+from benchmark.common.formatting import counted
 from benchmark.common.text import TextFile
 from benchmark.datamodules.corpora import DATASETS, news_docs
 from benchmark.datamodules.corpus import MAX_DOCUMENT_BYTES, Corpus, Document, Finding
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import OPEN, Period, period_of
-from benchmark.datamodules.readers.columns import NONE
+from benchmark.datamodules.readers.columns import NONE, Row
+from benchmark.datamodules.readers.folders import File, is_table, list_files
 from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader, clean_lines
-from benchmark.datamodules.readers.tables import TABLE_SUFFIXES, Row, TableFile, without_compression
+from benchmark.datamodules.readers.sides import require_all_sides
+from benchmark.datamodules.readers.tables import TableFile, without_compression
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting.cuts import parse_cuts
 from benchmark.datamodules.storage.cache import file_digest
 
-TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst", ".tokens", ".raw", "")
-SIDE_NAMES = {"train": "train|training", "valid": "valid|validation|val|dev", "test": "test|testing"}
 _GENERIC_NAMES = ("articles", "corpus", "data", "dataset", "documents", "text", "texts")
 _DATE_IN_PATH = re.compile(r"(?<!\d)([12]\d{3})([-_./]?)(0[1-9]|1[0-2])\2([0-3]\d)(?!\d)")
-
-
-class File(NamedTuple):
-    path: Path
-    side: str | None
-    article: str | None  # its id, if the whole file is one article
+_MARKUP = re.compile(r"\s*(<\?xml|<!doctype|<html|<doc[ >]|\{\\rtf|%PDF-|WARC/\d|version https://git-lfs)", re.I)
+_FEW_BLOCKS, _LONG_BLOCK = 10, 20  # one long block among so few suggests stray blank lines
 
 
 class LocalCorpus(Corpus):
+    user_supplied = True
+
     def __init__(self, request: DataRequest) -> None:
         parse_cuts(request.cuts)
         root = Path(request.dataset).expanduser()
-        self.name, self.cuts, self._request = _display_name(root.absolute()), request.cuts, request
-        if not root.is_dir() and not root.is_file():
-            raise DataError(f"{root} is not a regular file, and a corpus is read more than once: save it to a file.")
-        self._files = self._list(root) if root.is_dir() else [File(root, None, None)]
+        self.name, self.cuts, self._request = display_name(root), request.cuts, request
+        self._files, self._skipped = list_files(root)
+        if sides := {file.side for file in self._files if file.side}:
+            if request.cuts:
+                self.notes += ("The split that the file names give is set aside, since --cuts was given.",)
+            else:
+                require_all_sides(sides, root, "file")
+        if self._skipped:
+            self.notes += (f"Not read: {_some(self._skipped)}.",)
         self._rows = RowReader(request, self._all_rows)
         # Lines of plain text follow one another; rows and files come in any order.
-        self.keeps_order = all(not file.article and not _is_table(file.path) for file in self._files)
+        self.keeps_order = all(not file.article and not is_table(file.name) for file in self._files)
         self._unnamed_text = False
-
-    def _list(self, root: Path) -> list[File]:
-        entries = [path for path in sorted(root.iterdir()) if _wanted(path.relative_to(root), path.is_dir())]
-        sides = {path: side for path in entries if (side := _side_of(path))}
-        found = set(sides.values())
-        plainly_named = all(_side_of(path, exact=True) for path in sides)
-        if len(found) < 2 or not (plainly_named or 2 * len(sides) > len(entries)):
-            return self._walk(root, None)
-        if missing := [side for side in SIDES if side not in found]:
-            raise DataError(
-                f"{root} has {' and '.join(sorted(found, key=SIDES.index))} files but no {missing[0]} file: "
-                "add it, or put all the text in one file to have it cut."
-            )
-        if others := [path.name for path in entries if path not in sides]:
-            self.notes += (f"Not read, being neither train, valid nor test: {', '.join(others[:5])}.",)
-        return [
-            file
-            for path, side in sides.items()
-            for file in (self._walk(path, side) if path.is_dir() else [File(path, side, None)])
-        ]
-
-    def _walk(self, folder: Path, side: str | None) -> list[File]:
-        everything = [path for path in sorted(folder.rglob("*")) if path.is_file()]
-        paths = [path for path in everything if _wanted(path.relative_to(folder))]
-        if not paths:
-            suffixes = ", ".join(filter(None, TABLE_SUFFIXES + TEXT_SUFFIXES))
-            raise DataError(f"{folder} holds no corpus files: they end in {suffixes}, with or without .gz.")
-        tables = [path for path in paths if _is_table(path)]
-        if tables and len(tables) < len(paths):
-            text = next(path for path in paths if not _is_table(path))
-            raise DataError(f"{folder} mixes tables ({tables[0].name}) and text ({text.name}): give one kind alone.")
-        if skipped := sorted(
-            path.name for path in set(everything) - set(paths) if not _hidden(path.relative_to(folder))
-        ):
-            self.notes += (f"{len(skipped):,} of the files were not read, such as {', '.join(skipped[:3])}.",)
-        if tables or len(paths) == 1:
-            return [File(path, side, None) for path in paths]
-        return [File(path, side, without_compression(path).relative_to(folder).as_posix()) for path in paths]
+        self._units: Counter[str] = Counter()  # what a document is, and in how many files
+        self._encodings: Counter[str] = Counter()
 
     def fingerprint(self, split: str) -> object:
-        request = self._request
-        options = [request.text_column, request.date_column, request.id_column, request.date_format, request.encoding]
-        return [[(file.path.name, file.side, file.article, file_digest(file.path)) for file in self._files], options]
+        files = [(file.name.as_posix(), file.side, file.article, file_digest(file.path)) for file in self._files]
+        return [files, list(map(str, self._skipped)), self._request.reading_options()]
 
     def findings(self, split: str) -> dict[str, Finding]:
         return {"articles": ROWS_AS_ARTICLES} if self._rows.lacked_ids and not self._unnamed_text else {}
+
+    def summary(self) -> list[str]:
+        names = {side: [file.name for file in self._files if file.side == side] for side in (None, *SIDES)}
+        files = "; ".join(_some(names[side]) + (f" as {side}" if side else "") for side in names if names[side])
+        lines = [f"Files: {files}."]
+        if self._encodings:
+            lines.append(f"Encoding: {_tally(self._encodings)}.")
+        return [*lines, f"A document is {_tally(self._units)}.", *self._rows.summary]
 
     def _table(self, file: File) -> TableFile | None:
         if file.article or news_docs.is_news_docs(file.path):
             return None
         table = TableFile(file.path, self._request.encoding, self._rows.specs)
-        named = self._request.text_column or _is_table(file.path)
-        return table if named or not table.text or table.has_header() else None
+        return table if self._request.text_column or is_table(file.name) or table.has_header() else None
+
+    def _table_rows(self, file: File, table: TableFile) -> Iterator[Row]:
+        rows, partition = table.rows(not self._request.allows("rows")), file.partition
+        return ((where, partition | cells) for where, cells in rows) if partition else rows
 
     def _all_rows(self) -> Iterator[Row]:
-        return (row for file in self._files if (table := self._table(file)) for row in table.rows())
+        return (row for file in self._files if (table := self._table(file)) for row in self._table_rows(file, table))
 
     def documents(self) -> Iterator[Document]:
         yield from news_docs.documents([(f.path, f.side) for f in self._files if news_docs.is_news_docs(f.path)])
         for file in self._files:
-            if table := self._table(file):
+            if news_docs.is_news_docs(file.path):
+                self._units["a line of WMT's news-docs"] += 1
+            elif table := self._table(file):
+                self._units["a row"] += 1
                 self._note_encoding(table.text)
-                yield from self._rows.documents(table.rows(), file.side)
-            elif not news_docs.is_news_docs(file.path):
-                text = TextFile(file.path, self._request.encoding)
-                self._note_encoding(text)
+                yield from self._rows.documents(self._table_rows(file, table), file.side)
+                if table.skipped_sheets:
+                    self.notes += (f"Sheets of {file.name} not read: {_some(table.skipped_sheets)}.",)
+            else:
+                text = self._prose(file)
                 yield from [self._article(file, text)] if file.article else self._passages(text, file.side)
         self.notes += tuple(self._rows.notes)
 
+    def sentences(self) -> Iterator[str]:
+        """What `score` scores, in the order of the files: each row of a table, and each line of plain text."""
+        for file in self._files:
+            if table := self._table(file):
+                documents = self._rows.documents(self._table_rows(file, table), file.side)
+                yield from ("\n".join(document.lines) for document in documents if document.lines)
+            elif news_docs.is_news_docs(file.path):
+                yield from ("\n".join(document.lines) for document in news_docs.documents([(file.path, None)]))
+            else:
+                lines = TextFile(file.path, self._request.encoding).lines()
+                yield from (line.rstrip("\n") for line in lines if line.strip())
+
+    def _prose(self, file: File) -> TextFile:
+        text = TextFile(file.path, self._request.encoding)
+        self._note_encoding(text)
+        start = next((line for line in text.lines() if line.strip()), "")
+        if (match := _MARKUP.match(start)) and not self._request.allows("markup"):
+            remedy = "fetch the file itself with git lfs pull" if "lfs" in match[1] else "extract its text"
+            raise DataError(f"{file.path} begins with {match[1]!r}, so it is not prose: {remedy}, or --allow markup.")
+        return text
+
     def _note_encoding(self, text: TextFile | None) -> None:
-        note = "Text that is not UTF-8 was read as Windows-1252: if that is wrong, name the --encoding."
-        if text and not self._request.encoding and text.encoding == "cp1252" and note not in self.notes:
-            self.notes += (note,)
+        if text:
+            self._encodings[{"ascii": "utf-8", "utf-8-sig": "utf-8"}.get(text.encoding, text.encoding)] += 1
+            if text.encoding == "cp1252" and not self._request.encoding and not self.assumed_cp1252:
+                self.assumed_cp1252 = True
+                self.notes += ("Text that is not UTF-8 was read as Windows-1252. If that is wrong, name --encoding.",)
 
     @cached_property
     def _dated_by_name(self) -> bool:
@@ -132,6 +138,7 @@ class LocalCorpus(Corpus):
         return bool(dated)
 
     def _article(self, file: File, text: TextFile) -> Document:
+        self._units["a file"] += 1
         lines, size = [], 0
         for line in text.lines():
             lines.append(line)
@@ -148,36 +155,35 @@ class LocalCorpus(Corpus):
         def blocks() -> Iterator[Iterator[str]]:
             return (lines for blank, lines in groupby(text.lines(), str.isspace) if not blank)
 
-        divided = any(number for number, _ in enumerate(blocks()))
-        for passage in map("".join, blocks()) if divided else text.lines():
+        sizes = [sum(1 for _ in lines) for lines in islice(blocks(), _FEW_BLOCKS)]
+        lopsided = 1 < len(sizes) < _FEW_BLOCKS and max(sizes) > max(_LONG_BLOCK, sum(sizes) / 2)
+        if lopsided and not side and not self._request.allows("shares"):
+            blanks = [str(number) for number, line in enumerate(text.lines(), 1) if line.isspace()]
+            raise DataError(
+                f"{text.source!s} has blank lines (at {_some(blanks)}) that divide it into {len(sizes)} documents, "
+                f"one with {max(sizes):,} of its {sum(sizes):,} lines. Remove them to make each line a document, "
+                "put one after every document, or pass --allow shares."
+            )
+        self._units["a block between blank lines" if len(sizes) > 1 else "a line"] += 1
+        for passage in map("".join, blocks()) if len(sizes) > 1 else text.lines():
             if lines := clean_lines(passage):
                 yield Document(None, lines, side=side)
 
 
-def _is_table(path: Path) -> bool:
-    return without_compression(path).suffix.lower() in TABLE_SUFFIXES or news_docs.is_news_docs(path)
+def read_sentences(request: DataRequest) -> list[str]:
+    """The texts of a file in any form that a corpus may have. Its dates, ids and sides play no part."""
+    pooled = replace(request, date_column=NONE, id_column=NONE, split_column=NONE, cuts="80/10/10")
+    return list(LocalCorpus(pooled).sentences())
 
 
-def _hidden(relative: Path) -> bool:
-    return any(part.startswith((".", "__MACOSX", "~$")) for part in relative.parts)
+def _some(names: Sequence[PurePath | str]) -> str:
+    return ", ".join(map(str, names[:3])) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
-def _wanted(relative: Path, is_folder: bool = False) -> bool:
-    about = re.fullmatch(r"readme|licen[cs]e|copying|dataset_(infos?|dict)", relative.name.split(".")[0].lower())
-    suffix = without_compression(relative).suffix.lower()
-    readable = is_folder or suffix in TEXT_SUFFIXES or _is_table(relative) or _side_of(relative) is not None
-    return readable and not about and not _hidden(relative)
-
-
-def _side_of(path: Path, exact: bool = False) -> str | None:
-    """train.csv and, unless exact, wiki.train.tokens, news.train and train-00001-of-00002.parquet."""
-    name = without_compression(path)
-    stem = (name.stem if name.suffix.lower() in TABLE_SUFFIXES + TEXT_SUFFIXES else name.name).lower()
-    for side, spellings in SIDE_NAMES.items():
-        loose = rf"(.*[._ -])?({spellings})([._ -]?(\d+(-of-\d+)?(-[0-9a-f]+)?|set|data|split))?"
-        if re.fullmatch(spellings if exact else loose, stem):
-            return side
-    return None
+def _tally(files: Counter[str]) -> str:
+    if len(files) == 1:
+        return next(iter(files))
+    return " or ".join(f"{kind} ({counted(count, 'files')})" for kind, count in files.most_common())
 
 
 def _date_in(name: str) -> Period:
@@ -188,8 +194,9 @@ def _date_in(name: str) -> Period:
         raise DataError(f"The name {name} holds an impossible date: mend it, or pass --date-column none.") from None
 
 
-def _display_name(path: Path) -> str:
-    path = path if path.name not in ("", "..") else path.resolve()
+def display_name(path: Path) -> str:
+    """What the board calls the corpus at `path`."""
+    path = path.absolute() if path.name not in ("", "..") else path.resolve()
     name = path.name if path.is_dir() else without_compression(path).stem
     if name.lower() in _GENERIC_NAMES and path.parent.name:
         name = f"{path.parent.name}-{name}"

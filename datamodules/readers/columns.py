@@ -1,13 +1,27 @@
-"""Finds the text, date and id columns of a user's table by their names."""
+"""Finds the header of a user's table, and its text, date and id columns by their names."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from benchmark.datamodules.errors import DataError
 
 NONE = "none"
+HEADER_WITHIN = 50  # rows
+
+Row = tuple[str, dict[str, Any]]  # its file and line, for messages, and its cells
+
+
+def flattened(cells: dict[str, Any]) -> dict[str, Any]:
+    """Fields of a nested object get dotted names, such as meta.date."""
+    flat: dict[str, Any] = {}
+    for name, value in cells.items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{inner}": cell for inner, cell in flattened(value).items()}
+        else:
+            flat[name] = value
+    return flat
 
 
 def normalize_name(name: str) -> str:
@@ -70,6 +84,61 @@ DATE = ColumnSpec(
         "(datetime|timestamp|date)(utc)?|created(at|on|utc|date)?|posted(at|on)?|datum|fecha",
         ".*(?<!candi)(?<!man)(?<!vali)date|date(?!line).*",
         "time|year",
+        "dt",
     ),
 )
 ID = ColumnSpec("id", "--id-column", ("(article|doc|document|story)id", "id", "uid|uuid|guid", "url", "link"))
+SPLIT = ColumnSpec("split", "--split-column", ("split",))
+
+
+def date_columns(spec: ColumnSpec, columns: Sequence[str], where: str) -> tuple[str, ...]:
+    """The column that holds the date; or those of its year, month and day; or those of its day and time."""
+    if spec.chosen and "," in spec.chosen and spec.chosen not in columns:
+        parts = [spec._replace(chosen=part.strip()) for part in spec.chosen.split(",")]
+        return tuple(part.find(columns, where, required=True) or "" for part in parts)
+    if not spec.chosen:
+        by_name = {normalize_name(column): column for column in columns}
+        for prefix in [name.removesuffix("year") for name in by_name if name.endswith("year")]:
+            names = [f"{prefix}{unit}" for unit in ("year", "month", "day")]
+            whole_date = [name for name in spec.candidates(by_name) if name not in (*names, "time", "year")]
+            if names[1] in by_name and not whole_date:
+                return tuple(by_name[name] for name in names if name in by_name)
+    return (column,) if (column := spec.find(columns, where)) else ()
+
+
+class Header:
+    """A row taken as the names of a table's columns. `number` counts from 1; the highest `rank` is the true header."""
+
+    def __init__(self, number: int, cells: Iterable[Any], specs: Sequence[ColumnSpec]) -> None:
+        self.number, self.names, self._specs = number, [str(cell).strip() for cell in cells], specs
+        self._named = [name for name in self.names if name]
+        self._normalized = [normalize_name(name[:200]) for name in self.names]
+        found = [bool(spec.candidates(self._named)) for spec in specs]
+        # The first line of a table outranks one deep in it that happens to hold a column's name.
+        self.rank = (sum(found), found[0], len(self._named) > 1, -number, len(self.names)) if self._named else ()
+
+    def check(self, where: str) -> None:
+        required = self._specs[0]
+        data = [name for name in self._named if name.count(" ") > 5 or re.fullmatch(r"[-\d/.: ]{5,}", name)]
+        if data and not required.candidates(self._named):
+            raise DataError(
+                f"{where}, holds data ({data[0][:40]!r}), so the table has no header row: "
+                f"add a first row that names the columns, one of them {required.kind!r}."
+            )
+        required.find(self._named, where, required=True)
+        for spec in self._specs[1:]:
+            if len(found := spec.candidates(self._named)) > len(set(found)):
+                spec.find(self._named, where)  # raises, since a row could keep only one of two columns of one name
+
+    def row(self, cells: list[Any]) -> dict[str, Any] | None:
+        """The cells by name. None for an empty row, and for a header that joining files has repeated."""
+        texts = [str(cell)[:200] for cell in cells]
+        if not any(str(cell).strip() for cell in cells) or list(map(normalize_name, texts)) == self._normalized:
+            return None
+        return {name: cell for name, cell in zip(self.names, cells + [""] * len(self.names), strict=False) if name}
+
+
+def find_header(rows: Iterable[list[Any]], specs: Sequence[ColumnSpec]) -> Header:
+    """The first row that names most of the columns sought."""
+    headers = [Header(number, cells, specs) for number, cells in enumerate(rows, 1)]
+    return max([Header(0, [], specs), *headers], key=lambda header: header.rank)

@@ -2,19 +2,22 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from typing import Any
 
 from benchmark.datamodules.errors import DataError
-from benchmark.datamodules.periods import Period, month_period, period_of, year_period
+from benchmark.datamodules.periods import DAY, Period, iso, month_period, period_of, year_period
 
 ORDERS = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
 EXCEL = "excel"
 _IF_MISSING = "give it one, remove it, or pass --date-column none"
 _BLANK = {"", "nan", "nat", "na", "n/a", "#n/a", "null", "none", "-"}
-_NUMERIC = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d{1,2})[./ -] ?(\d{1,2})[./ -] ?(\d{4}|\d\d)\.?(?:(?:,? |T)(.+))?")
+_NUMERIC = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d{1,2})[./ -] ?(\d{1,2})[./, -] ?(\d{4}|\d\d)\.?(?:(?:,? |T)(.+))?")
 _YEAR_FIRST = re.compile(r"(\d{4})[./ 年-] ?(\d{1,2})(?:月|[./ 月-] ?(\d{1,2})[日.]?(?:(?:,? |T)(.+))?)?")
 _ZONE_HOURS = {"UTC": 0, "UT": 0, "GMT": 0, "Z": 0, "WET": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEST": 10, "AEDT": 11}
@@ -24,7 +27,11 @@ class DateReader:
     """`column` gives all the column's values again: they are read if one date alone leaves day and month in doubt."""
 
     def __init__(
-        self, date_format: str | None, column: Callable[[], Iterable[Any]], if_missing: str = _IF_MISSING
+        self,
+        date_format: str | None,
+        column: Callable[[], Iterable[Any]],
+        if_missing: str = _IF_MISSING,
+        allow_future: bool = False,
     ) -> None:
         if date_format and date_format not in (*ORDERS, EXCEL) and not re.search("%[YyGcx]", date_format):
             raise DataError(
@@ -32,9 +39,22 @@ class DateReader:
                 "or a strptime pattern with a year, such as %d/%m/%Y."
             )
         self._format, self._column, self._if_missing = date_format, column, if_missing
+        self._latest = math.inf if allow_future else time.time() + DAY
+        # Two-digit years are 1969 to 2068, as in POSIX. With a format given, they are the last hundred years.
+        self._last_year = date.today().year if date_format and not allow_future else 2068
         self._parse = lru_cache(1 << 16)(self._parse_text)
 
     def read(self, value: Any, where: str) -> Period:
+        period = self._read(value, where)
+        if period[0] > self._latest:
+            raise DataError(
+                f"{where}: {str(value)[:60]!r} is read as {iso(period[0])}, which is in the future. Mend it, or give "
+                "the --date-format (such as month-first), under which two-digit years lie in the past. "
+                "If it is right, pass --allow dates."
+            )
+        return period
+
+    def _read(self, value: Any, where: str) -> Period:
         if isinstance(value, date):
             return period_of(value)
         if is_blank(value):
@@ -50,7 +70,7 @@ class DateReader:
 
     def _parse_text(self, text: str) -> Period:
         if self._format and "%" in self._format:
-            return _by_pattern(text, self._format)
+            return _by_pattern(text, self._format, self._last_year)
         if re.fullmatch(r"-?\d+(\.\d+)?", text) and not re.fullmatch(r"\d{4}\.\d\d|\d\d?\.\d{4}", text):
             return self._from_number(text)
         if match := _NUMERIC.fullmatch(text):
@@ -62,7 +82,7 @@ class DateReader:
             return month_period(int(match[2]), int(match[1]))
         if re.fullmatch(r"\d{8}T.+|\d{4}-?W\d\d-?\d", text):
             return period_of(datetime.fromisoformat(text) if "T" in text else date.fromisoformat(text))
-        return _from_words(text)
+        return _from_words(text, self._last_year)
 
     def _from_number(self, text: str) -> Period:
         number = float(text)
@@ -86,7 +106,7 @@ class DateReader:
         return moment_seconds, moment_seconds
 
     def _resolve_day(self, match: re.Match[str]) -> date:
-        days = _interpretations(match)
+        days = _interpretations(match, self._last_year)
         if self._format in ORDERS:
             days = {order: day for order, day in days.items() if order == self._format}
         elif days:
@@ -102,7 +122,9 @@ class DateReader:
     def _possible_orders(self) -> set[str]:
         orders, example = set(ORDERS), ""
         for value in self._column():
-            if (match := _NUMERIC.fullmatch(_normalize(value))) and (days := set(_interpretations(match))):
+            if (match := _NUMERIC.fullmatch(_normalize(value))) and (
+                days := set(_interpretations(match, self._last_year))
+            ):
                 if not orders & days:
                     raise DataError(
                         f"the dates {example!r} and {match[0]!r} put day and month in different orders: "
@@ -113,6 +135,30 @@ class DateReader:
         return orders
 
 
+def joined_date(parts: Sequence[Any]) -> Any:
+    """One date from the cells of its year, month and day, or of its day and time."""
+    if len(parts) == 1:
+        return parts[0]
+    texts = [str(part).strip().removesuffix(".0") for part in takewhile(lambda part: not is_blank(part), parts)]
+    if not texts or not re.fullmatch(r"\d{4}", texts[0]):
+        return " ".join(texts)
+    if len(texts) > 1 and not texts[1].isdigit():  # the month has a name
+        return " ".join([*texts[2::-1], *texts[3:]])
+    return " ".join(["-".join(texts[:3]), *texts[3:]])
+
+
+def looks_like_date(column: str, value: Any) -> bool:
+    """A bare number is taken for a date only under a name that suggests one."""
+    text = str(value)
+    number = re.fullmatch(r"-?\d+\.?\d*", text)
+    if len(text) > 60 or (number and not re.search("(?i)date|time|year|publi|creat", column)):
+        return False
+    for order in ORDERS:
+        with suppress(DataError):
+            return bool(DateReader(order, list).read(value, column))
+    return False
+
+
 def is_blank(value: Any) -> bool:
     return value is None or str(value).strip().lower() in _BLANK
 
@@ -121,33 +167,35 @@ def _normalize(value: Any) -> str:
     return " ".join(str(value).split()).lstrip("'")
 
 
-def _interpretations(match: re.Match[str]) -> dict[str, date]:
+def _interpretations(match: re.Match[str], last_year: int) -> dict[str, date]:
     days = {}
     for name, order in ORDERS.items():
         parts = dict(zip(order, match.groups(), strict=False))
         if len(parts["y"]) > 1:
             try:
-                days[name] = date(_full_year(int(parts["y"])), int(parts["m"]), int(parts["d"]))
+                days[name] = date(_full_year(int(parts["y"]), last_year), int(parts["m"]), int(parts["d"]))
             except ValueError:
                 continue
     return days
 
 
-def _full_year(year: int) -> int:
-    return year if year >= 100 else year + (1900 if year >= 69 else 2000)
+def _full_year(year: int, last_year: int) -> int:
+    return year if year >= 100 else last_year - (last_year - year) % 100
 
 
-def _at(day: date, time: str | None) -> Period:
-    if not time:
+def _at(day: date, clock: str | None) -> Period:
+    if not clock:
         return period_of(day)
     try:
-        return period_of(datetime.fromisoformat(f"{day}T{time}"))
+        return period_of(datetime.fromisoformat(f"{day}T{clock}"))
     except ValueError:
-        return _from_words(f"{day} {time}")
+        return _from_words(f"{day} {clock}", day.year)
 
 
-def _by_pattern(text: str, pattern: str) -> Period:
+def _by_pattern(text: str, pattern: str, last_year: int) -> Period:
     moment = datetime.strptime(text, pattern)
+    if "%y" in pattern:
+        moment = moment.replace(year=_full_year(moment.year % 100, last_year))
     if re.search("%[HIXc]", pattern):
         return period_of(moment)
     if re.search("%[djx]", pattern):
@@ -163,7 +211,7 @@ def _zone(name: str | None, offset: int | None) -> int | None:
     return 3600 * _ZONE_HOURS[name]
 
 
-def _from_words(text: str) -> Period:
+def _from_words(text: str, last_year: int) -> Period:
     """Parsed over two different defaults: what differs between the results was not in the text."""
     from dateutil import parser
 
@@ -176,7 +224,7 @@ def _from_words(text: str) -> Period:
     if one.year != other.year:
         raise ValueError
     if not re.search(rf"(?<![\d+-]){one.year}|[A-Za-z]-{one.year}", text):  # dateutil's century moves with the clock
-        one = one.replace(year=_full_year(one.year % 100))
+        one = one.replace(year=_full_year(one.year % 100, last_year))
     if one.month != other.month:
         raise ValueError
     if one.day != other.day:

@@ -2,15 +2,17 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from benchmark.common.formatting import shorten
 from benchmark.datamodules.corpus import Document, Finding
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import OPEN
-from benchmark.datamodules.readers.columns import DATE, ID, TEXT, normalize_name
-from benchmark.datamodules.readers.dates import DateReader
-from benchmark.datamodules.readers.tables import Row
+from benchmark.datamodules.readers.columns import DATE, ID, NONE, SPLIT, TEXT, Row, date_columns, normalize_name
+from benchmark.datamodules.readers.dates import DateReader, joined_date, looks_like_date
+from benchmark.datamodules.readers.sides import require_all_sides, side_named
 from benchmark.datamodules.request import DataRequest
 
 ROWS_AS_ARTICLES = Finding("inferred", "There is no id column, so each row is taken to be a whole article.")
@@ -23,8 +25,20 @@ def clean_lines(text: str) -> list[str]:
     return [line.rstrip() for line in text.replace("\0", "").strip().replace("\r", "\n").split("\n") if line.strip()]
 
 
+class _Columns(NamedTuple):
+    text: str
+    date: tuple[str, ...]
+    id: str | None
+
+    def labels(self) -> list[str]:
+        return [self.text, ",".join(self.date), self.id or ""]
+
+
 class RowReader:
-    """`all_rows` reads the corpus again, which is needed only to tell day-first dates from month-first."""
+    """`all_rows` reads the corpus again: to tell day-first dates from month-first, or to check a split column.
+
+    While reading, `summary` gathers what was taken, and `notes` what the board should say too.
+    """
 
     def __init__(self, request: DataRequest, all_rows: Callable[[], Iterable[Row]]) -> None:
         self.specs = (
@@ -32,62 +46,114 @@ class RowReader:
             DATE._replace(chosen=request.date_column),
             ID._replace(chosen=request.id_column),
         )
-        self._columns: dict[tuple[str, ...], tuple[str | None, ...]] = {}
-        self._dates = DateReader(request.date_format, lambda: self._date_values(all_rows()))
+        self._request, self._all_rows = request, all_rows
+        self._columns: dict[tuple[str, ...], _Columns] = {}
+        self._split_columns: dict[tuple[str, ...], str | None] = {}
+        self._dates = DateReader(request.date_format, self._date_values, allow_future=request.allows("dates"))
         self.lacked_ids = False
+        self.summary: dict[str, None] = {}
         self.notes: dict[str, None] = {}
 
-    def _find(self, where: str, cells: dict[str, Any]) -> tuple[str | None, ...]:
+    def _find(self, where: str, cells: dict[str, Any]) -> _Columns:
         names = tuple(cells)
         if names not in self._columns:
             if len(self._columns) > 10_000:
                 self._columns.clear()
-            self._columns[names] = tuple(spec.find(names, where, required=spec.kind == "text") for spec in self.specs)
+            text, date, name = self.specs
+            self._columns[names] = _Columns(
+                text.find(names, where, required=True) or "", date_columns(date, names, where), name.find(names, where)
+            )
         return self._columns[names]
 
-    def _date_values(self, rows: Iterable[Row]) -> Iterator[Any]:
-        return (cells[column] for where, cells in rows if cells and (column := self._find(where, cells)[1]))
+    def _date_values(self) -> Iterator[Any]:
+        for where, cells in self._all_rows():
+            if cells and (columns := self._find(where, cells).date):
+                yield joined_date([cells[column] for column in columns])
 
-    def documents(self, rows: Iterable[Row], side: str | None) -> Iterator[Document]:
-        first: tuple[str, tuple[str | None, ...]] | None = None
+    def documents(self, rows: Iterable[Row], given_side: str | None) -> Iterator[Document]:
+        first: tuple[str, _Columns] | None = None
+        split_column = None
         for where, cells in rows:
             if all(value is None or value == "" for value in cells.values()):
                 continue
-            text_column, date_column, id_column = columns = self._find(where, cells)
-            lines = clean_lines(_text(cells[text_column or ""], where))
+            columns = self._find(where, cells)
+            lines = clean_lines(_text(cells[columns.text], where))
+            name = _id(cells[columns.id]) if columns.id else None
             if not lines:
-                yield Document(_id(cells[id_column]) if id_column else None, [], side=side)
+                yield Document(name, [], side=given_side)
                 continue
             if first is None:
                 first = where, columns
-                self._note_columns(columns, cells)
+                split_column = None if given_side else self._find_split_column(where, cells, columns)
+                self._describe(columns, split_column, cells)
             elif columns != first[1]:
                 self._require_same(first, (where, columns))
-            name = _id(cells[id_column]) if id_column else None
-            if id_column and name is None:
-                raise DataError(f"{where}, has no {id_column}: give it one, or pass --id-column none.")
+            if columns.id and name is None:
+                raise DataError(f"{where}, has no {columns.id}: give it one, or pass --id-column none.")
             self.lacked_ids |= name is None
-            yield Document(name, lines, *(self._dates.read(cells[date_column], where) if date_column else OPEN), side)
+            period = self._dates.read(joined_date([cells[c] for c in columns.date]), where) if columns.date else OPEN
+            yield Document(name, lines, *period, _side(cells, split_column, where) if split_column else given_side)
 
-    def _note_columns(self, columns: tuple[str | None, ...], cells: dict[str, Any]) -> None:
-        specs = list(zip(self.specs, columns, strict=True))
-        if any(column and normalize_name(column) != spec.kind for spec, column in specs):
-            self.notes["Columns: " + ", ".join(f"{spec.kind} is {name!r}" for spec, name in specs if name) + "."] = None
-        if not columns[1] and not self.specs[1].chosen:
-            for name, value in cells.items():
-                if name != columns[0] and re.match(r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}", str(value)):
-                    self.notes[f"No dates were used, but {name!r} seems to hold some: see --date-column."] = None
+    def _find_split_column(self, where: str, cells: dict[str, Any], columns: _Columns) -> str | None:
+        """The column that the user names, or that is called split, or whose cells mostly name sides."""
+        chosen = self._request.split_column
+        if (chosen or "").casefold() == NONE:
+            return None
+        named = SPLIT._replace(chosen=chosen).find(cells, where)
+        others = [name for name in cells if "split" in name.lower() or side_named(str(cells[name])[:20])]
+        candidates = tuple(dict.fromkeys(filter(None, [named, *([] if chosen else others)])))
+        candidates = tuple(name for name in candidates if name not in (columns.text, columns.id))
+        if candidates not in self._split_columns:
+            verified = (name for name in candidates if self._holds_sides(name, name == named))
+            self._split_columns[candidates] = next(verified, None)
+        return self._split_columns[candidates]
 
-    def _require_same(self, *rows: tuple[str, tuple[str | None, ...]]) -> None:
+    def _holds_sides(self, column: str, by_name: bool) -> bool:
+        values = Counter(str(cells.get(column))[:40] for _, cells in self._all_rows())
+        sides = {side for value in values if (side := side_named(value))}
+        mostly_sides = 2 * sum(values[value] for value in values if side_named(value)) > values.total()
+        if len(values) < 2 or not (by_name or (mostly_sides and len(sides) > 1)):
+            return False
+        if self._request.cuts:
+            self.notes[f"The split in the column {column!r} is set aside, since --cuts was given."] = None
+            return False
+        if all(map(side_named, values)):  # else the row at fault is named when it is read
+            require_all_sides(sides, f"The column {column!r}", "row")
+        return True
+
+    def _describe(self, columns: _Columns, split_column: str | None, cells: dict[str, Any]) -> None:
+        taken = dict(zip(("text", "date", "id", "split"), (*columns.labels(), split_column), strict=True))
+        line = "Columns: " + ", ".join(f"{kind} is {name!r}" for kind, name in taken.items() if name) + "."
+        self.summary[line] = None
+        if any(name and normalize_name(name) != kind for kind, name in taken.items()):
+            self.notes[line] = None
+        unused = [name for name in cells if name not in (*taken.values(), *columns.date)]
+        if unused:
+            self.summary[f"Columns not used: {shorten(', '.join(map(repr, unused)), 200)}."] = None
+        dates = " and ".join(repr(name) for name in unused if looks_like_date(name, cells[name]))
+        if dates and not self.specs[1].chosen:
+            start = f"The dates are those of {taken['date']!r}" if columns.date else "No dates were used"
+            self.notes[f"{start}, but there seem to be dates in {dates}: see --date-column."] = None
+
+    def _require_same(self, *rows: tuple[str, _Columns]) -> None:
         for number, spec in enumerate(self.specs):
             (lacking, one), (having, other) = sorted(
-                ((where, columns[number] or "") for where, columns in rows), key=lambda row: bool(row[1])
+                ((where, columns.labels()[number]) for where, columns in rows), key=lambda row: bool(row[1])
             )
             if normalize_name(one) != normalize_name(other):
                 raise DataError(
                     f"{lacking}, has no {spec.kind} in {other!r}, as {having}, has: "
                     f"give every row the same fields, or choose with {spec.flag}."
                 )
+
+
+def _side(cells: dict[str, Any], column: str, where: str) -> str:
+    if side := side_named(cells.get(column)):
+        return side
+    raise DataError(
+        f"{where}, has {str(cells.get(column, ''))[:40]!r} as its {column}: write train, valid or test, "
+        "or pass --split-column none to have the corpus cut."
+    )
 
 
 def _text(value: Any, where: str) -> str:

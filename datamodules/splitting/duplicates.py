@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmark.datamodules.arrays import GOLDEN, Ragged, groups, hash_segments, mix, offsets_of, segment_sums
+from benchmark.datamodules.progress import tracked
 from benchmark.datamodules.storage.interned import InternedCorpus
+from benchmark.datamodules.tokenizers.words import HAN_AND_KANA, WORD, matcher
 
 GRAM = 13
 THRESHOLD = 0.5
 PORTION_CHUNKS = 12 << 20  # of held-out text in memory at once
 
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han: each character stands for a word
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
+_ASCII_WORD = re.compile("[a-z0-9]+")
+_CHARACTER_AS_WORD = re.compile(f"(?=\\w)[{HAN_AND_KANA}]")  # these scripts mark no word boundaries
 
 
 class NormalizedWords:
@@ -23,21 +25,22 @@ class NormalizedWords:
 
     def __init__(self, interned: InternedCorpus) -> None:
         self.interned = interned
+        self._find_words = matcher(WORD)
         numbers: dict[str, int] = {}
-        self._table = Ragged.of(
-            [numbers.setdefault(word, len(numbers)) for word in _WORD.findall(_folded(chunk))]
-            for chunk in interned.chunks
-        )
+        chunks = tracked(interned.chunks, "Normalizing words")
+        self._table = Ragged.of([numbers.setdefault(word, len(numbers)) for word in self._words(c)] for c in chunks)
         self.size = len(numbers)
 
     def blocks(self, documents: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Document numbers, their word ids joined, and where each document begins in those."""
-        for block in self.interned.blocks(self.interned.select(documents)):
+        for block in self.interned.blocks(self.interned.select(documents), "Comparing documents"):
             yield block.documents, *self._table.expand(block.chunks, block.offsets)
 
-
-def _folded(text: str) -> str:
-    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+    def _words(self, chunk: str) -> list[str]:
+        if chunk.isascii():  # most chunks, and far faster
+            return _ASCII_WORD.findall(chunk.lower())
+        folded = unicodedata.normalize("NFKC", chunk).casefold().replace("_", " ")
+        return self._find_words(_CHARACTER_AS_WORD.sub(r" \g<0> ", folded))
 
 
 class Overlap(NamedTuple):

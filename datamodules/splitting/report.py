@@ -5,6 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from benchmark.common.formatting import one_line
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import EPOCH
 from benchmark.datamodules.request import SIDES
@@ -15,14 +16,30 @@ _STRIP = 60  # characters in the timeline of the text
 
 
 def format_audit(report: dict[str, Any]) -> str:
-    sections = [_verdicts(report), _sides(report), _strip(report), _dropped(report), _duplicates(report)]
+    sections = [_verdicts(report), _read(report), _sides(report), _strip(report), _dropped(report), _duplicates(report)]
     if heaps := report["heaps"]:
         fit = f"distinct = {heaps['k']:.2f} x words^{heaps['beta']:.3f} (R^2 {heaps['r_squared']:.4f})"
         sections.append([f"Heaps' law on train: {fit}"])
-    sections.append([_wrap("Note: ", note) for note in report["notes"]])
+    sections.append([_wrap("Note: ", note) for note in _notes(report)])
     if report["refusal"]:
         sections.append([_wrap("REFUSED: ", report["refusal"])])
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def format_reading(report: dict[str, Any]) -> list[str]:
+    """The few lines by which a user can see, before training, whether the corpus was read as meant."""
+    lines = _read(report) + [_wrap("Note: ", note) for note in _notes(report)]
+    if dropped := "; ".join(f"{group['documents']:,}, {group['reason']}" for group in report["dropped"]):
+        lines.append(_wrap("Dropped: ", f"{dropped}."))
+    return "\n".join([*lines, *_sides(report)]).split("\n")
+
+
+def _read(report: dict[str, Any]) -> list[str]:
+    return [_wrap("", one_line(line)) for line in report["read"]]
+
+
+def _notes(report: dict[str, Any]) -> list[str]:
+    return [one_line(note) for note in report["notes"] if note not in report["read"]]
 
 
 def _wrap(head: str, text: str) -> str:

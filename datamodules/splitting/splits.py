@@ -13,6 +13,7 @@ from benchmark.datamodules.splitting.duplicates import NormalizedWords, Overlap,
 from benchmark.datamodules.storage.interned import InternedCorpus
 
 TRAIN, VALID, TEST = range(3)
+LATER_VERSION = "its article has a version on an earlier side"
 
 
 @dataclass
@@ -36,12 +37,13 @@ class Split:
 def make_split(corpus: Corpus, name: str, words: NormalizedWords) -> Split:
     interned = words.interned
     given = interned.given_sides != NO_SIDE
+    sideless = ~given & (interned.lengths > 0)
     if name == "standard" and not given.any():
         raise DataError(f"{corpus.name} has no published split: leave out --split standard.")
     keeps_sides = name == "standard" or (given.any() and corpus.cuts is None)
-    if keeps_sides and not given.all():
+    if keeps_sides and sideless.any():
         raise DataError(
-            f"Document {interned.names([int(np.argmin(given))])[0]!r} has no side: give one to all or to none."
+            f"Document {interned.names([int(np.argmax(sideless))])[0]!r} has no side: give one to all or to none."
         )
     split = Split(name, interned.given_sides.copy() if keeps_sides else np.zeros(len(interned), np.int8))
     split.drop(np.flatnonzero(interned.lengths == 0), "no text")
@@ -112,9 +114,7 @@ def _drop_later_versions(interned: InternedCorpus, split: Split) -> None:
     for side in (VALID, TEST):
         members = np.flatnonzero((split.sides == side) & interned.has_id)
         earlier = interned.id_hashes[(split.sides != NO_SIDE) & (split.sides < side) & interned.has_id]
-        split.drop(
-            members[np.isin(interned.id_hashes[members], earlier)], "its article has a version on an earlier side"
-        )
+        split.drop(members[np.isin(interned.id_hashes[members], earlier)], LATER_VERSION)
 
 
 def _cap(interned: InternedCorpus, split: Split, side: int, words: int) -> None:

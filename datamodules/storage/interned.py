@@ -16,6 +16,7 @@ import pyarrow as pa
 from benchmark.datamodules.arrays import groups, hash_segments, hash_text, offsets_of, ranges, segment_sums
 from benchmark.datamodules.corpus import DocumentBatch
 from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.progress import progress
 
 BLOCK_CHUNKS = 1 << 19
 MAX_DISTINCT_CHUNKS = 20_000_000
@@ -24,7 +25,7 @@ _SPACE, _LINE_FEED = 32, 10
 
 
 class Selection(NamedTuple):
-    """Some documents in some order, each cut to its first `lengths` chunks."""
+    """Some documents in some order, each cut to `lengths` chunks, of which the last is read as a line end."""
 
     documents: np.ndarray
     lengths: np.ndarray
@@ -46,7 +47,11 @@ class InternedCorpus:
         self.chunk_words = np.ones(1, np.int32)
         self._documents = 0
         parts: dict[str, list[np.ndarray]] = defaultdict(list)
-        with self._chunks_file.open("wb") as chunks_file, self._ids_file.open("w", encoding="ascii") as ids_file:
+        with (
+            self._chunks_file.open("wb") as chunks_file,
+            self._ids_file.open("w", encoding="ascii") as ids_file,
+            progress("Reading", "B") as bar,
+        ):
             for batch in batches:
                 chunks, offsets = self._cut(batch)
                 chunks_file.write(chunks.tobytes())
@@ -56,6 +61,7 @@ class InternedCorpus:
                     parts[name].append(column)
                 self._documents += len(batch.ends)
                 self._check_limits()
+                bar.update(len(batch.text))
         if not any(part.any() for part in parts["lengths"]):
             raise DataError("The corpus holds no text: check that it is the right file, and the right column.")
         self.lengths, self.words, self.text_hashes, self.id_hashes, self.has_id = (
@@ -123,14 +129,18 @@ class InternedCorpus:
     def select(self, documents: np.ndarray) -> Selection:
         return Selection(documents, self.lengths[documents])
 
-    def blocks(self, selection: Selection) -> Iterator[ChunkBlock]:
-        for group in groups(selection.lengths, BLOCK_CHUNKS):
-            documents, lengths = selection.documents[group], selection.lengths[group]
-            # Mapped anew for each block, so that the pages read so far do not stay with this process.
-            stream = np.memmap(self._chunks_file, np.int32, "r")
-            chunks = np.asarray(stream[ranges(self._starts[documents], lengths)])
-            del stream
-            yield ChunkBlock(documents, chunks, offsets_of(lengths))
+    def blocks(self, selection: Selection, label: str) -> Iterator[ChunkBlock]:
+        """`label` names the pass on its progress bar."""
+        with progress(label, " words", int(selection.lengths.sum())) as bar:
+            for group in groups(selection.lengths, BLOCK_CHUNKS):
+                documents, lengths = selection.documents[group], selection.lengths[group]
+                # Mapped anew for each block, so that the pages read so far do not stay with this process.
+                stream = np.memmap(self._chunks_file, np.int32, "r")
+                chunks, offsets = np.array(stream[ranges(self._starts[documents], lengths)]), offsets_of(lengths)
+                del stream
+                chunks[offsets[1:][lengths > 0] - 1] = 0
+                yield ChunkBlock(documents, chunks, offsets)
+                bar.update(len(chunks))
 
     def read(self, document: int) -> np.ndarray:
         return np.fromfile(self._chunks_file, np.int32, self.lengths[document], offset=4 * self._starts[document])
@@ -138,7 +148,7 @@ class InternedCorpus:
     def counts(self, selection: Selection) -> np.ndarray:
         """How often each distinct chunk occurs."""
         counts = np.zeros(len(self.chunks), np.int64)
-        for block in self.blocks(selection):
+        for block in self.blocks(selection, "Counting words"):
             counts += np.bincount(block.chunks, minlength=len(counts))
         return counts
 

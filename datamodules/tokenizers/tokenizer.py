@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.tokenizers.words import WORD, matcher
 
 LINE_END = "\n"
 UNKNOWN = "<unk>"
@@ -51,7 +52,7 @@ class Tokenizer:
         try:
             state = json.loads(path.read_bytes())
             if state["name"] == "word":
-                return WordTokenizer(state["pieces"], state["pretokenized"])
+                return WordTokenizer(state["pieces"], state["pretokenized"], state.get("joiners", False))
             return LosslessTokenizer(state["name"], state["learnt"], state["scores"], state["merges"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DataError(f"{path} is not a readable tokenizer ({error}): restore it, or train again.") from error
@@ -60,11 +61,11 @@ class Tokenizer:
 class WordRule:
     """Pre-tokenised text is split at spaces. Raw text is lower-cased, and each punctuation mark is a word."""
 
-    def __init__(self, pretokenized: bool) -> None:
-        from tokenizers import Regex, normalizers, pre_tokenizers
+    def __init__(self, pretokenized: bool, joiners: bool = True) -> None:
+        from tokenizers import normalizers
 
-        pattern = r"[^ \t]+" if pretokenized else rf"{UNKNOWN}|\w+|[^\w\s]"
-        self._splitter = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
+        word = WORD if joiners else r"\w+"  # version 0.1 ended a word at a joiner, and its stored tokenizers still do
+        self._find_words = matcher(r"[^ \t]+" if pretokenized else rf"{UNKNOWN}|{word}|[^\w\s]")
         self._normalizer = None if pretokenized else normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
 
     def split(self, chunk: str) -> list[str]:
@@ -75,21 +76,21 @@ class WordRule:
             return [word.lower() if self._normalizer else word]
         if self._normalizer:
             word = self._normalizer.normalize_str(word)
-        return [piece for piece, _ in self._splitter.pre_tokenize_str(word)]
+        return self._find_words(word)
 
 
 class WordTokenizer(Tokenizer):
     name = "word"
     unknown_id: int
 
-    def __init__(self, pieces: list[str], pretokenized: bool) -> None:
+    def __init__(self, pieces: list[str], pretokenized: bool, joiners: bool = True) -> None:
         self.pieces = pieces
-        self.pretokenized = pretokenized
+        self.pretokenized, self._joiners = pretokenized, joiners
         self.unknown_id = pieces.index(UNKNOWN)
 
     @cached_property
     def _rule(self) -> WordRule:
-        return WordRule(self.pretokenized)
+        return WordRule(self.pretokenized, self._joiners)
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -102,7 +103,7 @@ class WordTokenizer(Tokenizer):
         return re.sub(" ?\n ?", LINE_END, " ".join(self.pieces[token] for token in ids))
 
     def state(self) -> dict[str, Any]:
-        return {"name": self.name, "pieces": self.pieces, "pretokenized": self.pretokenized}
+        return {"name": self.name, "pieces": self.pieces, "pretokenized": self.pretokenized, "joiners": self._joiners}
 
 
 class LosslessTokenizer(Tokenizer):

@@ -8,6 +8,7 @@ import numpy as np
 
 from benchmark.datamodules.arrays import Ragged
 from benchmark.datamodules.corpus import Corpus
+from benchmark.datamodules.progress import tracked
 from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.tokenizers.tokenizer import (
     FIRST_LEARNT,
@@ -36,7 +37,8 @@ class TokenizerTrainer:
         rule = WordRule(self._corpus.pretokenized)
         numbers = {LINE_END: 0, UNKNOWN: 1}
         table = Ragged.of(
-            [numbers.setdefault(word, len(numbers)) for word in rule.split(chunk)] for chunk in self._chunks
+            [numbers.setdefault(word, len(numbers)) for word in rule.split(chunk)]
+            for chunk in tracked(self._chunks, "Tokenizing")
         )
         return list(numbers), table
 
@@ -45,13 +47,19 @@ class TokenizerTrainer:
         """How many tokens `word` makes of each chunk."""
         return self._words[1].lengths
 
+    def word_counts(self, counts: np.ndarray) -> dict[str, int]:
+        """How often each word occurs, given how often each chunk does."""
+        words, table = self._words
+        totals = table.totals(counts, len(words))
+        return {words[number]: int(totals[number]) for number in np.flatnonzero(totals)}
+
     def learn(self, counts: np.ndarray) -> tuple[Tokenizer, Ragged]:
         """The tokenizer, and its ids for every chunk."""
         if self._request.tokenizer == "word":
             return self._learn_words(counts)
         seen = {self._chunks[number]: int(counts[number]) for number in np.flatnonzero(counts) if number}
         tokenizer = learn_lossless(self._request.tokenizer, seen, self._request.vocab_size or SUBWORD_VOCABULARY)
-        return tokenizer, Ragged.of(map(tokenizer.encode_chunk, self._chunks))
+        return tokenizer, Ragged.of(map(tokenizer.encode_chunk, tracked(self._chunks, "Tokenizing")))
 
     def _learn_words(self, counts: np.ndarray) -> tuple[Tokenizer, Ragged]:
         words, table = self._words

@@ -24,7 +24,16 @@ def read(value, *others, date_format=None):
             "1987年3月24日",
             date(1987, 3, 24),
         ],
-        *["24/03/1987", "3/24/1987", "24.3.87", "24. 3. 1987", "Tue 24/03/1987", " 1987-03-24 ", "1987-W13-2"],
+        *[
+            "24/03/1987",
+            "3/24/1987",
+            "24.3.87",
+            "24. 3. 1987",
+            "Tue 24/03/1987",
+            " 1987-03-24 ",
+            "1987-W13-2",
+            "03 24, 1987",
+        ],
         *["24 March 1987", "March 24th, 1987", "24-MAR-87", "24-Mar-1987", "Tuesday, Mar. 24, 1987"],
     ],
 )
@@ -50,6 +59,13 @@ def test_a_month_or_a_year_is_an_interval():
     assert read(2020) == read("2020", date_format="%Y") == year_period(2020)
 
 
+@pytest.mark.parametrize(
+    ("value", "form"), [("3/25/50", "month-first"), ("25-Mar-50", "day-first"), ("500325", "%y%m%d")]
+)
+def test_under_a_given_format_two_digit_years_are_past(value, form):
+    assert read(value, date_format=form) == period_of(date(1950, 3, 25))
+
+
 def test_another_row_or_the_flag_settles_day_against_month():
     april, march = period_of(date(2020, 4, 3)), period_of(date(2020, 3, 4))
     assert read("03/04/2020", "13/04/2020") == read("03/04/2020", date_format="day-first") == april
@@ -68,6 +84,8 @@ def test_another_row_or_the_flag_settles_day_against_month():
         (["yesterday"], "cannot read"),
         (["10:30 EST 03/04/2020"], "cannot read"),
         (["10:30"], "cannot read"),
+        (["3/25/50"], "read as 2050-03-25, which is in the future.*--date-format"),
+        (["2999-01-01"], "in the future"),
         ([7], "cannot read"),
         (["2020-03-24 10:30 IST"], "time zone IST"),
         ([43894], "--date-format excel"),

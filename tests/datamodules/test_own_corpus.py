@@ -3,11 +3,16 @@ import csv
 import gzip
 import io
 import json
+import tarfile
+import zipfile
 from datetime import date
 
+import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from xopen import xopen
 
 from benchmark.datamodules.errors import DataError, DatasetUnavailable
 from benchmark.datamodules.prepare import prepare
@@ -39,6 +44,57 @@ def lines(rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
+def packed(content, packing):
+    buffer = io.BytesIO()
+    with xopen(buffer, "wb", threads=0, format=packing) as file:
+        file.write(content)
+    return buffer.getvalue()
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(zipfile.ZipInfo(name), text)
+    return buffer.getvalue()
+
+
+def tarred(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, text in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(text.encode())
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+def workbook(**sheets):
+    book, buffer = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Exported by hand"])
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for cells in [["A title"], [], list(rows[0])]:
+            sheet.append(cells)
+        for row in rows:
+            sheet.append([date.fromisoformat(cell) if key == "date" else cell for key, cell in row.items()])
+    book.save(buffer)
+    return buffer.getvalue()
+
+
+def spread(rows, month="%m", prefix=""):
+    parts = {"year": "%Y", "month": month, "day": "%d"}
+    return [
+        {"id": row["id"], "text": row["text"]}
+        | {prefix + name: date.fromisoformat(row["date"]).strftime(pattern) for name, pattern in parts.items()}
+        for row in rows
+    ]
+
+
+def from_pandas(orient, **options):
+    return lambda rows: pd.DataFrame(rows).to_json(orient=orient, **options)
+
+
 SAVES = {
     "comma.csv": delimited,
     "semicolon.csv": lambda rows: delimited(rows, ";"),
@@ -63,6 +119,24 @@ SAVES = {
     "nested.jsonl": lambda rows: lines({"text": row["text"].split("\n"), "meta": row} for row in rows),
     "padded.jsonl": lambda rows: lines(row | {"text": " " + row["text"].replace("\n", " \r\n\r\n")} for row in rows),
     "typed.parquet": parquet,
+    "packed.jsonl.zst": lambda rows: packed(lines(rows).encode(), "zst"),
+    "packed.zip": lambda rows: zipped({"x/a.csv": delimited(rows), "x/README": "About", "__MACOSX/._a.csv": "?"}),
+    "nested.zip": lambda rows: zipped({f"{n}.zip": zipped({"a.jsonl": lines(rows[n::2])}) for n in range(2)}),
+    "packed.tgz": lambda rows: gzip.compress(tarred({"./a.jsonl": lines(rows[:9]), "./b.jsonl": lines(rows[9:])})),
+    "packed.tar.zst": lambda rows: packed(tarred({"a.jsonl": lines(rows)}), "zst"),
+    "a-tar.txt": lambda rows: tarred({"a.jsonl": lines(rows)}),
+    "book.xlsx": lambda rows: workbook(news=rows),
+    "two-sheets.xlsx": lambda rows: workbook(first=rows[:9], second=rows[9:]),
+    "a-workbook.csv": lambda rows: workbook(news=rows),
+    **{f"{orient}.json": from_pandas(orient) for orient in ("columns", "index", "split", "table")},
+    "indented.json": from_pandas("columns", indent=1),
+    "epoch.json": lambda rows: pd.DataFrame(rows).astype({"date": "datetime64[ms]"}).to_json(),
+    "lists.json": lambda rows: json.dumps(pd.DataFrame(rows).to_dict("list")),
+    "content.json": lambda rows: json.dumps({"content": rows}),
+    "spread.csv": lambda rows: delimited(spread(rows)),
+    "spread-named.csv": lambda rows: delimited(spread(rows, "%B", "pub_")),
+    "comma-date.csv": lambda rows: delimited(dated(rows, "%m %d, %Y")),
+    "semicolon-title.csv": lambda rows: "Export\n" + delimited(rows, ";"),
     "news-docs.2020.en.filtered.gz": lambda rows: gzip.compress(news_docs(rows).encode()),
 }
 
@@ -101,9 +175,65 @@ def test_quotation_marks_in_unquoted_tsv_are_text(load, rows, prose, marks):
     assert load("plain.tsv", table).digest == load("clean.jsonl", lines(rows)).digest
 
 
+@pytest.mark.parametrize("short_row", [1, 4, 20])
+def test_a_short_row_does_not_make_an_unquoted_tsv_quoted(load, rows, prose, short_row):
+    rows = [row | {"text": {3: '"{}', 9: '{}"'}.get(n, "{}").format(prose(n))} for n, row in enumerate(rows)]
+    body = ["\t".join(row.values()) + ("\n" if n == short_row else "\t\n") for n, row in enumerate(rows)]
+    assert load("plain.tsv", "id\tdate\ttext\ttopic\n" + "".join(body)).digest == load("a.jsonl", lines(rows)).digest
+
+
+def test_lines_that_begin_with_a_number_are_not_taken_for_rows(load, prose):
+    rows = [{"id": n, "text": f"{prose(n)}\n{['1,000 men', '1987, he said'][n % 2]}"} for n in range(30)]
+    assert load("a.csv", delimited(rows)).digest == load("a.jsonl", lines(rows)).digest
+
+
+def test_an_archive_writes_nothing_outside_its_folder(load, rows, clean, fresh_cache):
+    assert load("a.zip", zipped({"../../a.jsonl": lines(rows)})).digest == clean.digest
+    assert [path.parent.name for path in fresh_cache.rglob("a.jsonl")] == ["a.zip"]
+
+
+@pytest.mark.parametrize("partitions", [["date"], ["year", "month", "day"]])
+def test_a_hive_folder_keeps_columns_in_its_names(tmp_path, rows, clean, partitions):
+    table = pa.Table.from_pylist(rows if partitions == ["date"] else spread(rows))
+    pq.write_to_dataset(table, tmp_path / "hive", partitions)
+    (tmp_path / "hive" / "_SUCCESS").touch()
+    prepared = prepare(DataRequest(str(tmp_path / "hive"), tokenizer="char"))
+    assert (prepared.digest, prepared.audit["splits"]) == (clean.digest, clean.audit["splits"])
+
+
+def test_sparks_text_files_are_parts_and_not_articles(tmp_path, prose):
+    (folder := tmp_path / "spark").mkdir()
+    (folder / "_SUCCESS").touch()
+    for part in range(3):
+        (folder / f"part-0000{part}").write_text("".join(f"{prose(10 * part + n)}\n" for n in range(10)))
+    assert [side["documents"] for side in prepare(DataRequest(str(folder))).audit["splits"].values()] == [24, 3, 3]
+
+
+def test_a_date_in_several_columns_can_be_named(load, rows, clean):
+    table = delimited(spread(rows), header=["id", "text", "Jahr", "Monat", "Tag"])
+    assert load("a.csv", table, date_column="jahr,monat,tag").audit["splits"] == clean.audit["splits"]
+    timed = load("b.jsonl", lines(row | {"time": "09:30"} for row in rows), date_column="date,time")
+    assert timed.audit["splits"]["train"]["earliest"] == "2020-01-03T09:30:00Z"
+
+
+def test_the_audit_says_what_was_read_and_what_else_holds_dates(load, rows):
+    others = {"crawl_date": "date", "appeared": "date"}
+    table = [{"id": r["id"], "body": r["text"], "votes": 2020} | dict.fromkeys(others, r["date"]) for r in rows]
+    prepared = load("a.zip", zipped({"a.csv": delimited(table).encode("cp1252"), "logo.png": "?"}))
+    assert prepared.audit["read"] == [
+        "Files: a.csv.",
+        "Encoding: cp1252.",
+        "A document is a row.",
+        "Columns: text is 'body', date is 'crawl_date', id is 'id'.",
+        "Columns not used: 'votes', 'appeared'.",
+    ]
+    assert "Not read: logo.png." in prepared.notes
+    assert "seem to be dates in 'appeared': see --date-column" in prepared.notes[-1]
+
+
 def test_a_very_long_cell(load, rows, prose):
     rows[0]["text"] = prose(0, 100_000)
-    assert load("long.csv", delimited(rows)).train.line_bytes[0] == len(rows[0]["text"]) + 1
+    assert load("long.csv", delimited(rows), allow="shares").train.line_bytes[0] == len(rows[0]["text"]) + 1
 
 
 def test_flags_name_columns_and_encoding(load, rows, clean):
@@ -127,6 +257,18 @@ def test_flags_name_columns_and_encoding(load, rows, clean):
         ("a.csv", "date,text\n2020-01-01,a\n2020-01-01,b\n", "at least 3 different dates"),
         ("a.csv", ("text\n" + "café " * 50).encode() + b"\ncaf\xe9\n", "line 3, is not utf-8"),
         ("a.csv", "id,text\n", "holds no text"),
+        ("a.csv", "7,2020-01-01,a\n8,2020-01-02,b\n", "line 1, holds data .* no header row"),
+        ("a.csv", "date,text,date\n2020,a,2021\n", "could be 'date' or 'date'"),
+        ("a.csv", 'id,text\n1,"open\n2,b\n3,shut"\n4,d\n', "line 2: a quotation mark joins the rows up to line 4"),
+        ("a.csv", 'text,date\n"open,2020-01-01\nshut",2020-01-02\n', "line 2: a quotation mark joins"),
+        ("a.csv", "text\nПривет, большой мир\n".encode("cp1251"), "name its --encoding"),
+        ("a.csv", "text\ncafé\n".encode() + b"caf\xe9 na\xefve\n" * 9, "'cafÃ©': name its --encoding"),
+        ("a.xlsx", zipped({"a.txt": "text"}), "cannot be read as a workbook"),
+        ("a.zip", zipped({"a.pdf": "text"}), r"holds no corpus files, only a\.pdf"),
+        ("a.zip", zipped({"a.txt": "text " * 99})[:-40], "Cannot unpack|damaged or incomplete"),
+        ("a.tar", tarred({"a.txt": "text " * 999})[:2000], "Cannot unpack|damaged or incomplete"),
+        ("a.txt", '<?xml version="1.0"?>\n<a>text</a>', "not prose.*--allow markup"),
+        ("a.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a.csv.gz", gzip.compress(b"id,text\n" * 99, mtime=0)[:-9], "incomplete"),
         ("a.png", b"\x89PNG" + bytes(range(256)), "is not utf-8 text"),
         ("a.parquet", b"PAR1 and no more", "damaged Parquet"),
@@ -179,3 +321,18 @@ def test_a_hub_dataset_is_read_like_a_table(monkeypatch, rows, clean, parts):
     assert prepare(DataRequest("hf:me/news:en", tokenizer="char")).digest == clean.digest
     with pytest.raises(DatasetUnavailable, match="give their path as --dataset"):
         prepare(DataRequest("hf:me/other"))
+
+
+def test_a_hub_dataset_with_two_sides_is_pooled_only_when_asked(monkeypatch, rows, clean):
+    import datasets
+
+    served = {"train": datasets.Dataset.from_list(rows[:9]), "test": datasets.Dataset.from_list(rows[9:])}
+    monkeypatch.setattr(datasets, "load_dataset", lambda *name: served)
+    with pytest.raises(DataError, match=r"no valid part.*--cuts 80/10/10"):
+        prepare(DataRequest("hf:me/news"))
+    assert prepare(DataRequest("hf:me/news", tokenizer="char", cuts="80/10/10")).digest == clean.digest
+
+
+def test_sheets_named_for_the_sides_keep_them(load, rows):
+    prepared = load("a.xlsx", workbook(train=rows[:10], dev=rows[10:15], test=rows[15:]))
+    assert [side["documents"] for side in prepared.audit["splits"].values()] == [10, 5, 15]

@@ -1,3 +1,4 @@
+import json
 import random
 
 import numpy as np
@@ -113,3 +114,23 @@ def test_the_text_digest_sees_document_boundaries(prepare_documents):
 
 def test_a_source_full_of_unknowns_is_remarked_on(corpora):
     assert "<unk>" in prepare(DataRequest("ptb", tokenizer="char", data_dir=str(corpora))).notes[0]
+
+
+MARKED_WORDS = ["किताब", "می\u200cخواهم", "ශ්\u200dරී", "مَرْحَبًا", "สวัสดี", "6½"]
+
+
+def test_marks_and_joiners_stay_in_their_words(prepare_documents):
+    prepared = prepare_documents(three([", ".join(MARKED_WORDS)] * 3, ["a"], ["b"]))
+    assert set(prepared.tokenizer.pieces) == {"\n", "<unk>", ",", *MARKED_WORDS}
+
+
+def test_a_tokenizer_stored_by_version_0_1_still_splits_at_joiners(tmp_path):
+    state = {"name": "word", "pieces": ["\n", "<unk>", "می", "\u200c", "خواهم"], "pretokenized": False}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(state))
+    assert Tokenizer.load(tmp_path).encode(MARKED_WORDS[1]) == [2, 3, 4]
+
+
+@pytest.mark.parametrize(("word", "other"), [("दिल", "दाल"), ("ดี", "ดู"), ("می\u200cرود", "می رود"), ("कल", "काल")])
+def test_words_that_differ_in_a_mark_are_no_copies(prepare_documents, word, other):
+    documents = [*three([word], [other], ["new"]), Document("copy", [f"{word}!"], side="test")]
+    assert [group["ids"] for group in prepare_documents(documents).audit["dropped"]] == [["copy"]]

@@ -1,0 +1,113 @@
+"""Finds the files of a user's corpus in a folder or an archive, and the side of each."""
+
+import re
+from collections import defaultdict
+from pathlib import Path, PurePath
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.readers.archives import has_archive_suffix, is_archive, unpack
+from benchmark.datamodules.readers.sides import sides_by_name
+from benchmark.datamodules.readers.tables import TABLE_SUFFIXES, without_compression
+
+TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst", ".tokens", ".raw", "")
+_DOCUMENTATION = ("readme", "license", "licence", "copying", "dataset_info", "dataset_infos", "dataset_dict")
+_SPARK_FILES = ("_success", "_metadata", "_common_metadata", "_committed", "_started", "_temporary")
+
+
+class File(NamedTuple):
+    path: Path
+    name: PurePath  # its path within the corpus
+    side: str | None = None
+    article: str | None = None  # its id, if the whole file is one article
+
+    @property
+    def partition(self) -> dict[str, str | None]:
+        """The columns that Hive and Spark keep in folder names, such as year=2020/month=3."""
+        pairs = (part.split("=", 1) for part in self.name.parts[:-1] if "=" in part)
+        return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
+
+
+def list_files(root: Path) -> tuple[list[File], list[PurePath]]:
+    """The files to read, and the names of those passed over."""
+    if not root.is_dir() and not root.is_file():
+        raise DataError(f"{root} is not a regular file, and a corpus is read more than once: save it to a file.")
+    if root.is_file() and not is_archive(root):
+        return [File(root, PurePath(root.name))], []
+    paths = _contents(root)
+    names = [name for name in paths if not _is_metadata(name) and (_is_readable(name) or _has_side_suffix(name))]
+    sides = sides_by_name([_without_suffix(name) for name in names])
+    groups: dict[tuple[str | None, PurePath], list[PurePath]] = defaultdict(list)
+    for name in names:
+        side, depth = sides.get(_without_suffix(name), (None, -1))
+        if sides and not side:
+            continue
+        if _is_readable(name) or depth == len(name.parts) - 1:
+            groups[side, PurePath(*name.parts[: depth + 1])].append(name)
+    if not groups:
+        raise DataError(
+            f"{root} holds no corpus files, only {', '.join(name.name for name in list(paths)[:3]) or 'nothing'}. "
+            f"They end in {', '.join(filter(None, TABLE_SUFFIXES + TEXT_SUFFIXES))}, and may be compressed."
+        )
+    files = [file for (side, folder), group in groups.items() for file in _describe(paths, group, side, folder)]
+    read = {file.name for file in files}
+    return files, [name for name in paths if name not in read and not name.name.lower().startswith(_SPARK_FILES)]
+
+
+def _contents(root: Path) -> dict[PurePath, Path]:
+    """Every file that is not hidden, by its path within `root`. A folder of archives alone is looked into."""
+    folder = root if root.is_dir() else unpack(root)
+    paths = {name: path for name, path in _walk(folder) if not _is_hidden(name)}
+    if folder != root and len(tops := {name.parts[0] for name in paths}) == 1 and (folder / min(tops)).is_dir():
+        paths = {PurePath(*name.parts[1:]): path for name, path in paths.items()}  # the folder that was packed
+    if not any(_is_readable(name) and not _is_metadata(name) for name in paths):
+        for name in [name for name, path in paths.items() if has_archive_suffix(path)]:
+            outer = without_compression(name).with_suffix("")
+            paths |= {outer / inner: path for inner, path in _contents(paths.pop(name)).items()}
+    return paths
+
+
+def _walk(folder: Path) -> list[tuple[PurePath, Path]]:
+    tops = sorted(folder.iterdir())  # rglob alone would not enter a side that is a link to a folder
+    paths = (path for top in tops for path in (sorted(top.rglob("*")) if top.is_dir() else [top]))
+    return [(path.relative_to(folder), path) for path in paths if path.is_file()]
+
+
+def _describe(paths: dict[PurePath, Path], names: list[PurePath], side: str | None, folder: PurePath) -> list[File]:
+    tables = [name for name in names if is_table(name)]
+    if tables and len(tables) < len(names):
+        text = next(name for name in names if not is_table(name))
+        raise DataError(f"The corpus mixes tables ({tables[0]}) and text ({text}): give one kind alone.")
+    written_by_spark = names[0].with_name("_SUCCESS") in paths
+    if tables or len(names) == 1 or written_by_spark:
+        return [File(paths[name], name, side) for name in names]
+    return [File(paths[name], name, side, without_compression(name).relative_to(folder).as_posix()) for name in names]
+
+
+def is_table(name: PurePath) -> bool:
+    return without_compression(name).suffix.lower() in TABLE_SUFFIXES or name.name.lower().startswith("news-docs.")
+
+
+def _is_readable(name: PurePath) -> bool:
+    return is_table(name) or without_compression(name).suffix.lower() in TEXT_SUFFIXES
+
+
+def _has_side_suffix(name: PurePath) -> bool:
+    """As in train.en or news.train, which are read only as sides."""
+    suffix = without_compression(name).suffix.lower()
+    return bool(re.fullmatch(r"\.(?!py|sh|pt|db|js)[a-z]{2}|\.(train|val|dev|test).*|\.\d+", suffix))
+
+
+def _without_suffix(name: PurePath) -> PurePath:
+    name = without_compression(name)
+    return name.with_suffix("") if name.suffix.lower() in TABLE_SUFFIXES + TEXT_SUFFIXES else name
+
+
+def _is_hidden(name: PurePath) -> bool:
+    return any(part.startswith((".", "__MACOSX", "~$")) for part in name.parts)
+
+
+def _is_metadata(name: PurePath) -> bool:
+    by_spark = any(part.lower().startswith(_SPARK_FILES) for part in name.parts)
+    return by_spark or name.name.split(".")[0].lower() in _DOCUMENTATION

@@ -1,0 +1,97 @@
+"""Reads the rows of JSON Lines, of a JSON array, and of the JSON that pandas writes."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from benchmark.common.text import TextFile
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.readers.columns import ColumnSpec, Row, flattened
+
+MAX_JSON_BYTES = 500 << 20
+_COMMENT_PREFIXES = ("//", "#", "```")  # lines around JSON that are not data
+
+
+def json_rows(file: TextFile, required: ColumnSpec) -> Iterator[Row]:
+    values = _values(file)
+    first = list(islice(values, 2))
+    if len(first) == 1 and isinstance(first[0][1], dict):
+        first = [(first[0][0], _frame_records(first[0][1], required, first[0][0]) or first[0][1])]
+    for where, value in chain(first, values):
+        yield from _records(value, required, where)
+
+
+def _values(file: TextFile) -> Iterator[tuple[str, Any]]:
+    first = True
+    for number, line in enumerate(file.lines(), 1):
+        if not (line := line.strip(" \t\n\0")) or line.startswith(_COMMENT_PREFIXES):
+            continue
+        where = f"{file.source!s}, line {number}"
+        try:
+            value = json.loads(line.removesuffix(","), strict=False)
+        except (ValueError, RecursionError) as error:
+            if first and line.startswith(("{", "[")):
+                yield from _multiline_values(file)
+                return
+            raise DataError(f"{where}, is not JSON ({getattr(error, 'msg', error)}): mend or remove it.") from None
+        first = False
+        yield where, value
+
+
+def _multiline_values(file: TextFile) -> Iterator[tuple[str, Any]]:
+    path, lines, size = str(file.source), [], 0
+    for line in file.lines():
+        lines.append("\n" if line.startswith(_COMMENT_PREFIXES) else line)
+        if (size := size + len(line)) > MAX_JSON_BYTES:
+            raise DataError(f"{path} is over {MAX_JSON_BYTES >> 20} MB of JSON: write one object a line.")
+    text, decoder = "".join(lines), json.JSONDecoder(strict=False)
+    position, number, counted = 0, 1, 0
+    while space := json.decoder.WHITESPACE.match(text, position):  # type: ignore[attr-defined]
+        if (start := space.end()) == len(text):
+            return
+        number, counted = number + text.count("\n", counted, start), start
+        try:
+            value, position = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            where = f"{path}, line {getattr(error, 'lineno', number)}"
+            raise DataError(f"{where}, is not JSON ({getattr(error, 'msg', error)}): mend it.") from None
+        yield f"{path}, line {number}", value
+
+
+def _frame_records(value: dict[str, Any], required: ColumnSpec, where: str) -> list[dict[str, Any]] | None:
+    """The rows of a file that is one data frame, in pandas' orients columns, index, split and table."""
+    if value.keys() == {"schema", "data"}:
+        return value["data"]
+    split = {"columns", "data"} <= value.keys() <= {"columns", "index", "data"}
+    kinds = set(map(type, value.values()))
+    by_column = kinds in ({dict}, {list}) and required.candidates(value)
+    by_row = kinds == {dict} and len(value) > 1 and all(required.candidates(row) for row in islice(value.values(), 2))
+    if not (split or by_column or by_row):
+        return None
+    import pandas as pd
+
+    try:
+        frame = pd.DataFrame(**value, dtype=object) if split else pd.DataFrame(value, dtype=object)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"{where}, is not a table ({error}): write one object a line.") from None
+    if by_row and not by_column:
+        frame = frame.T
+    elif not split and all(isinstance(cell, dict) for cell in frame.iloc[:1, 0]) and len(value) == 1:
+        return None  # {"content": [{...}, ...]} holds rows, not a column
+    frame = frame.where(frame.notna(), None).rename(columns=str)
+    return [{"index": index} | row for index, row in zip(frame.index, frame.to_dict("records"), strict=True)]
+
+
+def _records(value: Any, required: ColumnSpec, where: str) -> Iterator[Row]:
+    if isinstance(value, dict):
+        cells = flattened(value)
+        lists = [cell for cell in cells.values() if isinstance(cell, list) and cell and isinstance(cell[0], dict)]
+        if len(lists) != 1 or required.candidates(name for name in cells if cells[name] is not lists[0]):
+            yield where, cells
+            return
+        value = lists[0]  # {"articles": [...]}
+    for number, item in enumerate(value if isinstance(value, list) else [value], 1):
+        if not isinstance(item, dict):
+            raise DataError(f'{where}, is not a JSON object: write each article as {{"text": ...}}.')
+        yield f"{where}, item {number}", flattened(item)

@@ -1,0 +1,124 @@
+"""Stops at a user's corpus that was read without an error and still cannot be right, unless `--allow` says so."""
+
+import re
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from benchmark.datamodules.corpus import NO_SIDE, Corpus
+from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.periods import DAY, iso, year_period
+from benchmark.datamodules.request import SIDES, DataRequest
+from benchmark.datamodules.splitting.cuts import parse_cuts
+from benchmark.datamodules.splitting.splits import LATER_VERSION, TRAIN, Split
+from benchmark.datamodules.storage.interned import InternedCorpus
+from benchmark.datamodules.tokenizers.tokenizer import LINE_END, UNKNOWN, Tokenizer
+from benchmark.datamodules.tokenizers.words import UNSPACED_SCRIPTS
+
+MOST_MARKUP = 0.1  # of the words
+MOST_UNKNOWN = 0.9  # of a side's characters
+MOST_UNSPACED = 0.4  # of train's characters, in unknown phrases of a script without spaces
+FEW_WORDS = 1000  # in less text than this, most words are rare in any language
+_CENTURY = 36_525 * DAY
+_MARKUP = re.compile(r"""</\w+>|\w=["']|^ ?[{\[]*"\w+":""")  # a closing tag, an attribute, a JSON key
+_MOJIBAKE = re.compile("[À-ÿ]{5}|Ã[¡-ª¬-º¼]|â€")  # another script, or UTF-8, decoded as Windows-1252
+_UNSPACED_PHRASE = re.compile(f"[{UNSPACED_SCRIPTS}]{{5}}")
+
+
+def check_text(corpus: Corpus, interned: InternedCorpus, request: DataRequest) -> None:
+    if corpus.assumed_cp1252 and (garbled := next(filter(_MOJIBAKE.search, interned.chunks), None)):
+        raise DataError(
+            f"{corpus.name} is not UTF-8, and as Windows-1252 it has words such as {garbled.strip()[:30]!r}: "
+            "name its --encoding, such as cp1251, gbk or cp1252."
+        )
+    marked = [number for number, chunk in enumerate(interned.chunks) if _MARKUP.search(chunk)]
+    if marked and not request.allows("markup"):
+        counts = interned.counts(interned.select(np.arange(len(interned))))
+        if (share := counts[marked].sum() / counts[1:].sum()) > MOST_MARKUP:
+            example = interned.chunks[marked[np.argmax(counts[marked])]].strip()[:30]
+            raise DataError(
+                f"{share:.0%} of the words of {corpus.name} are markup, such as {example!r}. "
+                "Extract the text, choose another --text-column, or pass --allow markup."
+            )
+
+
+def check_dates(interned: InternedCorpus, request: DataRequest) -> None:
+    dated = np.flatnonzero(np.isfinite(interned.earliest))
+    if not len(dated) or request.allows("dates"):
+        return
+    order = dated[np.argsort(interned.earliest[dated], kind="stable")]
+    moments = interned.earliest[order]
+    gaps = np.flatnonzero(np.diff(moments) > _CENTURY)
+    if moments[-1] > time.time() + DAY:
+        place, fault = -1, "which is in the future"
+    elif len(gaps):
+        place, fault = gaps[0], f"over a century before the next date, {iso(moments[gaps[0] + 1])}"
+    elif moments[-1] < year_period(1500)[0]:
+        place, fault = -1, "and no document is later"
+    else:
+        return
+    raise DataError(
+        f"{interned.names([order[place]])[0]} is dated {iso(moments[place])}, {fault}. "
+        "Mend the date, see --date-column and --date-format, or pass --allow dates."
+    )
+
+
+def split_fault(corpus: Corpus, interned: InternedCorpus, split: Split, request: DataRequest) -> str | None:
+    """What is wrong with a split that was cut here, judged before copies were dropped."""
+    if split.as_given is not None:
+        return None
+    sides = [split.members(TRAIN), *(split.overlaps[name].documents for name in SIDES[1:])]
+    repeated = split.dropped.get(LATER_VERSION, sides[0][:0])
+    if 2 * len(repeated) > len(sides[1]) + len(sides[2]) and not request.allows("ids"):
+        examples = ", ".join(interned.names(repeated[:5]))
+        return (
+            f"{len(repeated):,} held-out documents have the id of an earlier one, such as {examples}. "
+            "If the ids only number the rows of each file, pass --id-column none. "
+            "If these are later versions of articles, pass --allow ids to drop them."
+        )
+    cuts = parse_cuts(corpus.cuts)
+    if cuts.dated or request.allows("shares") or not all(map(len, sides)):
+        return None
+    asked = np.diff([0, cuts.first, cuts.second, 1])
+    shares = np.array([interned.words[documents].sum() for documents in sides], float)
+    shares /= shares.sum()
+    # A held-out side takes one whole document at least, which in a tiny corpus is much.
+    train = 1 - np.maximum(asked[1:], 1 / np.count_nonzero(split.sides != NO_SIDE)).sum()
+    if shares[0] >= train / 2 and (shares[1:] >= asked[1:] / 10).all():
+        return None
+    dated = np.isfinite(interned.earliest).any()
+    cause, remedy = ("date", "--date-column") if dated else ("id or document", "--id-column")
+    return (
+        f"The sides have {_percent(shares)} of the words, far from the {_percent(asked)} asked for, since too much "
+        f"of the text has one {cause}. See {remedy}, give other --cuts, or pass --allow shares."
+    )
+
+
+def _percent(shares: np.ndarray) -> str:
+    return "/".join(f"{100 * share:.3g}" for share in shares)
+
+
+def check_vocabulary(tokenizer: Tokenizer, words: Mapping[str, Mapping[str, int]], request: DataRequest) -> None:
+    """`words` has each side's word counts. Characters are counted, as one unknown token may hide a whole sentence."""
+    if request.allows("vocabulary"):
+        return
+    known = set(tokenizer.pieces) | {UNKNOWN}
+    for side, counts in words.items():
+        if side != "train" and sum(counts.values()) < FEW_WORDS / 5:
+            continue
+        sizes = {word: len(word) * count for word, count in counts.items() if word != LINE_END}
+        total = max(1, sum(sizes.values()))
+        unknown = sum(size for word, size in sizes.items() if word not in known)
+        unspaced = sum(size for word, size in sizes.items() if word not in known and _UNSPACED_PHRASE.search(word))
+        if unspaced > MOST_UNSPACED * total:
+            cause = "its script puts no spaces between words"
+        elif unknown > MOST_UNKNOWN * total and sum(words["train"].values()) >= FEW_WORDS:
+            cause = "--vocab-size is too small" if request.vocab_size else "train has too few of its words"
+        else:
+            continue
+        raise DataError(
+            f"The word tokenizer keeps {len(tokenizer.pieces):,} words and turns {unknown / total:.0%} of the {side} "
+            f"text into {UNKNOWN}, since {cause}. A perplexity would mean nothing: "
+            "pass --tokenizer char or --tokenizer bpe, or else --allow vocabulary."
+        )
