@@ -20,7 +20,7 @@ _SAMPLE_WIDTH = 128  # until one is fitted
 _SMALL = 8  # a config file with at most this many layers, or heads, keeps them
 _NOT_SETTINGS = re.compile(r"_.*|.*_token_id|vocab_size|model_type|(torch_)?dtype|transformers_version|use_cache")
 # Fields that keep their proportion to the width, to the size of a head, and to the number of heads.
-_OF_WIDTH = re.compile(r".*intermediate_size.*|n_inner|d_ff|.*ffn_(dim|hidden_size)|.*_rank|.*_proj_dim|.*hidden_size")
+_OF_WIDTH = re.compile(r".*(intermediate|hidden)_size.*|n_inner|d_ff|.*(ffn|_proj|embedding)_dim|.*_rank")
 _OF_HEAD = re.compile(r".*head_(dim|size)|rotary_dim")
 _OF_HEADS = re.compile(r".*_heads|(mamba_)?n_groups")
 _HEADS = ("num_attention_heads", "num_heads")

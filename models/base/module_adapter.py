@@ -117,9 +117,10 @@ class ModuleAdapter(TrainableModel):
             training, _ = trace(module.train(), tokens, self.vocab_size, self.recurrent)
         except Exception:  # it may need gradients; if it is a fault, training reports it
             return dataclasses.replace(roles, head=None)
+        splits = training.head == roles.head and _splits(module, roles.head, tokens, self.recurrent)
         return dataclasses.replace(
             roles,
-            head=roles.head if training.head == roles.head else None,
+            head=roles.head if splits else None,
             embedding=roles.embedding if training.embedding == roles.embedding else None,
         )
 
@@ -211,6 +212,20 @@ class ModuleAdapter(TrainableModel):
         if not self.roles.head and self.output_bias is not None:
             logits = logits + self.output_bias
         return logits.log_softmax(-1)
+
+
+@torch.no_grad()
+def _splits(module: nn.Module, name: str | None, tokens: Tensor, recurrent: bool) -> bool:
+    """Whether a throwaway module gives the same logits when this layer is skipped, and applied to the result."""
+    if name is None:
+        return False
+    head: Any = module.eval().get_submodule(name)
+    with contextlib.suppress(Exception):  # such as a `view` that spells out the vocabulary's size
+        logits = call(module, tokens, recurrent).main
+        head.forward = _unchanged
+        later = functional.linear(call(module, tokens, recurrent).main, head.weight, head.bias)
+        return later.shape == logits.shape and torch.allclose(later, logits, rtol=1e-3, atol=1e-4)
+    return False
 
 
 def _unchanged(input: Tensor) -> Tensor:

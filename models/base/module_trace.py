@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from benchmark.models.base.module_io import Output, call
+from benchmark.models.base.module_io import Output, call, penalty_of
 
 _LOOKUPS = {"embedding", "getitem", "index_select"}
 _PRODUCTS = {"linear", "matmul", "rmatmul", "mm", "addmm", "einsum"}
 _COPIES = {"to", "float", "type_as", "contiguous", "clone", "reshape", "repeat", "dropout"}
+_RESHAPES = {"view", "reshape", "flatten", "unflatten", "transpose", "permute", "contiguous"}
 _SUMS = {"add", "iadd", "radd"}
 _SCALINGS = {"mul": 1, "imul": 1, "rmul": 1, "div": -1, "truediv": -1, "itruediv": -1}  # the factor's exponent
 
@@ -31,7 +32,7 @@ class Roles:
     residual: bool = False  # the vectors start a residual stream
     head_weight: str | None = None
     head_bias: str | None = None  # only where nothing is done to the logits after it
-    head: str | None = None  # the nn.Linear whose output is returned untouched, and is used for nothing else
+    head: str | None = None  # the nn.Linear whose output is returned, reshaped at most, and is used for nothing else
 
 
 def trace(module: nn.Module, tokens: Tensor, vocab_size: int, recurrent: bool) -> tuple[Roles, Output]:
@@ -45,17 +46,20 @@ def trace(module: nn.Module, tokens: Tensor, vocab_size: int, recurrent: bool) -
     try:
         with torch.no_grad(), tracer:
             output = call(module, tokens, recurrent)
+            if module.training:
+                penalty_of(module, output)  # it may read the logits
     finally:
         for hook in hooks:
             hook.remove()
     roles, logits = tracer.roles, output.main
+    tracer.used.update(id(tracer.original(part)) for part in tree_leaves(output.state) if recurrent)
     products = [each for each in tracer.products if logits.dim() and logits.shape[-1] in each[0].shape]
     if products:
         weight, bias, product = products[-1]
         roles.head_weight, roles.head_bias = tracer.names[id(weight)], tracer.names.get(id(bias))
         roles.tables |= {name for name in (roles.head_weight, roles.head_bias) if name}
         callers = [name for name, result in calls if result is product]
-        if product is not logits or id(product) in tracer.used:
+        if product is not tracer.original(logits) or id(product) in tracer.used:
             roles.head_bias = None
         elif callers and [name for name, _ in calls].count(callers[0]) == 1 and weight.dtype == torch.float32:
             roles.head = callers[0] or None
@@ -80,11 +84,15 @@ class _Tracer(TorchFunctionMode):
         self.names = {id(param): name for name, param in module.named_parameters()}
         self.sources: dict[int, Tensor] = {id(param): param for param in module.parameters()}  # also of their rows
         self.from_tokens = {_root(tokens)}
-        self.used: set[int] = set()
+        self.used: set[int] = set()  # for more than a change of shape
+        self.reshaped: dict[int, Tensor] = {}  # the tensor that each was reshaped from
         self.products: list[tuple[Tensor, Tensor | None, Tensor]] = []  # weight, bias and result
         self.vectors: int | None = None  # the token vectors, after any scaling and added positions
         self.entered = False  # a layer has taken them
         self.alive: list[Any] = []  # so that no id is used twice
+
+    def original(self, tensor: Tensor) -> Tensor:
+        return self.reshaped.get(id(tensor), tensor)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -93,11 +101,16 @@ class _Tracer(TorchFunctionMode):
         tensors = [each for each in operands if isinstance(each, Tensor)]
         results = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
         self.alive.append((tensors, results))
+        if name.endswith("_as") or name == "to":
+            tensors = tensors[:1]  # another gives only a shape or a type
         is_no_op = name in _COPIES and name != "dropout" and result is tensors[0]
         takes_shape_only = name.endswith("_like") or name.startswith("new_")
         if is_no_op or takes_shape_only or not (results or name in ("__setitem__", "item", "tolist", "numpy")):
             return result
-        self.used.update(map(id, tensors))
+        if name in _RESHAPES:
+            self.reshaped[id(result)] = self.original(tensors[0])
+        else:
+            self.used.update(id(self.original(each)) for each in tensors)
         from_tokens = any(_root(each) in self.from_tokens for each in tensors)
         if isinstance(result, Tensor) and result.is_floating_point():
             self._follow_vectors(name.strip("_"), operands, tensors, result)
@@ -109,7 +122,8 @@ class _Tracer(TorchFunctionMode):
         return result
 
     def _follow_parameters(self, name: str, tensors: list[Tensor], result: Tensor, from_tokens: bool) -> None:
-        params = [self.sources[_root(each)] for each in tensors if _root(each) in self.sources]
+        weights = [each for each in tensors if _root(each) in self.sources and _root(each) not in self.from_tokens]
+        params = [self.sources[_root(each)] for each in weights]
         table = next((param for param in params if param.dim() > 1), None)
         roles = self.roles
         if table is None:
@@ -122,6 +136,8 @@ class _Tracer(TorchFunctionMode):
             if roles.token_table is None and len(table) >= self.vocab_size:
                 roles.token_table, roles.token_shape = self.names[id(table)], tuple(table.shape)
                 self.vectors = _root(result)
+            else:  # positions may be counted from the tokens
+                self.sources[_root(result)] = table
         elif name in _PRODUCTS:
             if not roles.tables and self.vocab_size in table.shape:  # it multiplies one-hot tokens
                 roles.tables.add(self.names[id(table)])
@@ -144,7 +160,7 @@ class _Tracer(TorchFunctionMode):
             roles.gain *= factor
             roles.positions = {table: gain * factor for table, gain in roles.positions.items()}
         elif name in _SUMS:
-            if source is not None and source.squeeze().dim() > 1:
+            if source is not None and self.names[id(source)] != roles.token_table and source.squeeze().dim() > 1:
                 roles.positions[self.names[id(source)]] = 1.0
                 roles.tables.add(self.names[id(source)])
         elif name not in _COPIES and _root(result) != self.vectors:

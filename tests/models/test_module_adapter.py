@@ -77,6 +77,8 @@ def test_input_scale_means_what_it_does_for_a_built_in(std, rescale, gain):
     ("read", "table", "gain"),
     [
         (lambda self, tokens: places(self, tokens) + self.embed(tokens), "places.weight", 1),
+        (lambda self, t: self.places(torch.arange(t.shape[1]).expand_as(t)) + self.embed(t), "places.weight", 1),
+        (lambda self, tokens: self.embed(tokens) + self.places((tokens >= 0).cumsum(1) - 1), "places.weight", 1),
         (lambda self, tokens: self.embed(tokens) * 4 + self.slots[:, : tokens.shape[1]], "slots", 1),
         (lambda self, tokens: (self.embed(tokens) + places(self, tokens)[None]) * 4, "places.weight", 4),
     ],
@@ -104,6 +106,10 @@ OUTPUTS = {
     "a tuple": (lambda self, x: (self.out(x), None), True),
     "a dict": (lambda self, x: {"logits": self.out(x)}, True),
     "an object": (lambda self, x: SimpleNamespace(logits=self.out(x)), True),
+    "a view": (lambda self, x: self.out(x.flatten(0, 1)).view(*x.shape[:2], -1), True),
+    "time first": (lambda self, x: self.out(x.transpose(0, 1)).transpose(0, 1).contiguous(), True),
+    "a view by size": (lambda self, x: self.out(x).view(*x.shape[:2], self.out.out_features), False),
+    "a view edited in place": (lambda self, x: self.out(x).view(*x.shape[:2], -1).mul_(2), False),
     "a soft cap": (lambda self, x: 1000 * (self.out(x) / 1000).tanh(), False),
     "an edit in place": (lambda self, x: self.out(x).mul_(2), False),
     "dropout on the logits": (lambda self, x: functional.dropout(self.out(x), 0.5, self.training), False),
@@ -165,12 +171,16 @@ def test_a_returned_loss_is_the_penalty(write):
 
 def test_a_penalty_method_is_the_penalty():
     class Net(net()):
-        def penalty(self):
-            return 3 * self.entered.sum()
+        def forward(self, tokens):
+            self.logits = super().forward(tokens)
+            return self.logits
 
-    model = built(Net)
-    model.features(TOKENS)
-    assert model.penalty() == 3 * model.module.entered.sum()
+        def penalty(self):
+            return self.logits.logsumexp(-1).mean()
+
+    model = built(Net, unigram_start=True)
+    logits, _ = model.features(TOKENS)
+    assert logits.shape[-1] == VOCAB and model.penalty() == logits.logsumexp(-1).mean()
 
 
 class Gru(nn.Module):

@@ -84,6 +84,21 @@ def test_a_module_that_takes_no_other_width_keeps_its_own(lab):
     assert "at dim=24" in lab.on_corpus("check", "net.py:Net")
 
 
+def test_a_module_with_extra_state_resumes_to_the_same_score(lab, monkeypatch):
+    extra = "    def get_extra_state(self): return {'a': 1}\n    def set_extra_state(self, state): assert state['a']\n"
+    stop = "self.steps = getattr(self, 'steps', 0) + self.training; assert self.steps < int(os.environ['STEPS'])"
+    code = NET.replace("    def forward", f"{extra}    def forward").replace("x = self", f"{stop}; x = self")
+    lab.write("net.py", f"import os{code}")
+    monkeypatch.setenv("STEPS", "9")
+    lab.run("--model", "net.py:Net", "--checkpoint-every", "0.00001s", status=1)
+    monkeypatch.setenv("STEPS", "25")  # too few to start again
+    lab.run("--model", "net.py:Net")
+    monkeypatch.setenv("STEPS", "999")
+    resumed = lab.cli("score", "Net", "w1 w2")
+    lab.run("--model", "net.py:Net", "--out", "unbroken")
+    assert lab.cli("score", "Net", "w1 w2", "--out", "unbroken") == resumed
+
+
 def test_a_module_in_this_folder_is_its_file(lab):
     lab.write("models/net.py", NET)
     assert identify("models.net:Net") == identify("models/net.py:Net")
