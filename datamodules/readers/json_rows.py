@@ -65,8 +65,12 @@ def _frame_records(value: dict[str, Any], required: ColumnSpec, where: str) -> l
         return value["data"]
     split = {"columns", "data"} <= value.keys() <= {"columns", "index", "data"}
     kinds = set(map(type, value.values()))
-    by_column = kinds in ({dict}, {list}) and required.candidates(value)
-    by_row = kinds == {dict} and len(value) > 1 and all(required.candidates(row) for row in islice(value.values(), 2))
+    # One article may be all lists or objects too, but then they are not of one shape.
+    shapes = {tuple(part) if kinds == {dict} else len(part) for part in value.values() if kinds in ({dict}, {list})}
+    inner_text = kinds == {dict} and required.candidates(next(iter(value.values())))
+    by_row = len(shapes) == 1 and len(value) > 1 and inner_text
+    lines_of_one_text = kinds == {list} and len(value) == 1
+    by_column = len(shapes) == 1 and required.candidates(value) and not inner_text and not lines_of_one_text
     if not (split or by_column or by_row):
         return None
     import pandas as pd
@@ -75,10 +79,7 @@ def _frame_records(value: dict[str, Any], required: ColumnSpec, where: str) -> l
         frame = pd.DataFrame(**value, dtype=object) if split else pd.DataFrame(value, dtype=object)
     except (ValueError, TypeError) as error:
         raise DataError(f"{where}, is not a table ({error}): write one object a line.") from None
-    if by_row and not by_column:
-        frame = frame.T
-    elif not split and all(isinstance(cell, dict) for cell in frame.iloc[:1, 0]) and len(value) == 1:
-        return None  # {"content": [{...}, ...]} holds rows, not a column
+    frame = frame.T if by_row else frame
     frame = frame.where(frame.notna(), None).rename(columns=str)
     return [{"index": index} | row for index, row in zip(frame.index, frame.to_dict("records"), strict=True)]
 

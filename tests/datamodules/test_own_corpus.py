@@ -201,6 +201,15 @@ def test_a_hive_folder_keeps_columns_in_its_names(tmp_path, rows, clean, partiti
     assert (prepared.digest, prepared.audit["splits"]) == (clean.digest, clean.audit["splits"])
 
 
+@pytest.mark.parametrize("lists", [False, True])
+def test_a_json_file_for_each_article_is_no_data_frame(jsonl, tmp_path, rows, lists):
+    for row in rows:
+        nested = {"article": {"text": row["text"]}, "meta": {"id": row["id"]}}
+        jsonl([{"text": row["text"].split("\n"), "tags": []} if lists else nested], f"each/{row['id']}.json")
+    splits = prepare(DataRequest(str(tmp_path / "each"))).audit["splits"]
+    assert [side["documents"] for side in splits.values()] == [24, 3, 3]
+
+
 def test_sparks_text_files_are_parts_and_not_articles(tmp_path, prose):
     (folder := tmp_path / "spark").mkdir()
     (folder / "_SUCCESS").touch()
