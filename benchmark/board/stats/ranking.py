@@ -89,18 +89,20 @@ class Table:
 
     @cached_property
     def entries(self) -> list[RankedRow]:
-        """Best first. A rank is one more than the rows that are clearly better, and at least the rank above it."""
+        """Best first. A rank is one more than the rows that are clearly better, raised so that ranks never fall."""
         entries = [RankedRow(row) for row in sorted(self.rows, key=self._order)]
         ranked = [entry for entry in entries if not entry.row.stale and self.loss(entry.row) is not None]
-        rank = 1
-        for place, entry in enumerate(ranked):
-            better = 0
-            for above in ranked[:place]:
+        ranks: list[int] = []
+        for entry in ranked:
+            better = []
+            for above, rank in zip(ranked, ranks, strict=False):
                 if pair := try_to_compare(above.row, entry.row):
                     # Not `verdict`, which a smoke table lacks: it is still ranked.
-                    better += pair.measured == BETTER and not pair.confounds
+                    if pair.measured == BETTER and not pair.confounds:
+                        better.append(rank)
                     above.confounds += [reason for reason in pair.confounds if reason not in above.confounds]
-            entry.rank = rank = max(rank, better + 1)
+            entry.rank = max(len(better) + 1, max(better, default=0) + 1, *ranks[-1:])
+            ranks.append(entry.rank)
         return entries
 
     @property

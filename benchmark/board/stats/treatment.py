@@ -61,9 +61,8 @@ def confounds(leader: Row, other: Row) -> list[str]:
     size, body = (ratio(leader, other, field) or 1.0 for field in SIZES)
     same_vocabulary = leader.first.tokenizer == other.first.tokenizer
     if (math.sqrt(size * body) if same_vocabulary else min(size, body)) > SIZE_LIMIT:
-        found.append(
-            f"{leader.name} has {size:,.1f} times the parameters of {other.name}, and {body:,.1f} without embeddings"
-        )
+        a, b = (row.name if same_vocabulary else f"{row.name} ({row.first.tokenizer})" for row in (leader, other))
+        found.append(f"{a} has {size:,.1f} times the parameters of {b}, and {body:,.1f} without embeddings")
     # Between rows of one model, the settings are what is being compared.
     if leader.first.model != other.first.model and tuning_effort(leader) > tuning_effort(other):
         ours_label, theirs_label = tuning_label(leader), tuning_label(other)

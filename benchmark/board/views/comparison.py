@@ -26,11 +26,11 @@ def format_comparison(pair: Comparison) -> str:
         *advice(pair),
         _side_by_side(pair).as_markdown(),
     ]
+    if notes := [f"Warning: {warning}" for warning in pair.warnings()] + pair.remarks():
+        blocks.append(bullets(notes))
     if found := treatment.differences(pair.a, pair.b):
         blocks.append("They were treated differently in:")
         blocks.append(bullets(f"{what}: {ours} against {theirs}" for what, ours, theirs in found))
-    if notes := [f"Warning: {warning}" for warning in pair.warnings()] + pair.remarks():
-        blocks.append(bullets(notes))
     if pair.breakdown():
         blocks.append(markdown(f"Where they differ; below zero, {pair.a.name} is ahead. These have no intervals."))
         blocks.append(_breakdown_table(pair).as_markdown())

@@ -132,6 +132,11 @@ def test_ranks_never_fall_down_the_table(make, seeds):
     assert [entry.rank for entry in table.entries] == [1, 2, 3, 3, 5]
 
 
+def test_a_row_never_shares_the_rank_of_one_that_beats_it(make):
+    records = [make("a", 70), make("b", 80), make("c", 90, **MINE), make("d", 100, **MINE)]
+    assert [entry.rank for entry in build_tables(records)[0].entries] == [1, 2, 2, 3]
+
+
 def test_tables_show_the_fitted_width(make):
     records = [make(settings={"width": 160}), make("Mine", 120, settings={"n_embd": 96}, width_setting="n_embd")]
     grid = cost_table(build_tables(records)[0])
