@@ -13,6 +13,7 @@ KEPT_FLAGS = (
     "--data-dir", "--text-column", "--date-column", "--id-column", "--date-format", "--cuts", "--article-dates",
     "--encoding", "--vocab-size", "--out",
 )  # fmt: skip
+_CHOSEN_BY_STUDY = ("lr", "input_scale", "weight_decay", "dropout", "epochs")
 
 
 def study_command(a: Record, b: Record) -> str | None:
@@ -24,6 +25,11 @@ def study_command(a: Record, b: Record) -> str | None:
     given = _flags_of(model)
     dataset = _typed_dataset(model.dataset, given["--dataset"])
     words = ["pplboard", "study", _typed(model), "--against", _typed(rival), "--dataset", dataset]
+    for record in (model, rival):
+        chosen_by_study = (*_CHOSEN_BY_STUDY, record.width_setting or "width")
+        for name, value in record.overrides.items():
+            if name not in chosen_by_study:
+                words += ["--set", f"{_typed(record)}.{name}={value}"]
     for flag, value, usual in (
         ("--split", model.split, ["strict"]),
         ("--tokenizer", model.tokenizer, ["word"]),

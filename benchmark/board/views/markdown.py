@@ -13,8 +13,8 @@ from benchmark.common.formatting import NONE, one_line
 EMPTY = "There are no results yet. Make some with `run`."
 INTRODUCTION = (
     "Lower is better. Numbers can be compared within one table, and never between two. A row's rank is one more than "
-    "the number of rows that are clearly better, by a paired test at 95%, and at least the rank above it. So rows may "
-    "share a rank, and two rows whose intervals overlap may not."
+    "the number of rows that are clearly better, by a paired test at 95%, raised where needed so that ranks never "
+    "fall. So rows may share a rank, and two rows whose intervals overlap may not."
 )
 
 

@@ -181,6 +181,11 @@ def test_the_command_gives_a_model_as_the_user_gave_it(make, source, typed):
     assert study_command(make(), make("Mine", source=source, baseline=False)).startswith(f"pplboard study {typed} --")
 
 
+def test_the_command_keeps_the_architectures_settings_and_leaves_size_and_tuning_to_the_study(make):
+    mine = make("Mine", overrides={"depth": 4, "n_embd": 512, "lr": 0.1}, width_setting="n_embd", **MINE)
+    assert study_command(mine, make()) == f"{COMMAND} --set '/my work/mine.py:Mine.depth=4'"
+
+
 def test_the_command_keeps_every_option_of_a_corpus():
     options = [field.name for field in dataclasses.fields(DataRequest) if "help" in field.metadata]
     assert {f"--{name.replace('_', '-')}" for name in options} <= set(KEPT_FLAGS)
