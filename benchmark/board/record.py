@@ -185,7 +185,7 @@ class Record:
         return digest([json_safe(rest), [part and vars(part) for part in parts.values()]])
 
     def to_json(self) -> dict[str, Any]:
-        value = {"format": FORMAT_VERSION} | vars(self) | {"data": self.data and vars(self.data)}
+        value: dict[str, Any] = {"format": FORMAT_VERSION, **vars(self)} | {"data": self.data and vars(self.data)}
         for side in SIDES:
             if score := value[side]:  # the perplexity is for readers of the file; loading works it out again
                 value[side] = {"perplexity": score.perplexity} | vars(score)

@@ -44,7 +44,9 @@ def main(args: argparse.Namespace) -> int:
     records = {
         name: dataclasses.replace(record, dataset=dataset) for name, record in zip(sets, outcome.records, strict=True)
     }
-    section = control and control_section(records.pop("control"), control.test.articles, control.audit["control"])
+    section = None
+    if control:
+        section = control_section(records.pop("control"), control.test.articles, control.audit["control"])
     report = leakage_report(records, folder, section)
     print(f"\n{report}\nThe report: {folder / 'leakage.md'}")
     return 0

@@ -86,7 +86,8 @@ class Cell:
 
     @property
     def slot(self) -> str:
-        return slot_name(**self._place | {"split": self.split_id or self.split})
+        place: dict[str, Any] = {**self._place, "split": self.split_id or self.split}
+        return slot_name(**place)
 
     @property
     def label(self) -> str:

@@ -20,7 +20,7 @@ def claim_name(out: Path, wanted: str, path: Path, suffix: str = "", taken: Mapp
     with locked(out, "names"):
         claims = read_state(out / NAMES)
         group = claims.setdefault(suffix or "datasets", {})
-        owners = {**taken, **{name: Path(relocate(*claim, out)) for name, claim in group.items()}}
+        owners = {**taken, **{name: Path(relocate(old, old_out, out)) for name, (old, old_out) in group.items()}}
         name = next((name for name, owner in owners.items() if owner == path), None)
         if name is None:
             others = [owner for owner in owners.values() if owner.exists()]
@@ -47,7 +47,7 @@ def dataset_name(out: Path, given: str | Path | None, known: Collection[str]) ->
 
     path = Path(given).expanduser()
     claims = read_state(out / NAMES).get("datasets", {})
-    claimed = [name for name, claim in claims.items() if relocate(*claim, out) == absolute(path)]
+    claimed = [name for name, (old, old_out) in claims.items() if relocate(old, old_out, out) == absolute(path)]
     unclaimed = [name for name in [display_name(path)] if name not in claims]  # as version 0.1 stored it
     for name in [*claimed, str(given), *unclaimed]:
         sized = [other for other in known if re.fullmatch(rf"{re.escape(name)}-vocab\d+", other)]

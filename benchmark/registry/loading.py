@@ -83,10 +83,10 @@ def _as_model(found: Any, plugin: PlugIn, is_layer: bool) -> type[LanguageModel]
             ) from None
         model_class = found
     else:
-        model_class = adapt_layer(found, name) if is_layer else adapt(found, name)
-        if model_class.constructor.missing or not model_class.constructor.size:
-            raise UsageError(wrapper_advice(model_class.constructor, plugin, is_layer))
-        model_class = with_layer_presets(model_class) if is_layer else with_module_presets(model_class)
+        adapter: Any = adapt_layer(found, name) if is_layer else adapt(found, name)
+        if adapter.constructor.missing or not adapter.constructor.size:
+            raise UsageError(wrapper_advice(adapter.constructor, plugin, is_layer))
+        model_class = with_layer_presets(adapter) if is_layer else with_module_presets(adapter)
     if getattr(model_class.Settings, "epochs", 0) or any(p.get("epochs") for p in model_class.presets.values()):
         raise UsageError(
             f"{label} sets its own `epochs`, which would overrun the budget. Give them with --set instead."

@@ -66,7 +66,9 @@ def scratch_factory(name: str) -> Callable[..., nn.Module]:
     defaults |= {"tie_word_embeddings": True} if not given else {}
     defaults |= {"output_router_logits": True} if "output_router_logits" in fields else {}
     defaults |= {width: _SAMPLE_WIDTH}
-    defaults |= {key: size for key, size in ((depth, 2), (heads, 4)) if key and not 0 < given.get(key, 0) <= _SMALL}
+    defaults |= {
+        key: size for key, size in ((depth, 2), (heads, 4)) if key and not 0 < int(given.get(key, 0)) <= _SMALL
+    }
     if DEPTH.fullmatch(depth) and defaults[depth] != given.get(depth):
         defaults[depth] = inspect.Parameter.empty  # it then follows the Transformer's, budget by budget
     per_layer = {key: value for key, value in given.items() if isinstance(value, list) and len(value) == fields[depth]}

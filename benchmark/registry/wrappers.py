@@ -3,7 +3,7 @@
 import inspect
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from benchmark.models.base.constructor import DEPTH, HEADS, LENGTH, VOCABULARY, WIDTH, Constructor, is_config
 from benchmark.registry.plugins import PlugIn
@@ -49,7 +49,7 @@ def _wrapper(constructor: Constructor, name: str, size: str) -> tuple[str, list[
     if not inspect.isclass(function):
         return f"def My{name}({declared}):\n    return {name}({call})", configs
     code = f"class My{name}({name}):\n    def __init__(self, {declared}):\n        super().__init__({call})"
-    if "targets" in inspect.signature(function.forward).parameters:
+    if "targets" in inspect.signature(cast(Any, function).forward).parameters:
         code += (
             "\n\n    def forward(self, tokens):  # needed if, without targets, only the last position is predicted"
             "\n        return super().forward(tokens, targets=tokens.new_zeros(tokens.shape))[0]"

@@ -5,6 +5,7 @@ import io
 import sys
 from collections import Counter
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from tqdm import tqdm
 
@@ -73,7 +74,7 @@ class Progress:
         return tqdm(total=total, bar_format=text, miniters=0, smoothing=0, mininterval=30, file=io.StringIO())
 
     def show(self, bar: tqdm, running: Collection[Job]) -> None:
-        states = {job: {"stage": "queued", "share": 0} | job.progress() for job in running}
+        states: dict[Job, Any] = {job: {"stage": "queued", "share": 0} | job.progress() for job in running}
         bar.desc = " | ".join(f"{job.cell.label}: {now['stage']} {now['share']:.0%}" for job, now in states.items())
         done = sum(cell.work for cell in self.finished) + sum(job.cell.work * states[job]["share"] for job in running)
         if not bar.initial and any(0 < now["share"] < 1 for now in states.values()):

@@ -99,7 +99,8 @@ class Trials:
         while True:
             number, state, lock = self._claim(search, on_wait) if leader else (None, Search([]), None)
             if shared:
-                distributed.broadcast_object_list(order := [number, state])
+                order: list[Any] = [number, state]
+                distributed.broadcast_object_list(order)
                 number, state = order
             if number is None:
                 return self._outcome(state)

@@ -57,7 +57,7 @@ class DelimitedFile:
             ) from None
 
     def _reader(self, quoted: bool) -> Any:
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         lines = self._file.lines()
         return csv.reader(lines, delimiter=self.separator, quoting=quoting, skipinitialspace=quoted, strict=True)
 

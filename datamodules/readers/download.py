@@ -91,7 +91,7 @@ def _receive_with_retries(remote: Remote, partial: Path) -> None:
             if _size(partial) > furthest:
                 retry, furthest = policy, _size(partial)
             asked = 0.0
-            if isinstance(error, requests.HTTPError):
+            if isinstance(error, requests.HTTPError) and error.response is not None:
                 problem = f"{remote.url} answered HTTP {error.response.status_code}"
                 hopeless = not retry.is_retry("GET", error.response.status_code)
                 with suppress(InvalidHeader):

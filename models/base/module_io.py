@@ -25,13 +25,13 @@ def is_recurrent(module: nn.Module) -> bool:
 
 
 def call(module: nn.Module, inputs: Tensor, recurrent: bool, state: Any = None) -> Output:
-    result = module(inputs, state) if recurrent else module(inputs)
+    result: Any = module(inputs, state) if recurrent else module(inputs)
     if isinstance(result, Tensor):
         output = Output(result, None, None)
     elif isinstance(result, tuple | list) and not hasattr(result, "logits"):
         losses = [part for part in result if isinstance(part, Tensor) and part.dim() == 0]
-        rest = [part for part in result if part is not None and not any(part is loss for loss in losses)]
-        output = Output(rest[0] if rest else result, rest[1] if len(rest) > 1 else None, _total(losses))
+        rest: list[Any] = [part for part in result if part is not None and not any(part is loss for loss in losses)]
+        output = Output((rest or [result])[0], rest[1] if len(rest) > 1 else None, _total(losses))
     else:
         get = result.get if isinstance(result, Mapping) else lambda name, default: getattr(result, name, default)
         output = Output(get("logits", result), get("state", None), _total([get("aux_loss", None)]))
