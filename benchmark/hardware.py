@@ -5,16 +5,30 @@ import functools
 import os
 import platform
 import resource
+import shutil
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from benchmark.common.formatting import counted
+from benchmark.common.formatting import counted, duration
 from benchmark.errors import UsageError
 
 if TYPE_CHECKING:
     import torch
+
+_GPU_TEST_SECONDS = 300  # importing torch from a network file system can take minutes
+_GPU_TEST = """
+import torch
+try:
+    ones = torch.ones(8, 8, device="cuda")
+    assert (ones @ ones).sum().item() == 512, "a matrix product came out wrong"
+    print(torch.cuda.mem_get_info()[0])
+except Exception as error:
+    print(str(error).strip().partition("\\n")[0])
+"""
 
 
 def describe(device: "torch.device") -> str:
@@ -49,13 +63,15 @@ def choose_devices(asked: str) -> list[str]:
     names = [name.strip().lower() for name in asked.split(",")]
     if set(names) == {"cpu"}:
         return names
-    gpus, has_mps = _visible()
+    import torch
+
+    gpus, has_mps = visible_gpus(), torch.backends.mps.is_available()
     if names == ["auto"]:
-        return gpus or ["mps" if has_mps else "cpu"]
+        return _working(gpus) or ["mps" if has_mps else "cpu"]
     if names == ["mps"] and has_mps:
         return names
     if names in (["cuda"], ["gpu"]) and gpus:
-        return gpus
+        names = [str(index) for index in range(len(gpus))]
     indices = [name.removeprefix("cuda:") for name in names]
     if not all(index.isdecimal() and int(index) < len(gpus) for index in indices) or len(set(indices)) < len(indices):
         choices = ["auto", "cpu", "cpu,cpu for two workers", *(["mps"] if has_mps else [])]
@@ -63,16 +79,65 @@ def choose_devices(asked: str) -> list[str]:
             f"GPUs 0 to {len(gpus) - 1} are visible, so name each once, as in 0,1" if gpus else "No CUDA GPU is visible"
         )
         raise UsageError(f"--devices {asked} cannot be used. {here}. Other choices: {'; '.join(choices)}.")
-    return [gpus[int(index)] for index in indices]
+    chosen = [gpus[int(index)] for index in indices]
+    if faults := _faults(chosen):
+        raise UsageError(f"{next(iter(faults.values()))} Fix that, or use --devices auto, which leaves it out.")
+    return chosen
 
 
-def _visible() -> tuple[list[str], bool]:
+def torch_device(name: str) -> "torch.device":
+    """An entry of `choose_devices`, as this process numbers it."""
+    import torch
+
+    return torch.device("cuda", visible_gpus().index(name)) if name.startswith("cuda") else torch.device(name)
+
+
+def visible_gpus() -> list[str]:
+    """Those that the driver lists. They may not work."""
     import torch
 
     count = torch.cuda.device_count()
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     ids = [name.strip() for name in listed.split(",")][:count] if listed else [str(index) for index in range(count)]
-    return [f"cuda:{name}" for name in ids], torch.backends.mps.is_available()
+    return [f"cuda:{name}" for name in ids]
+
+
+class GpuTest(NamedTuple):
+    free_bytes: int
+    error: str | None = None
+
+
+@functools.cache
+def try_gpu(gpu: str) -> GpuTest:
+    """In another process, which may crash or hang, and which takes its CUDA context with it when it ends."""
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": gpu.removeprefix("cuda:")}
+    try:
+        command = [sys.executable, "-P", "-c", _GPU_TEST]
+        child = subprocess.run(command, env=env, capture_output=True, errors="replace", timeout=_GPU_TEST_SECONDS)
+    except subprocess.TimeoutExpired:
+        return GpuTest(0, f"a small test on it did not end within {duration(_GPU_TEST_SECONDS)}")
+    last_line = child.stdout.strip().rpartition("\n")[2]
+    if child.returncode == 0 and last_line.isdecimal():
+        return GpuTest(int(last_line))
+    return GpuTest(0, last_line.rstrip(".") or f"a small test on it crashed with status {child.returncode}")
+
+
+def _faults(gpus: list[str]) -> dict[str, str]:
+    with ThreadPoolExecutor() as pool:
+        tests = dict(zip(gpus, pool.map(try_gpu, gpus), strict=True))
+    return {gpu: f"The GPU {gpu} does not work: {test.error}." for gpu, test in tests.items() if test.error}
+
+
+def _working(gpus: list[str]) -> list[str]:
+    import torch
+
+    faults = _faults(gpus)
+    working = [gpu for gpu in gpus if gpu not in faults]
+    for fault in faults.values():
+        print(f"warning: {fault} {'It is left out' if working else 'Using the CPU'}.", file=sys.stderr)
+    if not torch.backends.cuda.is_built() and shutil.which("nvidia-smi"):
+        print("warning: NVIDIA's driver is here, but this PyTorch has no CUDA. Using the CPU.", file=sys.stderr)
+    return working
 
 
 def cpu_threads() -> int:

@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 STATUSES = ("ok", "failed", "refused", "unavailable")
 KINDS = ("count", "neural", "mixture", "pretrained")
 SIDES = ("valid", "test", "train")
+SHARED = ", shared with other cells"  # ends `hardware` when the times were taken beside other work
 _NOT_IN_FINGERPRINT = ("device", "command", "pplboard_version", "confirmed", "anchor", "tuning", "width_setting")
 
 

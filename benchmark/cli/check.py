@@ -4,14 +4,12 @@ import argparse
 import dataclasses
 import sys
 
-import torch
-
 from benchmark.budgets import BUDGETS
 from benchmark.cli import options
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, Refused
-from benchmark.hardware import choose_devices
+from benchmark.hardware import choose_devices, torch_device
 from benchmark.pipeline.dry_run import DryRun
 from benchmark.pipeline.run_cell import check_settings
 from benchmark.planning.cell import ModelSpec
@@ -36,8 +34,7 @@ def main(args: argparse.Namespace) -> int:
 
 def check_model(spec: ModelSpec, data: Prepared, budget: str, devices: str) -> float:
     """Prints the report, and returns the seconds that a seed is expected to take."""
-    chosen = choose_devices(devices)[0]
-    device = torch.device("cuda", choose_devices("auto").index(chosen)) if "cuda" in chosen else torch.device(chosen)
+    device = torch_device(choose_devices(devices)[0])
     check_settings(spec)
     silence_lightning()
     dry_run = DryRun(spec, data, budget, device)

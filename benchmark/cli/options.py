@@ -103,6 +103,9 @@ def add_execution(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--devices-per-cell", type=positive, default=1, metavar="N", help="train each model on N, with DDP"
     )
+    group.add_argument(
+        "--cells-per-gpu", type=positive, metavar="N", help="at once (default: up to 4 small ones); 1 for timings"
+    )
     group.add_argument("--timeout", type=seconds, metavar="TIME", help="fail a cell that shows no progress for so long")
     group.add_argument(
         "--checkpoint-every", type=seconds, metavar="TIME", help="of training (default: 20s at quick, 3m at full)"
@@ -118,11 +121,13 @@ def add_execution(parser: argparse.ArgumentParser) -> None:
 
 
 def make_executor(args: argparse.Namespace) -> Executor:
+    if (args.cells_per_gpu or 1) > 1 and (args.executor == "slurm" or args.devices_per_cell > 1):
+        raise UsageError("Cells cannot share a GPU on Slurm, or with --devices-per-cell. Leave out --cells-per-gpu.")
     if args.executor == "slurm":
         return SlurmExecutor(args.slurm, args.devices_per_cell)
     if args.slurm:
         raise UsageError("--slurm has no effect here. Add --executor slurm.")
-    return LocalExecutor(choose_devices(args.devices), args.devices_per_cell)
+    return LocalExecutor(choose_devices(args.devices), args.devices_per_cell, args.cells_per_gpu)
 
 
 def add_row_filters(parser: argparse.ArgumentParser) -> None:

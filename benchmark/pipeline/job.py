@@ -7,7 +7,7 @@ import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from filelock import BaseFileLock, FileLock
 
@@ -17,11 +17,20 @@ from benchmark.planning.cell import Cell
 DISK_FULL = "the disk is full"
 
 
+class MemoryState(NamedTuple):
+    micro_batches: int = 1  # that a step is split into
+    most_micro_batches: int = 1
+    ran_out: bool = False
+    changed_at: float = 0.0
+
+
 @dataclass(eq=False)
 class Job:
     out: Path
     cell: Cell
     checkpoint_seconds: float | None = None  # in place of the budget's
+    exclusive: bool = False  # it gets its devices to itself
+    attempts: int = 0
     crashes: int = 0  # in a row
     resumed_from: float = 0.0  # the snapshot_time when this attempt began
     _last_report: tuple[str, float] = ("", 0.0)
@@ -39,16 +48,24 @@ class Job:
         untracked_folder(self.out, "work")
         if read_state(self.folder / "cell.json").get("key") != self.cell.key:
             self.remove()
-        config = dataclasses.asdict(self.cell) | {"checkpoint_seconds": self.checkpoint_seconds}
+        config = dataclasses.asdict(self.cell)
+        config |= {"checkpoint_seconds": self.checkpoint_seconds, "exclusive": self.exclusive}
         write_atomic(self.folder / "cell.json", json.dumps(config).encode())
         for name in ("outcome.json", "progress.json"):
             (self.folder / name).unlink(missing_ok=True)
+        if not self.snapshot_time():  # no step of an earlier attempt is kept
+            self.shared_marker.unlink(missing_ok=True)
+            if not self.attempts:
+                (self.folder / "memory.json").unlink(missing_ok=True)
+        if not self.attempts and self.memory().ran_out:  # a new run may have more memory
+            self.set_micro_batches(1, ran_out=False)
+        self.attempts += 1
 
     @classmethod
     def open(cls, folder: Path) -> "Job":
         config = json.loads((folder / "cell.json").read_bytes())
-        checkpoint_seconds = config.pop("checkpoint_seconds")
-        return cls(folder.parent.parent, Cell.from_json(config), checkpoint_seconds)
+        checkpoint_seconds, exclusive = config.pop("checkpoint_seconds"), config.pop("exclusive", True)
+        return cls(folder.parent.parent, Cell.from_json(config), checkpoint_seconds, exclusive)
 
     def lock(self) -> BaseFileLock:
         """One run at a time works on a cell. The lock ends with its process."""
@@ -99,13 +116,20 @@ class Job:
         return read_state(self.folder / "outcome.json")
 
     @property
-    def micro_batches(self) -> int:
-        """How many a step is split into. It doubles each time that memory runs out."""
-        return read_state(self.folder / "parts.json").get("parts", 1)
+    def shared_marker(self) -> Path:
+        """Exists once the cell has shared its GPU with another."""
+        return self.folder / "shared"
 
-    @micro_batches.setter
-    def micro_batches(self, count: int) -> None:
-        write_atomic(self.folder / "parts.json", json.dumps({"parts": count}).encode())
+    @property
+    def micro_batches(self) -> int:
+        return self.memory().micro_batches
+
+    def memory(self) -> MemoryState:
+        return MemoryState(**read_state(self.folder / "memory.json"))
+
+    def set_micro_batches(self, count: int, *, ran_out: bool) -> None:
+        state = MemoryState(count, max(count, self.memory().most_micro_batches), ran_out, time.time())
+        write_atomic(self.folder / "memory.json", json.dumps(state._asdict()).encode())
 
 
 class Executor(Protocol):

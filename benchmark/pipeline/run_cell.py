@@ -96,8 +96,6 @@ class CellRun:
             settings = settings | best
             notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in best.items()))
         model, history = self._fit(settings, cell.seed, self.job.folder, "training", runs - 1, runs)
-        if self.job.micro_batches > 1:
-            notes.append(f"memory ran out, so each batch was worked in {self.job.micro_batches} parts")
         model.notes += notes
         return model, {
             "tokens_trained": history.tokens,

@@ -1,4 +1,4 @@
-"""Runs jobs on this machine: one worker process on each device, or a group of them for a cell trained with DDP."""
+"""Runs jobs on this machine: worker processes on each device, or a group of them for a cell trained with DDP."""
 
 import contextlib
 import errno
@@ -9,17 +9,23 @@ import subprocess
 import uuid
 from dataclasses import dataclass, field
 
+from benchmark.budgets import LAPTOP_DATASETS
 from benchmark.errors import UsageError
-from benchmark.hardware import cpu_threads
+from benchmark.hardware import cpu_threads, try_gpu
 from benchmark.pipeline.job import DISK_FULL, Job
+from benchmark.planning.cell import Cell
 from benchmark.registry.builtin import built_ins
 from benchmark.scheduling.worker_main import python_command
 
 # Without these, glibc hands each step's large buffers back to the system, and faults them in again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
+_MAX_CELLS_PER_GPU = 4
+_SMALL_CELL_BYTES = 6 * 2**30  # an allowance; a cell that runs out beside others gets a GPU to itself
+_SECONDS_IN_MICRO_BATCHES = 60  # before whole batches are tried again; doubled for each attempt
 
-@dataclass
+
+@dataclass(eq=False)
 class _Worker:
     devices: list[str]
     threads: int
@@ -70,44 +76,83 @@ class _Worker:
 
 
 class LocalExecutor:
-    def __init__(self, devices: list[str], per_cell: int = 1) -> None:
+    def __init__(self, devices: list[str], per_cell: int = 1, cells_per_gpu: int | None = 1) -> None:
+        """With `cells_per_gpu` None, small cells share a GPU as far as its memory and the cores allow."""
         if per_cell > 1 and set(devices) == {"cpu"} and len(devices) == 1:
             devices = devices * per_cell
         if per_cell > len(devices):
             raise UsageError(f"--devices-per-cell is {per_cell}, but there are only {len(devices)} devices. Lower it.")
         groups = [devices[at : at + per_cell] for at in range(0, len(devices) - per_cell + 1, per_cell)]
+        self.may_share, self.share_all = per_cell == 1 and devices[0].startswith("cuda"), cells_per_gpu is not None
+        counts = [cells_per_gpu or _cells_that_fit(group[0], len(groups)) if self.may_share else 1 for group in groups]
         on_cpu = devices[0] == "cpu"
-        threads = max(1, cpu_threads() // (len(devices) + (not on_cpu)))
+        threads = max(1, cpu_threads() // (sum(counts) * per_cell + (not on_cpu)))
         kinds = ("neural", "pretrained", *(["count"] if on_cpu else []))
-        self.workers = [_Worker(group, threads, kinds) for group in groups]
+        self.workers, names = list[_Worker](), []
+        for group, count in zip(groups, counts, strict=True):
+            self.workers += [_Worker(group, threads, kinds) for _ in range(count)]
+            names.append("+".join(group) + (f" (up to {count} cells at once)" if count > 1 else ""))
         if not on_cpu:
             self.workers.append(_Worker(["cpu"], threads, ("count",)))
-        self.description = ", ".join("+".join(worker.devices) for worker in self.workers)
+            names.append("cpu")
+        self.description = ", ".join(names)
 
     def start(self, job: Job) -> bool:
-        for worker in self.workers:
-            if worker.job is None and job.cell.spec.kind in worker.kinds:
-                job.create()
-                job.report("starting", 0)
-                worker.start(job)
-                return True
-        return False
+        if not (self.share_all or _is_small(job.cell)):
+            job.exclusive = True
+        free = [worker for worker in self.workers if self._has_room(worker, job)]
+        if not free:
+            return False
+        worker = min(free, key=lambda worker: (len(self._neighbours(worker)), not worker.processes))
+        job.create()
+        job.report("starting", 0)
+        for neighbour in self._neighbours(worker):
+            neighbour.shared_marker.touch()
+            job.shared_marker.touch()
+        if job.exclusive:
+            for idle in self._on_same_gpu(worker):  # each holds a CUDA context
+                idle.kill()
+        worker.start(job)
+        return True
+
+    def _on_same_gpu(self, worker: _Worker) -> list[_Worker]:
+        others = [other for other in self.workers if other is not worker and other.devices == worker.devices]
+        return others if self.may_share else []
+
+    def _neighbours(self, worker: _Worker) -> list[Job]:
+        return [other.job for other in self._on_same_gpu(worker) if other.job]
+
+    def _has_room(self, worker: _Worker, job: Job) -> bool:
+        if worker.job or job.cell.spec.kind not in worker.kinds:
+            return False
+        return not any(job.exclusive or neighbour.exclusive for neighbour in self._neighbours(worker))
 
     def ended(self) -> list[tuple[Job, str | None]]:
         results: list[tuple[Job, str | None]] = []
-        for worker in self.workers:
+        for worker in list(self.workers):
             if (job := worker.job) is None:
                 continue
             status = job.outcome().get("status")
             codes = [code for process in worker.processes if (code := process.poll()) is not None]
             if codes and status != "ok":  # when one rank crashes the others fail too; the crash is the cause
                 results.append((job, _crash_cause(codes[0], job)))
+                job.exclusive |= job.shared_marker.exists()
                 worker.kill()
             elif status:
                 results.append((job, None))
                 worker.job = None
                 if status != "ok" or len(worker.processes) > 1:  # a failure may have left the device unusable
                     worker.kill()
+                if status == "retry" and not job.exclusive:
+                    job.exclusive = True
+                    if self._on_same_gpu(worker):  # fewer cells fit than was thought
+                        self.workers.remove(worker)
+            elif _should_try_whole_batches(job):
+                worker.kill()
+                job.set_micro_batches(1, ran_out=True)
+                job.create()
+                job.report("starting", 0)
+                worker.start(job)
         return results
 
     def stop(self, job: Job) -> None:
@@ -118,6 +163,23 @@ class LocalExecutor:
     def close(self) -> None:
         for worker in self.workers:
             worker.kill()
+
+
+def _cells_that_fit(gpu: str, gpus: int) -> int:
+    """A small cell is bound by launching kernels, so it needs a core of its own. One core is the count models'."""
+    return max(1, min(_MAX_CELLS_PER_GPU, try_gpu(gpu).free_bytes // _SMALL_CELL_BYTES, (cpu_threads() - 1) // gpus))
+
+
+def _is_small(cell: Cell) -> bool:
+    return cell.spec.kind == "neural" and (cell.budget != "full" or cell.dataset in LAPTOP_DATASETS)
+
+
+def _should_try_whole_batches(job: Job) -> bool:
+    """What took the memory may have gone. Right after a snapshot, a restart loses no training."""
+    memory = job.memory()
+    if memory.micro_batches == 1 or job.progress().get("share", 1) > 0.9:
+        return False
+    return job.snapshot_time() > memory.changed_at + _SECONDS_IN_MICRO_BATCHES * 2 ** (job.attempts - 1)
 
 
 def _crash_cause(code: int, job: Job) -> str:

@@ -106,7 +106,7 @@ class Scheduler:
             job.crashes = 1 if job.snapshot_time() > job.resumed_from else job.crashes + 1
             if job.crashes >= _MAX_CRASHES or crash == DISK_FULL:
                 return self._fail(job, f"It stopped because {crash}. The same command resumes it.")
-        say(f"{job.cell.label}: {crash or 'memory ran out'}. Resuming from its last checkpoint.")
+        say(f"{job.cell.label}: {crash or job.outcome()['cause']}. Resuming from its last checkpoint.")
         self.waiting.insert(0, job)
         return False
 

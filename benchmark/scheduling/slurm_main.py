@@ -24,7 +24,8 @@ def main() -> None:
     job.report("starting", 0)
     devices = choose_devices(asked)
     if asked == "auto" and devices == ["cpu"]:
-        return job.finish("crashed", "PyTorch sees no GPU on its node; install a CUDA build, or give --slurm gpus=0")
+        remedy = "check the driver and that PyTorch is a CUDA build, or give --slurm gpus=0"
+        return job.finish("crashed", f"no GPU works on its node{job.log_tail()}; {remedy}")
     with contextlib.closing(LocalExecutor(devices[: int(per_cell)], int(per_cell))) as executor:
         job.resumed_from = job.snapshot_time()
         executor.start(job)

@@ -1,6 +1,7 @@
 """The process that runs jobs. It imports Lightning once, and then takes one job after another."""
 
 import contextlib
+import dataclasses
 import datetime
 import errno
 import functools
@@ -16,7 +17,7 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from benchmark.board.record import Record
+from benchmark.board.record import SHARED, Record
 from benchmark.board.store import Store
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, NotFinite, Refused, is_disk_full
@@ -71,15 +72,27 @@ def run_job(job: Job, device: torch.device) -> None:
     torch.set_flush_denormal(True)  # denormal floats in the softmax make CPU matmuls slow
     data = Prepared.open(job.cell.data_folder)
     while (record := _attempt(job, data, device)) is None:
+        if _shares_gpu(job):
+            return job.finish("retry", "there was no room on the GPU that it shared, so it will get one to itself")
         if distributed.is_initialized():  # the other ranks are waiting in mid-step, so all must start anew
-            return job.finish("retry")
-        gc.collect()
-        torch.cuda.empty_cache()
+            return job.finish("retry", "memory ran out")
+        _release_memory()
+    if device.type == "cuda":  # other cells may need it
+        _release_memory()
     sys.stdout.flush()
     if record.status != "ok" or not distributed.is_initialized() or distributed.get_rank() == 0:
         Store(job.out).save(record)
         job.finish(record.status, record.cause)
     return None
+
+
+def _release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def _shares_gpu(job: Job) -> bool:
+    return not job.exclusive and job.shared_marker.exists()
 
 
 @functools.cache
@@ -90,25 +103,44 @@ def _check_code(source: str, budget: str, tuned: bool, planned: str) -> None:
 
 
 def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
-    """None when memory ran out, and a smaller micro-batch is worth trying."""
-    cell_run, micro_batches = CellRun(job, data, device), job.micro_batches
+    """None when memory ran out, and another attempt may do better."""
+    cell_run, memory = CellRun(job, data, device), job.memory()
     try:
         _check_code(job.cell.spec.source, job.cell.shown_budget, bool(job.cell.trials), job.cell.code_digest)
-        return cell_run.run()
+        return _with_conditions(cell_run.run(), job)
     except Refused as refusal:
         return job.cell.record("refused", data, cause=str(refusal))
     except Exception as error:
         with contextlib.suppress(OSError):
             traceback.print_exc()
-        model = cell_run.model
-        if _is_out_of_memory(error) and isinstance(model, TrainableModel):
-            context_window = model.context_window
-            row = _SHORT_LINE if context_window.per_line else context_window.train_window or context_window.window
-            rows = model.settings.batch_tokens // row
-            if micro_batches * (distributed.get_world_size() if distributed.is_initialized() else 1) < rows:
-                job.micro_batches = 2 * micro_batches
+        # A GPU in exclusive mode tells every process but the first that it is busy.
+        if _shares_gpu(job) and (_is_out_of_memory(error) or "busy or unavailable" in str(error)):
+            return None
+        if _is_out_of_memory(error) and isinstance(cell_run.model, TrainableModel):
+            # The first error may pass, so it changes nothing; but not with DDP, where every rank has to restart.
+            if not memory.ran_out and not distributed.is_initialized():
+                job.set_micro_batches(memory.micro_batches, ran_out=True)
+                return None
+            if memory.micro_batches < _max_micro_batches(cell_run.model):
+                job.set_micro_batches(2 * memory.micro_batches, ran_out=True)
                 return None
         return job.cell.record("failed", data, cause=cause_of(error, cell_run.model, job.cell.spec.source))
+
+
+def _with_conditions(record: Record, job: Job) -> Record:
+    """Sharing a GPU changes the times. Micro-batches change them too, and the dropout masks."""
+    if job.shared_marker.exists():
+        record = dataclasses.replace(record, hardware=record.hardware + SHARED)
+    if (count := job.memory().most_micro_batches) > 1:
+        note = f"memory ran out, so batches were split into up to {count} micro-batches"
+        record = dataclasses.replace(record, notes=[*record.notes, note])
+    return record
+
+
+def _max_micro_batches(model: TrainableModel) -> float:
+    context = model.context_window
+    row = _SHORT_LINE if context.per_line else context.train_window or context.window
+    return model.settings.batch_tokens // row / (distributed.get_world_size() if distributed.is_initialized() else 1)
 
 
 def cause_of(error: Exception, model: object, source: str) -> str:

@@ -11,13 +11,23 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PATIENCE = 600  # seconds; only a failing test waits so long
 
-# Loaded by every Python process of a run. It counts the snapshots, and stops before one while asked to.
+# Loaded by every Python process of a run. It counts the snapshots, and stops before one, or as a worker starts,
+# while asked to. The two stubs spare torchmetrics a third of a worker's start-up, for libraries that no cell here uses.
 GATE = """
-import os, sys, time
+import os, sys, time, types
+
+folder = os.path.dirname(__file__)
+sys.modules["transformers"] = types.SimpleNamespace(__spec__=sys.__spec__, AutoModel=None, AutoTokenizer=None)
+signal_stub = types.SimpleNamespace(hamming=None)
 
 def gate(event, arguments):
+    if event == "import" and arguments[0] == "torchmetrics":
+        import scipy
+        scipy.signal = sys.modules["scipy.signal"] = signal_stub
+    if event == "import" and arguments[0] == "benchmark.scheduling.worker":
+        while os.path.exists(f"{folder}/hold-start"):
+            time.sleep(0.05)
     if event == "os.rename" and str(arguments[1]).endswith("latest.snapshot"):
-        folder = os.path.dirname(__file__)
         with open(f"{folder}/saves", "a+") as saves:
             saves.write(f"{os.getpid()}\\n")
             saves.seek(0)

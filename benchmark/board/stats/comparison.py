@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchmark.board.record import Record, json_safe
+from benchmark.board.record import SHARED, Record, json_safe
 from benchmark.board.stats import intervals, treatment
 from benchmark.board.stats.intervals import TAIL, Interval, interval, seed_margin
 from benchmark.board.stats.rows import Measure, Row, to_bits, to_perplexity
@@ -85,7 +85,9 @@ class Comparison:
             if ratio and max(ratio, 1 / ratio) > COST_WARNING:
                 larger = self.a if ratio > 1 else self.b
                 found.append(f"{larger.name} {phrase.format(max(ratio, 1 / ratio))}.")
-        if self.a.first.hardware != self.b.first.hardware:
+        if any(SHARED in run.hardware for row in (self.a, self.b) for run in row.runs):
+            found.append("Cells shared a GPU, so times say little. For those, use --cells-per-gpu 1 and a new --out.")
+        elif self.a.first.hardware != self.b.first.hardware:
             found.append("The rows were trained on different hardware, so their times say little about each other.")
         for row in (self.a, self.b):
             if row.first.outside_data:

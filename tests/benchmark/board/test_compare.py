@@ -69,6 +69,11 @@ def test_more_tokens_or_more_tuning_claim_no_win(make, advantage, reason):
         assert reason in format_comparison(result)
 
 
+def test_times_from_a_shared_gpu_get_a_warning_even_when_both_rows_have_it(make):
+    rows = [[make(name, 100, hardware="H100, shared with other cells")] for name in "ab"]
+    assert "--cells-per-gpu 1" in format_comparison(compare(*rows))
+
+
 def test_a_win_with_less_stands(make):
     assert compare([make("a", 80)], [make("b", 100, tokens_trained=10**8, trials=8)]).verdict == "better"
 

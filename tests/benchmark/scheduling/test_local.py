@@ -11,6 +11,8 @@ import torch
 from benchmark.board.store import Store
 from benchmark.cli import main
 from benchmark.models.recurrent import LSTM
+from benchmark.pipeline.job import Job
+from benchmark.scheduling.worker import run_job
 
 SMALL_DEVICE = """
 import torch
@@ -31,21 +33,26 @@ def figures(record):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
 def test_one_cell_outlasts_every_kind_of_interruption(runs, unbroken_lstm, wait_for):
-    runs.hold(3, 6, 9, 12, 15)
-    for count, number in ((3, signal.SIGINT), (6, signal.SIGTERM)):
-        run = runs.start("--model", "lstm")
-        runs.held_worker(run, count)
-        run.send_signal(number)
-        status, output = runs.finish(run)
-        assert status == 128 + number
-        assert "The same command goes on" in output and "Traceback" not in output
-        assert runs.processes() == []
-
+    runs.hold(9, 12, 15)
     run = runs.start("--model", "lstm")
     runs.held_worker(run, 9)
     assert len(runs.processes()) == 2
     run.kill()
     wait_for(lambda: not runs.processes(), "the worker to die with its runner")
+
+    # These end the worker just as abruptly, so it need not spend seconds on its imports first.
+    runs.hold("start")
+    snapshots = {path: path.read_bytes() for path in runs.out.glob("work/*/*.snapshot")}
+    for number in (signal.SIGINT, signal.SIGTERM):
+        run = runs.start("--model", "lstm")
+        runs.wait(run, lambda: len(runs.processes()) == 2, "the worker")
+        run.send_signal(number)
+        status, output = runs.finish(run)
+        assert status == 128 + number
+        assert "The same command goes on" in output and "Traceback" not in output
+        assert runs.processes() == []
+        assert {path: path.read_bytes() for path in snapshots} == snapshots != {}
+    runs.release("start")
 
     run = runs.start("--model", "lstm")
     runs.held_worker(run, 12).kill()
@@ -66,7 +73,7 @@ def test_one_cell_outlasts_every_kind_of_interruption(runs, unbroken_lstm, wait_
     (record,) = Store(runs.out).load()
     assert figures(record) == figures(unbroken_lstm)
     steps = record.tokens_trained // record.settings["batch_tokens"]
-    assert len(runs.saves()) < steps + 12  # each interruption cost a step; starting over would cost 15 or more
+    assert len(runs.saves()) < steps + 7  # each interruption cost a step; starting over would cost 8 or more
     assert not any(path.is_dir() for path in runs.out.glob("work/*"))
     assert runs.processes() == []
 
@@ -119,9 +126,46 @@ def test_out_of_memory_halves_the_micro_batch_and_keeps_the_figure(
 ):
     limit_rows(monkeypatch, 8)
     record = run_here(tmp_path, smoke_plan(tmp_path, "lstm", **EXACT).cells[0])
-    assert "memory ran out, so each batch was worked in 4 parts" in record.notes
+    assert "memory ran out, so batches were split into up to 4 micro-batches" in record.notes
     assert record.tokens_trained == with_room.tokens_trained
     assert record.test.loss == pytest.approx(with_room.test.loss, abs=1e-4)
+
+
+def fail_once(monkeypatch, error):
+    training_step, errors = LSTM.training_step, [error]
+
+    def failing(self, batch, batch_idx):
+        if batch.step == 5 and errors:
+            raise errors.pop()
+        return training_step(self, batch, batch_idx)
+
+    monkeypatch.setattr(LSTM, "training_step", failing)
+
+
+def test_one_passing_lack_of_memory_changes_nothing(unbroken_lstm, smoke_plan, run_here, tmp_path, monkeypatch):
+    fail_once(monkeypatch, torch.OutOfMemoryError("CUDA out of memory"))
+    record = run_here(tmp_path, smoke_plan(tmp_path, "lstm").cells[0])
+    assert (figures(record), record.notes) == (figures(unbroken_lstm), unbroken_lstm.notes)
+
+
+@pytest.mark.parametrize("message", ["CUDA out of memory", "CUDA-capable device(s) is/are busy or unavailable"])
+def test_a_cell_without_room_on_a_shared_gpu_waits_for_its_own_and_its_times_are_marked(
+    message, unbroken_lstm, smoke_plan, tmp_path, monkeypatch, request
+):
+    request.addfinalizer(lambda: torch.set_flush_denormal(False))
+    fail_once(monkeypatch, RuntimeError(message))
+    job = Job(tmp_path, smoke_plan(tmp_path, "lstm").cells[0], checkpoint_seconds=1e-5)
+    job.create()
+    job.shared_marker.touch()
+    run_job(job, torch.device("cpu"))
+    assert (job.outcome()["status"], job.micro_batches, Store(tmp_path).load()) == ("retry", 1, [])
+
+    job.exclusive, job.checkpoint_seconds = True, None
+    job.create()
+    run_job(Job.open(job.folder), torch.device("cpu"))
+    (record,) = Store(tmp_path).load()
+    assert record.hardware == f"{unbroken_lstm.hardware}, shared with other cells"
+    assert figures(record) == figures(unbroken_lstm)
 
 
 def test_a_cell_that_fits_no_batch_fails_with_the_remedy(smoke_plan, run_here, tmp_path, monkeypatch):

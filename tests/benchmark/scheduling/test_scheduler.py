@@ -72,12 +72,6 @@ def gone(pid):
         return True
 
 
-@pytest.fixture
-def gpus(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,GPU-f3,7,2")
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
-
-
 def test_every_gpu_is_busy_at_once_with_the_longest_cells_and_counts_use_the_cpu(
     gpus, smoke_plan, tmp_path, monkeypatch
 ):
@@ -94,7 +88,7 @@ def test_every_gpu_is_busy_at_once_with_the_longest_cells_and_counts_use_the_cpu
     assert all(gone(entry["pids"][0]) for entry in entries)
 
 
-def test_shared_cells_get_disjoint_groups_of_gpus(gpus, smoke_plan, tmp_path, monkeypatch):
+def test_ddp_cells_get_disjoint_groups_of_gpus(gpus, smoke_plan, tmp_path, monkeypatch):
     monkeypatch.setenv("AT_ONCE", "4")
     schedule(smoke_plan(tmp_path, "lstm", seeds=2), tmp_path, LocalExecutor(hardware.choose_devices("auto"), 2))
     assert sorted((entry["seed"], entry["visible"], entry["device"]) for entry in diary(tmp_path)) == [
@@ -103,12 +97,6 @@ def test_shared_cells_get_disjoint_groups_of_gpus(gpus, smoke_plan, tmp_path, mo
         (1, "7,2", "cuda:0"),
         (1, "7,2", "cuda:1"),
     ]
-
-
-@pytest.mark.parametrize("asked", ["4", "0,cpu", "tpu", "", "0,0"])
-def test_devices_that_are_not_there_are_refused(gpus, asked):
-    with pytest.raises(UsageError, match="GPUs 0 to 3 are visible"):
-        hardware.choose_devices(asked)
 
 
 def test_a_cell_cannot_have_more_devices_than_there_are():
