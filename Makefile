@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint pin presets
+.PHONY: run test lint pin presets gpu-check
 
 run: .venv/installed
 	$(BIN)/python -m benchmark run --all $(ARGS)
@@ -16,6 +16,10 @@ pin: .venv/installed
 presets: .venv/installed
 	$(BIN)/python -m benchmark run --all --tune search --wandb off --out runs/presets $(ARGS)
 	$(BIN)/python -m tools.tune_presets runs/presets
+
+# Installs nothing, since a GPU machine may have no network. Without .venv, or if PYTHON is given, it uses PYTHON.
+gpu-check:
+	$(or $(and $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON)) -m tools.gpu_check $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
