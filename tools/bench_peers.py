@@ -133,7 +133,7 @@ def peer_pace(data: Prepared, examples: Path, folder: Path, steps: int) -> float
 
 
 def lstm_speed(data: Prepared, examples: Path, folder: Path, steps: int) -> None:
-    forms = {"sampled softmax": {"negatives": 768}, "exact softmax": {}}
+    forms = {"sampled softmax": {"negatives": 1536}, "exact softmax": {}}
     if training_precision(LSTM(2, width=2), DEVICE) != "fp32":
         forms["exact softmax in fp32"] = {"precision": "fp32"}
     paces = defaultdict(list)

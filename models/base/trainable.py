@@ -17,11 +17,11 @@ from benchmark.models.optim.averaging import LateAveraging
 from benchmark.models.optim.muon import MuonAdamW
 from benchmark.models.optim.precision import has_bf16_recurrences, keep_recurrences_in_float32
 
-_SAMPLING_PAYS_FROM = 3  # words in the vocabulary for each one that is drawn
+_SAMPLING_PAYS_FROM = 2  # words in the vocabulary for each one that is drawn
 
 
 class TrainableModel(LanguageModel):
-    shared_presets = {"smoke": {"negatives": 768}, "quick": {"negatives": 768}}
+    shared_presets = {"smoke": {"negatives": 1536}, "quick": {"negatives": 1536}}
 
     @dataclass(frozen=True)
     class Settings(LanguageModel.Settings):

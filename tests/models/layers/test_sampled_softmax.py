@@ -41,7 +41,7 @@ def test_the_loss_and_its_gradients_are_those_of_a_softmax_over_the_sample():
     torch.testing.assert_close(torch.autograd.grad(loss, inputs), torch.autograd.grad(expected, inputs))
 
 
-@pytest.mark.parametrize(("negatives", "sampled_steps"), [(40, 8), (0, 0), (200, 0)])
+@pytest.mark.parametrize(("negatives", "sampled_steps"), [(40, 8), (0, 0), (300, 0)])
 def test_training_ends_on_the_exact_softmax_and_a_small_vocabulary_keeps_it(negatives, sampled_steps):
     model = LSTM(500, width=8, window=8, negatives=negatives, exact_share=0.25)
     model.start_from(COUNTS, [])
