@@ -49,8 +49,8 @@ PEER_SHAPE = {
     "layers": 2, "width": 200, "window": 35, "batch_tokens": 700, "dropout": 0.2, "softmax": "full",
     "optimizer": "sgd", "lr": 20.0, "clip": 0.25, "weight_decay": 0.0, "init_range": 0.1,
 }  # fmt: skip
-FAST_RECIPE = {"layers": 1, "width": 160, "softmax": "adaptive", "lr": 0.02, "weight_decay": 0.05, "dropout": 0.0}
-FAST_EPOCHS = 1.6
+FAST_RECIPE = {"width": 160, "negatives": 768, "exact_share": 0.02, "lr": 0.02, "weight_decay": 0.05, "dropout": 0.0}
+FAST_EPOCHS = 1.5
 EXAMPLE_PLUG_IN = f"{Path(__file__).parents[1]}/docs/examples/gated_conv.py:GatedConv"
 ROUNDS = 3
 ONE_LINE = Stream(np.array([1, 0]), np.array([0, 2]))
