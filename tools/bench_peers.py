@@ -12,6 +12,7 @@ import itertools
 import math
 import os
 import re
+import runpy
 import statistics
 import subprocess
 import sys
@@ -51,7 +52,7 @@ PEER_SHAPE = {
 }  # fmt: skip
 FAST_RECIPE = {"width": 160, "negatives": 768, "exact_share": 0.02, "lr": 0.02, "weight_decay": 0.05, "dropout": 0.0}
 FAST_EPOCHS = 1.5
-EXAMPLE_PLUG_IN = f"{Path(__file__).parents[1]}/docs/examples/gated_conv.py:GatedConv"
+EXAMPLE_PLUG_IN = f"{Path(__file__).parents[1]}/docs/examples/gated_conv.py"
 ROUNDS = 3
 ONE_LINE = Stream(np.array([1, 0]), np.array([0, 2]))
 
@@ -172,14 +173,15 @@ def whole_cell(name: str, previous: Path, data_dir: str, folder: Path) -> None:
 
 
 def generation(data: Prepared, length: int = 300) -> None:
-    model = build_model(load_class(identify(EXAMPLE_PLUG_IN)[1]), {}, data, 0).eval()
+    model = build_model(load_class(identify(f"{EXAMPLE_PLUG_IN}:GatedConv")[1]), {}, data, 0).eval()
     ours = TrainedModel(model.name, [model], [1.0], data.tokenizer)
+    module = runpy.run_path(EXAMPLE_PLUG_IN)["GatedConv"](data.vocab_size).eval()
 
     @torch.no_grad()
     def plain_loop() -> None:
         tokens = torch.zeros(1, 1, dtype=torch.int64)
         for _ in range(length):
-            logits = model.module(tokens[:, -model.context_window.window :])[:, -1]
+            logits = module(tokens[:, -model.context_window.window :])[:, -1]
             tokens = torch.cat([tokens, torch.multinomial(logits.softmax(-1), 1)], dim=1)
 
     rounds = [(timed(lambda: ours.generate(length=length))[0], timed(plain_loop)[0]) for _ in range(ROUNDS + 2)]
