@@ -24,7 +24,7 @@ from benchmark.pipeline.job import Job
 from benchmark.pipeline.pretrained import PretrainedModel, documents_of
 from benchmark.planning import checkpoints
 from benchmark.planning.cell import ModelSpec, data_info
-from benchmark.planning.presets import best_settings
+from benchmark.planning.presets import starting_settings
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class, loaded_version
 from benchmark.registry.plugins import package_versions
@@ -57,7 +57,7 @@ class CellRun:
         self.model_class = load_class(source)
         if source not in built_ins() and code_digest(source, cell.shown_budget, bool(cell.trials)) != cell.code_digest:
             raise CellError("The model's code was edited after this run began. Run the command again.")
-        chosen = best_settings(cell.tuning) | cell.spec.overrides
+        chosen = starting_settings(self.model_class, cell, self.data) | cell.spec.overrides
         settings = resolve_settings(self.model_class, chosen, cell.budget, self.data)
         model = self._build(settings, cell.seed)
         if isinstance(model, CountModel):

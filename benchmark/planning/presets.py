@@ -8,6 +8,8 @@ from typing import Any
 from benchmark.board.record import DataInfo
 from benchmark.budgets import LARGE_CORPUS
 from benchmark.common.paths import ROOT
+from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.planning.cell import Cell, data_info
 
 PRESETS_FILE = ROOT / "configs" / "presets.json"
 
@@ -39,3 +41,11 @@ def shipped_tuning(source: str, budget: str, tokenizer: str, context: str, data:
 def best_settings(tuning: dict[str, Any]) -> dict[str, Any]:
     finished = [trial for trial in tuning.get("trials", []) if trial["valid_loss"] is not None]
     return min(finished, key=lambda trial: trial["valid_loss"])["settings"] if finished else {}
+
+
+def starting_settings(model_class: Any, cell: Cell, data: Prepared) -> dict[str, Any]:
+    """A baseline's tuned settings. A plug-in that takes a baseline's presets takes those of them that it shares."""
+    if not (baseline := getattr(model_class, "presets_from", None)):
+        return best_settings(cell.tuning)
+    tuning = shipped_tuning(baseline, cell.shown_budget, cell.tokenizer, cell.context, data_info(data))
+    return {name: value for name, value in best_settings(tuning).items() if name in model_class.presets[cell.budget]}

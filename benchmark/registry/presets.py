@@ -32,7 +32,7 @@ def with_module_presets(model_class: type[ModuleAdapter]) -> type[ModuleAdapter]
     constructor, sample = model_class.constructor, _sample(model_class)
     own = constructor.defaults
     baseline = LSTM if sample and _resembles_lstm(sample) else Transformer
-    model_class.baseline = baseline.name
+    model_class.presets_from = baseline.name
     model_class.width_setting, model_class.other_widths = _widths(own, sample)
 
     # An argument that is named like one of the harness's settings keeps its own default.

@@ -78,6 +78,8 @@ def code_digest(source: str, budget: str, tuned: bool = False) -> str:
             parts += [file_digest(path) for path in sorted(Path(source[3:]).iterdir()) if path.is_file()]
     else:
         raise UsageError(f"This version of pplboard has no model '{source}'.")
+    if kind == "neural" and source not in built_ins():  # it starts from a baseline's tuned settings
+        parts += [file_digest(ROOT / "configs" / "presets.json")]
     parts += [revision("tuning")] if tuned else []
     return parts[0] if len(parts) == 1 else digest(parts)
 

@@ -17,7 +17,7 @@ LAYER_WIDTH = re.compile(rf"{WIDTH.pattern}|embed_dim")
 
 
 class LayerAdapter(StackModel):
-    baseline = "transformer"  # the built-in model whose presets it takes
+    presets_from = "transformer"  # the built-in model whose presets it takes
     constructor: ClassVar[Constructor]
     setting_names: ClassVar[dict[str, str]]  # by the layer's own argument
 

@@ -28,7 +28,7 @@ _OTHER_WINDOWS = (32, 128, 256, 512, 1024, 16, 8)
 
 class ModuleAdapter(TrainableModel):
     constructor: ClassVar[Constructor]
-    baseline: ClassVar[str]  # the built-in model whose presets it takes
+    presets_from: ClassVar[str]  # the built-in model whose presets it takes
     other_widths: ClassVar[tuple[str, ...]] = ()  # arguments that, when 0, keep their proportion to the width
 
     @dataclass(frozen=True)

@@ -98,3 +98,13 @@ def test_a_study_that_runs_out_of_time_is_unsettled(lab):
 )
 def test_what_cannot_be_studied_is_refused_before_training(lab, arguments, status, message):
     assert message in lab.cli("study", *arguments, *lab.data, status=status) and not lab.records()
+
+
+def test_a_plug_in_starts_from_the_tuned_settings_of_its_baseline(lab):
+    tuning = {"trials": [{"settings": {"lr": 0.0123, "dropout": 0.3}, "valid_loss": 1.0}]}
+    place = {"model": "lstm", "budget": "quick", "tokenizer": "word", "dataset": "other", "split": "strict"}
+    presets.PRESETS_FILE.write_text(json.dumps([place | {"data_digest": "", "tokens": 9000, "tuning": tuning}]))
+    lab.cli("run", "--model", "mine.py:Bigram", "--model", "lstm", *lab.data)
+    mine, baseline = lab.records()
+    assert mine.settings["lr"] == baseline.settings["lr"] == 0.0123 and "dropout" not in mine.settings
+    assert (mine.tuning, baseline.tuning["dataset"]) == ({}, "other (strict split)")
