@@ -15,7 +15,10 @@ STATUSES = ("ok", "failed", "refused", "unavailable")
 KINDS = ("count", "neural", "mixture", "pretrained")
 SIDES = ("valid", "test", "train")
 SHARED = ", shared with other cells"  # ends `hardware` when the times were taken beside other work
-_NOT_IN_FINGERPRINT = ("device", "command", "pplboard_version", "confirmed", "anchor", "tuning", "width_setting")
+_NOT_IN_FINGERPRINT = (  # every field that was added after version 0.1
+    *("device", "command", "pplboard_version", "confirmed", "anchor"),
+    *("tuning", "width_setting", "split_id"),
+)
 
 
 def exp_or_inf(nats: float) -> float:

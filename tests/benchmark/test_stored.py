@@ -37,3 +37,8 @@ def test_stored_results_make_a_board(stored):
 def test_a_stored_checkpoint_gives_the_score_that_it_gave(name, stored):
     text = "he v1 a5 apples" if "trigram" in name or "small" in name else "he likes apples"
     assert benchmark.load(name, stored).score(text).bits == pytest.approx(BITS[name], abs=1e-3)
+
+
+def test_a_stored_result_keeps_its_wandb_run_id(stored):
+    ids = {record.name: record.fingerprint[:16] for record in Store(stored).load()}
+    assert ids["trigram"] == "113baec222bbaa82"
