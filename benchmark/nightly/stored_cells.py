@@ -63,9 +63,12 @@ def _can_remake(record: Record, has_gpu: bool) -> bool:
     """Only built-in models on built-in data: a record does not say how a user's files were read."""
     vectors = record.overrides.get("vectors")
     needs_gpu = record.budget == "full" or (record.budget == RECIPE and record.device != "cpu")
+    time = record.data.audit.get("time", {}) if record.data else {}
+    by_article_dates = record.dataset.startswith("wikitext") and time.get("status") == "verified"
     return (
         record.dataset in DATASETS
         and record.split in ("strict", "standard")
+        and not by_article_dates
         and record.budget in (*BUDGETS, RECIPE)
         and (record.source in built_ins() or record.kind == "mixture")
         and (not vectors or Path(vectors).is_file())

@@ -2,14 +2,18 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from benchmark.board.record import Record
-from benchmark.board.stats.lookup import find_row
+from benchmark.board.stats.lookup import compare_rows, find_row
 from benchmark.board.store import Store
 from benchmark.cli import main
+from benchmark.errors import BoardError
+from benchmark.nightly.stored_cells import plan_stored_cells
+from benchmark.planning.staleness import stale_keys
 
 SAMPLE = next((Path(__file__).parent / "stored" / "old-splits" / "results").iterdir())
 
@@ -44,3 +48,35 @@ def test_a_new_result_stands_beside_the_old_one(corpora, tmp_path):
     assert [row["rank"] for row in rows] == [1, 1]
     assert "so it is no split in time" in (tmp_path / "leaderboard.md").read_text()
     assert find_row(Store(tmp_path).load(), "unigram", split="latest-year")[0].test.tokens == 241_677
+
+
+def old_and_new(model):
+    old = replace(Record.from_json(json.loads(SAMPLE.read_text())), model=model)
+    data = replace(old.data, digest="new", text_digest="new")
+    return old, replace(old, split="strict", split_id="strict-2", data=data)
+
+
+@pytest.mark.parametrize("split", [None, "strict"])
+def test_a_released_command_finds_the_old_row_until_there_is_a_new_one(split):
+    (old_a, new_a), (old_b, new_b) = old_and_new("a"), old_and_new("b")
+    assert find_row([old_a], "a", split=split) == [old_a]
+    assert find_row([old_a, new_a], "a", split=split) == [new_a]
+    for records, shown in ([old_a, new_a, old_b], "latest-year"), ([old_a, new_a, old_b, new_b], "strict"):
+        assert [found.to_json()["split"] for found in compare_rows(records, "a", "b", split=split)] == [shown]
+
+
+def test_the_strict_row_is_taken_over_one_that_fell_back():
+    old, new = old_and_new("a")
+    fell_back = replace(old, split="standard", split_id="", data=replace(old.data, fallback_reason="No files."))
+    assert find_row([fell_back, new], "a") == [new]
+    assert find_row([fell_back, new], "a", split="standard") == [fell_back]
+    with pytest.raises(BoardError, match="Choose one with --dataset"):
+        find_row([old, replace(new, dataset="ptb")], "a")
+
+
+def test_the_nightly_leaves_a_split_that_it_cannot_make_again(tmp_path, capsys):
+    old, new = old_and_new("unigram")
+    by_table = replace(new, data=replace(new.data, audit={"time": {"status": "verified"}}))
+    assert plan_stored_cells([old, by_table], Store(tmp_path), None, has_gpu=False).cells == []
+    assert not capsys.readouterr().out  # it did not even look for the dataset
+    assert not stale_keys([old])
