@@ -14,7 +14,7 @@ from benchmark.datamodules.errors import SplitViolation
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting import plausibility
 from benchmark.datamodules.splitting.audit import describe
-from benchmark.datamodules.splitting.checks import listed, refusal
+from benchmark.datamodules.splitting.checks import check, listed, refusal
 from benchmark.datamodules.splitting.duplicates import NormalizedWords
 from benchmark.datamodules.splitting.splits import Split, make_split
 from benchmark.datamodules.storage.interned import InternedCorpus, Selection
@@ -62,21 +62,32 @@ def _split_and_audit(
     corpus: Corpus, interned: InternedCorpus, request: DataRequest, split_name: str, fallback_reason: str | None
 ) -> tuple[dict[str, Selection], dict[str, Any]]:
     words = NormalizedWords(interned)
-    split = make_split(corpus, split_name, words)
+    split = _kept_or_pooled(corpus, split_name, words)
     sides = {name: interned.select(_ordered(corpus, interned, split, side)) for side, name in enumerate(SIDES)}
-    name, notes = corpus.name, list(dict.fromkeys(corpus.notes))
+    name, notes = corpus.name, list(dict.fromkeys([*corpus.notes, *split.notes]))
     if corpus.differences:
         name += "-unofficial"
         differences = listed(list(corpus.differences[:3]), len(corpus.differences))
         notes.append(f"These are not the published files of {corpus.name}, so no paper compares: {differences}.")
     audit = describe(corpus, split, words, sides["train"].documents)
     fault = plausibility.split_fault(corpus, interned, split, request) if corpus.user_supplied else None
-    reason = fault or refusal(interned, split, {key: audit[key] for key in ("time", "articles", "duplicates")})
+    verdicts = {key: audit[key] for key in ("time", "articles", "duplicates")}
+    reason = fault or refusal(interned, split, verdicts, can_pool=corpus.user_supplied)
     audit |= {"dataset": name, "fallback_reason": fallback_reason, "notes": notes, "read": corpus.summary()}
     audit |= {"violated": reason is not None, "refusal": reason, "tokenizer": None, "vocab_size": None}
     if reason:
         raise SplitViolation(f"The {split_name} split of {name} is refused. {reason}", audit)
     return sides, audit
+
+
+def _kept_or_pooled(corpus: Corpus, split_name: str, words: NormalizedWords) -> Split:
+    split = make_split(corpus, split_name, words)
+    if corpus.pools_if_broken and split_name == "strict":
+        verdicts = check(corpus, words.interned, split).values()
+        if broken := " ".join(verdict["evidence"] for verdict in verdicts if verdict["status"] == "violated"):
+            split = make_split(corpus, split_name, words, pool=True)
+            split.notes.append(f"The given sides are pooled and cut afresh; --split standard keeps them. {broken}")
+    return split
 
 
 def _ordered(corpus: Corpus, interned: InternedCorpus, split: Split, side: int) -> np.ndarray:

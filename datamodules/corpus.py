@@ -70,6 +70,8 @@ class Corpus:
     restarts_at_lines = False  # True: models get no context from earlier lines, though articles are split whole
     user_supplied = False  # True: it may have been misread, so it is checked for plausibility
     assumed_cp1252 = False  # set while reading, if a file was taken for Windows-1252
+    lacks_valid = False  # True: train and one held-out side are given, which is then test; may be set while reading
+    pools_if_broken = False  # True: given sides that break the strict split are cut afresh, and not refused
     notes: tuple[str, ...] = ()  # remarks for the audit; may grow while reading
     differences: tuple[str, ...] = ()  # from the published files; may grow while reading
 

@@ -12,6 +12,7 @@ from benchmark.errors import FileError
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 MAX_LINE_BYTES = 100 << 20
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")  # by a byte-order mark, which outranks an --encoding meant for other files
 _SAMPLE_BYTES = 1 << 16
 
 
@@ -41,9 +42,8 @@ class TextFile:
         if isinstance(source, Path) and source.is_fifo():  # a pipe can be read only once
             source = source.read_bytes()
         self.source = source
-        if not encoding:
-            encoding = chardet.detect(_sample(source), include_encodings=_ENCODINGS, compat_names=False)["encoding"]
-        self.encoding = encoding or "utf-8"
+        found = chardet.detect(_sample(source), include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+        self.encoding: str = found if found in _MARKED else encoding or found or "utf-8"
 
     def lines(self, strict: bool = True) -> Iterator[str]:
         """Each line, ending in a line feed if in anything. Unless `strict`, a byte that is not text becomes U+FFFD."""

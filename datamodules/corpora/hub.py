@@ -11,7 +11,7 @@ from benchmark.datamodules.errors import DataError, DatasetUnavailable
 from benchmark.datamodules.readers.columns import Row, flattened
 from benchmark.datamodules.readers.download import ask, offline
 from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader
-from benchmark.datamodules.readers.sides import require_all_sides, side_named
+from benchmark.datamodules.readers.sides import lacks_valid, side_named
 from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.splitting.cuts import parse_cuts
 from benchmark.datamodules.storage.cache import file_digest
@@ -31,10 +31,11 @@ class HubCorpus(Corpus):
         self._parts = _load(match[1], match[2])
         sides = {part: side for part in self._parts if (side := side_named(part))}
         given = set(sides.values())
-        if len(given) > 1 and not request.cuts:
-            require_all_sides(given, self.name, "part")
-        self._sides: dict[str, str | None] = dict(sides) if len(given) == 3 else dict.fromkeys(self._parts)
-        if len(self._sides) > 1 and (request.cuts or len(given) < 3):
+        # Two parts are often a random split, whose dates or ids would fail the strict checks.
+        self.lacks_valid = self.pools_if_broken = lacks_valid(given) and not request.cuts
+        kept = len(given) == 3 or self.lacks_valid
+        self._sides: dict[str, str | None] = dict(sides) if kept else dict.fromkeys(self._parts)
+        if len(self._sides) > 1 and (request.cuts or not kept):
             self.notes += (f"Its parts ({', '.join(map(str, self._sides))}) are pooled, and cut afresh.",)
         if skipped := [str(part) for part in self._parts if part not in self._sides]:
             self.notes += (f"Not read: {', '.join(skipped)}.",)
@@ -59,6 +60,7 @@ class HubCorpus(Corpus):
         for part, side in self._sides.items():
             yield from self._rows.documents(self._part_rows(part), side)
         self.notes += tuple(self._rows.notes)
+        self.lacks_valid |= self._rows.lacks_valid
 
 
 def _why_unreachable() -> str | None:

@@ -18,10 +18,11 @@ from benchmark.datamodules.periods import OPEN, Period, period_of
 from benchmark.datamodules.readers.columns import NONE, Row
 from benchmark.datamodules.readers.folders import File, is_table, list_files
 from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader, clean_lines
-from benchmark.datamodules.readers.sides import require_all_sides
+from benchmark.datamodules.readers.sides import lacks_valid, require_train
 from benchmark.datamodules.readers.tables import TableFile, without_compression
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting.cuts import parse_cuts
+from benchmark.datamodules.splitting.plausibility import check_decoding
 from benchmark.datamodules.storage.cache import file_digest
 
 _GENERIC_NAMES = ("articles", "corpus", "data", "dataset", "documents", "text", "texts")
@@ -42,7 +43,8 @@ class LocalCorpus(Corpus):
             if request.cuts:
                 self.notes += ("The split that the file names give is set aside, since --cuts was given.",)
             else:
-                require_all_sides(sides, root, "file")
+                require_train(sides, root, "file")
+            self.lacks_valid = lacks_valid(sides)
         if self._skipped:
             self.notes += (f"Not read: {_some(self._skipped)}.",)
         self._rows = RowReader(request, self._all_rows)
@@ -95,18 +97,21 @@ class LocalCorpus(Corpus):
                 text = self._prose(file)
                 yield from [self._article(file, text)] if file.article else self._passages(text, file.side)
         self.notes += tuple(self._rows.notes)
+        self.lacks_valid |= self._rows.lacks_valid
 
     def sentences(self) -> Iterator[str]:
         """What `score` scores, in the order of the files: each row of a table, and each line of plain text."""
         for file in self._files:
             if table := self._table(file):
+                self._note_encoding(table.text)
                 documents = self._rows.documents(self._table_rows(file, table), file.side)
                 yield from ("\n".join(document.lines) for document in documents if document.lines)
             elif news_docs.is_news_docs(file.path):
                 yield from ("\n".join(document.lines) for document in news_docs.documents([(file.path, None)]))
             else:
-                lines = TextFile(file.path, self._request.encoding).lines()
-                yield from (line.rstrip("\n") for line in lines if line.strip())
+                text = TextFile(file.path, self._request.encoding)
+                self._note_encoding(text)
+                yield from (line.rstrip("\n") for line in text.lines() if line.strip())
 
     def _prose(self, file: File) -> TextFile:
         text = TextFile(file.path, self._request.encoding)
@@ -173,7 +178,11 @@ class LocalCorpus(Corpus):
 def read_sentences(request: DataRequest) -> list[str]:
     """The texts of a file in any form that a corpus may have. Its dates, ids and sides play no part."""
     pooled = replace(request, date_column=NONE, id_column=NONE, split_column=NONE, cuts="80/10/10")
-    return list(LocalCorpus(pooled).sentences())
+    corpus = LocalCorpus(pooled)
+    sentences = list(corpus.sentences())
+    if corpus.assumed_cp1252:
+        check_decoding(request.dataset, sentences)
+    return sentences
 
 
 def _some(names: Sequence[PurePath | str]) -> str:

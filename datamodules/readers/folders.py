@@ -14,6 +14,7 @@ from benchmark.datamodules.readers.tables import TABLE_SUFFIXES, without_compres
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst", ".tokens", ".raw", "")
 _DOCUMENTATION = ("readme", "license", "licence", "copying", "dataset_info", "dataset_infos", "dataset_dict")
 _SPARK_FILES = ("_success", "_metadata", "_common_metadata", "_committed", "_started", "_temporary")
+_DATA_FOLDER = re.compile(r"\d{4}|.+=.*")
 
 
 class File(NamedTuple):
@@ -38,6 +39,12 @@ def list_files(root: Path) -> tuple[list[File], list[PurePath]]:
     paths = _contents(root)
     names = [name for name in paths if not _is_metadata(name) and (_is_readable(name) or _has_side_suffix(name))]
     sides = sides_by_name([_without_suffix(name) for name in names])
+    if len({side for side, _ in sides.values()}) == 2 and 2 * len(sides) < len(names):
+        first, *_, last = sides
+        raise DataError(
+            f"In {root}, {first} and {last} are named as sides, but most files have no side and would not be read. "
+            "If they are a split, give them a folder of their own; if not, rename them."
+        )
     groups: dict[tuple[str | None, PurePath], list[PurePath]] = defaultdict(list)
     for name in names:
         side, depth = sides.get(_without_suffix(name), (None, -1))
@@ -59,8 +66,10 @@ def _contents(root: Path) -> dict[PurePath, Path]:
     """Every file that is not hidden, by its path within `root`. A folder of archives alone is looked into."""
     folder = root if root.is_dir() else unpack(root)
     paths = {name: path for name, path in _walk(folder) if not _is_hidden(name)}
-    if folder != root and len(tops := {name.parts[0] for name in paths}) == 1 and (folder / min(tops)).is_dir():
-        paths = {PurePath(*name.parts[1:]): path for name, path in paths.items()}  # the folder that was packed
+    tops = {name.parts[0] for name in paths}
+    # The folder that was packed is left out of the names, unless it is a year or a Hive column.
+    if folder != root and len(tops) == 1 and (folder / min(tops)).is_dir() and not _DATA_FOLDER.fullmatch(min(tops)):
+        paths = {PurePath(*name.parts[1:]): path for name, path in paths.items()}
     if not any(_is_readable(name) and not _is_metadata(name) for name in paths):
         for name in [name for name, path in paths.items() if has_archive_suffix(path)]:
             outer = without_compression(name).with_suffix("")

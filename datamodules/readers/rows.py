@@ -12,7 +12,7 @@ from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import OPEN
 from benchmark.datamodules.readers.columns import DATE, ID, NONE, SPLIT, TEXT, Row, date_columns, normalize_name
 from benchmark.datamodules.readers.dates import DateReader, joined_date, looks_like_date
-from benchmark.datamodules.readers.sides import require_all_sides, side_named
+from benchmark.datamodules.readers.sides import lacks_valid, require_train, side_named
 from benchmark.datamodules.request import DataRequest
 
 ROWS_AS_ARTICLES = Finding("inferred", "There is no id column, so each row is taken to be a whole article.")
@@ -50,7 +50,7 @@ class RowReader:
         self._columns: dict[tuple[str, ...], _Columns] = {}
         self._split_columns: dict[tuple[str, ...], str | None] = {}
         self._dates = DateReader(request.date_format, self._date_values, allow_future=request.allows("dates"))
-        self.lacked_ids = False
+        self.lacked_ids = self.lacks_valid = False
         self.summary: dict[str, None] = {}
         self.notes: dict[str, None] = {}
 
@@ -118,7 +118,8 @@ class RowReader:
             self.notes[f"The split in the column {column!r} is set aside, since --cuts was given."] = None
             return False
         if all(map(side_named, values)):  # else the row at fault is named when it is read
-            require_all_sides(sides, f"The column {column!r}", "row")
+            require_train(sides, f"The column {column!r}", "row")
+        self.lacks_valid = lacks_valid(sides)
         return True
 
     def _describe(self, columns: _Columns, split_column: str | None, cells: dict[str, Any]) -> None:

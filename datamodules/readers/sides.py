@@ -26,10 +26,15 @@ def side_named(value: object) -> str | None:
     return next((side for side in SIDES if re.fullmatch(rf"({_ANY[side]})([ _-]?set)?", text)), None)
 
 
-def require_all_sides(found: Collection[str], where: object, noun: str) -> None:
-    if missing := [side for side in SIDES if side not in found]:
+def lacks_valid(found: Collection[str]) -> bool:
+    """Whether these are train and one held-out side, so that valid can be taken out of train."""
+    return len(found) == 2 and "train" in found
+
+
+def require_train(found: Collection[str], where: object, noun: str) -> None:
+    if "train" not in found:
         raise DataError(
-            f"{where} has {' and '.join(side for side in SIDES if side in found)} but no {missing[0]} {noun}: "
+            f"{where} has {' and '.join(side for side in SIDES if side in found)} but no train {noun}: "
             "add it, or pass --cuts 80/10/10 to pool the text and cut it afresh."
         )
 
@@ -38,7 +43,8 @@ def sides_by_name(names: Sequence[PurePath]) -> _Sides:
     """For each file of a given split, its side and which part of its path says so. Empty if there is no such split.
 
     `names` are relative paths without suffixes. A side's word in a few unrelated titles makes no split: the names
-    must differ in that word alone, or be most of the files, or have no spaces and be among few.
+    must differ in that word alone, or be most of the files, or have no spaces and be among few. If those few
+    give only two sides, one name must begin with its side.
     """
     # The outermost part that names a side decides, unless that finds fewer sides: train_test_split/train.txt.
     attempts = [_match(names, *form, outermost) for form in (_AT_THE_END, _ANYWHERE) for outermost in (True, False)]
@@ -63,7 +69,9 @@ def _match(names: Sequence[PurePath], form: str, spellings: dict[str, str], oute
         for (folder, _, _), sides in templates.items()
     )
     titles = any(" " in name.parts[depth] for name, (_, depth) in found.items())
-    return found if alike or (len(names) <= _FEW_FILES and not titles) or 2 * len(found) > len(names) else {}
+    prominent = _count(found) == 3 or any(not before for _, before, _ in templates)
+    among_few = len(names) <= _FEW_FILES and prominent and not titles
+    return found if alike or among_few or 2 * len(found) > len(names) else {}
 
 
 def _count(found: _Sides) -> int:

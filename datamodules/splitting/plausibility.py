@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import DAY, iso, year_period
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting.cuts import parse_cuts
-from benchmark.datamodules.splitting.splits import LATER_VERSION, TRAIN, Split
+from benchmark.datamodules.splitting.splits import LATER_VERSION, TEST, TRAIN, VALID, Split
 from benchmark.datamodules.storage.interned import InternedCorpus
 from benchmark.datamodules.tokenizers.tokenizer import LINE_END, UNKNOWN, Tokenizer
 from benchmark.datamodules.tokenizers.words import UNSPACED_SCRIPTS
 
+MOST_HELD_OUT = 0.6  # of the words, on one side
 MOST_MARKUP = 0.1  # of the words
 MOST_UNKNOWN = 0.9  # of a side's characters
 MOST_UNSPACED = 0.4  # of train's characters, in unknown phrases of a script without spaces
@@ -26,12 +27,18 @@ _MOJIBAKE = re.compile("[À-ÿ]{5}|Ã[¡-ª¬-º¼]|â€")  # another script, o
 _UNSPACED_PHRASE = re.compile(f"[{UNSPACED_SCRIPTS}]{{5}}")
 
 
-def check_text(corpus: Corpus, interned: InternedCorpus, request: DataRequest) -> None:
-    if corpus.assumed_cp1252 and (garbled := next(filter(_MOJIBAKE.search, interned.chunks), None)):
+def check_decoding(name: str, texts: Iterable[str]) -> None:
+    """For text that was taken for Windows-1252."""
+    if garbled := next((word for text in texts for word in text.split() if _MOJIBAKE.search(word)), None):
         raise DataError(
-            f"{corpus.name} is not UTF-8, and as Windows-1252 it has words such as {garbled.strip()[:30]!r}: "
+            f"{name} is not UTF-8, and as Windows-1252 it has words such as {garbled[:30]!r}: "
             "name its --encoding, such as cp1251, gbk or cp1252."
         )
+
+
+def check_text(corpus: Corpus, interned: InternedCorpus, request: DataRequest) -> None:
+    if corpus.assumed_cp1252:
+        check_decoding(corpus.name, interned.chunks)
     marked = [number for number, chunk in enumerate(interned.chunks) if _MARKUP.search(chunk)]
     if marked and not request.allows("markup"):
         counts = interned.counts(interned.select(np.arange(len(interned))))
@@ -67,7 +74,7 @@ def check_dates(interned: InternedCorpus, request: DataRequest) -> None:
 def split_fault(corpus: Corpus, interned: InternedCorpus, split: Split, request: DataRequest) -> str | None:
     """What is wrong with a split that was cut here, judged before copies were dropped."""
     if split.as_given is not None:
-        return None
+        return _valid_fault(interned, split, request) if corpus.lacks_valid else None
     sides = [split.members(TRAIN), *(split.overlaps[name].documents for name in SIDES[1:])]
     repeated = split.dropped.get(LATER_VERSION, sides[0][:0])
     if 2 * len(repeated) > len(sides[1]) + len(sides[2]) and not request.allows("ids"):
@@ -83,15 +90,28 @@ def split_fault(corpus: Corpus, interned: InternedCorpus, split: Split, request:
     asked = np.diff([0, cuts.first, cuts.second, 1])
     shares = np.array([interned.words[documents].sum() for documents in sides], float)
     shares /= shares.sum()
-    # A held-out side takes one whole document at least, which in a tiny corpus is much.
-    train = 1 - np.maximum(asked[1:], 1 / np.count_nonzero(split.sides != NO_SIDE)).sum()
-    if shares[0] >= train / 2 and (shares[1:] >= asked[1:] / 10).all():
-        return None
+    # A held-out side takes one whole date or article at least, which is much where there are few.
     dated = np.isfinite(interned.earliest).any()
+    units = len(np.unique((interned.earliest if dated else interned.id_hashes)[split.sides != NO_SIDE]))
+    train = 1 - np.maximum(asked[1:], 1 / units).sum()
+    swollen = any(len(sides[side]) > 1 and shares[side] > max(MOST_HELD_OUT, 2 * asked[side]) for side in (VALID, TEST))
+    if shares[0] >= train / 2 and (shares[1:] >= asked[1:] / 10).all() and not swollen:
+        return None
     cause, remedy = ("date", "--date-column") if dated else ("id or document", "--id-column")
     return (
         f"The sides have {_percent(shares)} of the words, far from the {_percent(asked)} asked for, since too much "
         f"of the text has one {cause}. See {remedy}, give other --cuts, or pass --allow shares."
+    )
+
+
+def _valid_fault(interned: InternedCorpus, split: Split, request: DataRequest) -> str | None:
+    """What is wrong with a valid side that was taken out of train."""
+    train, valid = split.members(TRAIN), split.members(VALID)
+    if len(valid) < 2 or interned.words[valid].sum() <= interned.words[train].sum() or request.allows("shares"):
+        return None
+    return (
+        "Valid, which is taken out of train, has most of it, since too much of train has one date or id. "
+        "See --date-column and --id-column, give a valid side, or pass --allow shares."
     )
 
 

@@ -54,11 +54,30 @@ def test_articles_whose_titles_name_a_side_are_no_split(folder):
     assert sizes(folder(titles, [1] * 30)) == [24, 3, 3]
 
 
-def test_two_sides_are_pooled_only_when_asked(folder):
-    path = folder(["train_en.txt", "test_en.txt"], [20, 10])
-    with pytest.raises(DataError, match=r"no valid file.*--cuts 80/10/10"):
-        sizes(path)
+def test_dated_articles_that_mention_two_sides_are_no_split(folder):
+    names = [f"2020-01-{day}-{topic}.txt" for day, topic in enumerate(["test-ban", "job-training", *"abcdefgh"], 10)]
+    assert sizes(folder(names, [1] * 10)) == [8, 1, 1]
+
+
+def test_two_sides_among_many_other_files_stop(folder):
+    with pytest.raises(DataError, match="test and train are named as sides"):
+        sizes(folder(["train.txt", "test.txt", "a.txt", "b.txt", "c.txt"], [5] * 5))
+
+
+@pytest.mark.parametrize("given", ["test", "valid"])
+@pytest.mark.parametrize("split", ["strict", "standard"])
+def test_two_files_keep_the_held_out_one_as_test(folder, given, split):
+    path = folder(["train_en.txt", f"{given}_en.txt"], [20, 10])
+    prepared = prepare(DataRequest(str(path), split))
+    assert list(prepared.test.lines()) == (path / f"{given}_en.txt").read_text().splitlines()
+    assert list(prepared.valid.lines()) == (path / "train_en.txt").read_text().splitlines()[18:]
+    assert prepared.notes[0].endswith(f"Test is the given {given}, and valid is the end of train.")
     assert sizes(path, cuts="80/10/10") == [24, 3, 3]
+
+
+def test_an_empty_third_file_is_still_refused(folder):
+    with pytest.raises(SplitViolation, match="test side is empty"):
+        sizes(folder(["train.txt", "valid.txt", "test.txt"], [20, 10, 0]))
 
 
 def with_column(rows, name="split", labels=("train", "valid", "test")):
@@ -74,14 +93,14 @@ def test_a_column_gives_the_sides(jsonl, rows, name):
 
 
 def test_the_sides_of_a_column_are_checked(jsonl, rows):
-    with pytest.raises(SplitViolation, match="Train runs to"):
+    with pytest.raises(SplitViolation, match=r"Train runs to.*--cuts 80/10/10"):
         sizes(jsonl(with_column(rows[::-1])))
 
 
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        (("train", "train", "test"), "no valid row"),
+        (("valid", "valid", "test"), "no train row"),
         (("train", "spare", "test"), "line 13, has 'spare' as its split.*--split-column none"),
         ((0, 1, 2), "line 1, has '0' as its split"),
     ],
@@ -94,3 +113,23 @@ def test_a_column_that_is_not_three_sides_stops(jsonl, rows, labels, message):
 @pytest.mark.parametrize(("name", "labels"), [("split", ["train"] * 3), ("topic", ["train", "bus", "ship"])])
 def test_other_columns_leave_the_corpus_to_be_cut(jsonl, rows, name, labels):
     assert sizes(jsonl(with_column(rows, name, labels))) == [24, 3, 3]
+
+
+def test_valid_is_the_latest_part_of_a_dated_train(jsonl, rows):
+    rows = with_column(rows, labels=("train", "train", "test"))
+    rows[19]["id"] = rows[0]["id"]
+    audit = prepare(DataRequest(jsonl(rows[::-1]))).audit
+    assert [side["documents"] for side in audit["splits"].values()] == [18, 1, 10]
+    assert audit["splits"]["valid"]["earliest"] == rows[18]["date"]
+    assert audit["time"]["status"] == audit["articles"]["status"] == "verified"
+    assert sizes(jsonl(rows), date_column="none", id_column="none") == [18, 2, 10]
+    with pytest.raises(SplitViolation, match="ids are on more than one side: a0"):
+        sizes(jsonl([*rows[:-1], rows[-1] | {"id": "a0"}]))
+
+
+@pytest.mark.parametrize(("earlier", "message"), [(0, "just one date"), (2, "has most of it.*--allow shares")])
+def test_a_train_of_one_date_gives_no_valid(jsonl, rows, earlier, message):
+    rows = with_column(rows, labels=("train", "train", "test"))
+    rows[earlier:20] = [row | {"date": rows[19]["date"]} for row in rows[earlier:20]]
+    with pytest.raises(DataError, match=message):
+        sizes(jsonl(rows))

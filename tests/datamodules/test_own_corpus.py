@@ -312,8 +312,6 @@ def test_three_text_files_keep_their_sides_and_their_order(tmp_path, prose):
     folder.mkdir()
     (folder / "my.train.txt").write_text(f"{prose(1)}\n{prose(2)}\n\n{prose(3)}\n")
     (folder / "my.test.txt").write_text("".join(f"{prose(n)}\n" for n in range(4, 9)))
-    with pytest.raises(DataError, match="no valid file"):
-        prepare(DataRequest(str(folder)))
     (folder / "Dev.txt").write_text(prose(9))
     prepared = prepare(DataRequest(str(folder)))
     assert [side["documents"] for side in prepared.audit["splits"].values()] == [2, 1, 5]
@@ -332,14 +330,24 @@ def test_a_hub_dataset_is_read_like_a_table(monkeypatch, rows, clean, parts):
         prepare(DataRequest("hf:me/other"))
 
 
-def test_a_hub_dataset_with_two_sides_is_pooled_only_when_asked(monkeypatch, rows, clean):
+def test_a_hub_dataset_with_two_sides_keeps_its_test_if_that_is_strict(monkeypatch, rows, clean):
     import datasets
 
-    served = {"train": datasets.Dataset.from_list(rows[:9]), "test": datasets.Dataset.from_list(rows[9:])}
-    monkeypatch.setattr(datasets, "load_dataset", lambda *name: served)
-    with pytest.raises(DataError, match=r"no valid part.*--cuts 80/10/10"):
-        prepare(DataRequest("hf:me/news"))
-    assert prepare(DataRequest("hf:me/news", tokenizer="char", cuts="80/10/10")).digest == clean.digest
+    def served(train, test, **options):
+        parts = {"train": datasets.Dataset.from_list(train), "test": datasets.Dataset.from_list(test)}
+        monkeypatch.setattr(datasets, "load_dataset", lambda *name: parts)
+        prepared = prepare(DataRequest("hf:me/news", tokenizer="char", **options))
+        return [side["documents"] for side in prepared.audit["splits"].values()], prepared
+
+    assert served(rows[:20], rows[20:])[0] == served(rows[10:], rows[:10], split="standard")[0] == [18, 2, 10]
+    assert served(rows[:20], rows[20:], cuts="80/10/10")[1].digest == clean.digest
+    shuffled = served(rows[::2], rows[1::2])[1]
+    assert shuffled.digest == clean.digest and "pooled and cut afresh" in shuffled.notes[-1]
+
+
+def test_an_archive_of_one_year_keeps_its_dates(load, rows, clean):
+    files = {row["date"].replace("-", "/") + ".txt": row["text"] for row in rows}
+    assert load("diary.zip", zipped(files)).audit["splits"] == clean.audit["splits"]
 
 
 def test_sheets_named_for_the_sides_keep_them(load, rows):

@@ -46,6 +46,12 @@ def test_a_tiny_corpus_may_miss_its_shares(jsonl, rows):
     assert len(prepare(DataRequest(jsonl(rows[:3]))).train.offsets) == 2
 
 
+def test_a_corpus_of_three_years_has_a_year_a_side(jsonl, rows):
+    audit = prepare(DataRequest(jsonl([row | {"date": 2018 + n // 10} for n, row in enumerate(rows)]))).audit
+    assert [side["documents"] for side in audit["splits"].values()] == [10, 10, 10]
+    stops(jsonl([row | {"date": 2018 + (n >= 7) + (n >= 9)} for n, row in enumerate(rows)]), "far from")
+
+
 @pytest.mark.parametrize("first_file", [15, 5])
 def test_ids_that_restart_in_each_file(jsonl, rows, tmp_path, first_file):
     for number, part in enumerate([rows[:first_file], rows[first_file:15], rows[15:27], rows[27:]]):

@@ -1,5 +1,6 @@
 import json
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,3 +41,13 @@ def test_score_reads_the_forms_of_a_corpus(trained):
     for file in ["rows.jsonl"], ["rows.csv", "--text-column", "satz"], ["lines.zip"]:
         scores = json.loads(lab.cli("score", "unigram", "--dataset", "news", "--json", "--file", *file))
         assert [score["text"] for score in scores] == ["a b", "a"]
+
+
+@pytest.mark.parametrize("file", ["russian.txt", "russian.csv", "-"])
+def test_score_refuses_text_in_an_encoding_that_was_not_named(trained, file, monkeypatch):
+    lab, content = trained[0], "text\nПривет большой мир\n".encode("cp1251")
+    (lab.folder / file).write_bytes(content)
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=SimpleNamespace(read=lambda: content)))
+    command = ["score", "unigram", "--dataset", "news", "--file", file]
+    assert "name its --encoding" in lab.cli(*command, status=2)
+    assert "Привет большой мир" in lab.cli(*command, "--encoding", "cp1251")

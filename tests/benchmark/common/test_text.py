@@ -59,3 +59,8 @@ def test_an_overlong_line_is_refused(monkeypatch):
     monkeypatch.setattr(text, "MAX_LINE_BYTES", 1000)
     with pytest.raises(FileError, match=r"line 2, is over .* the limit"):
         read(b"short\n" + b"long " * 1000)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1251"])
+def test_a_byte_order_mark_outranks_a_named_encoding(encoding):
+    assert read("Привет\n".encode(encoding), "cp1251") == "Привет\n"
