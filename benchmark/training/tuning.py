@@ -37,6 +37,8 @@ class Search:
 def bracket_search(defaults: dict[str, Any], loss_of: LossOf) -> Search:
     """Moves one setting at a time to its better neighbour, until it has none."""
     best = {name: defaults[name] for name in _MOST_MOVES if isinstance(defaults.get(name), float)}
+    if best.get("input_scale") == 0:  # a module that keeps its own scale
+        del best["input_scale"]
     search = Search([])
     for name in list(best):
         for _ in range(_MOST_MOVES[name]):
@@ -47,7 +49,7 @@ def bracket_search(defaults: dict[str, Any], loss_of: LossOf) -> Search:
                 return search
             winner = around[1] if math.isinf(min(losses)) else around[losses.index(min(losses))]
             if winner == best:
-                search.converged |= name == "lr"
+                search.converged |= name == "lr" and losses[0] < min(losses[1:])  # a model may ignore the rate
                 break
             best = winner
         if loss_of(best) == math.inf:

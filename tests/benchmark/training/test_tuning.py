@@ -59,6 +59,15 @@ def test_a_search_that_never_finds_a_worse_rate_has_not_converged(tmp_path):
     assert not search(lambda trial: -trial["lr"], tmp_path, {"lr": 0.01})[1]["converged"]
 
 
+def test_a_search_has_not_converged_if_the_rate_has_no_effect(tmp_path):
+    assert not search(lambda trial: 5.0, tmp_path)[1]["converged"]
+
+
+def test_an_input_scale_that_is_switched_off_stays_off(tmp_path):
+    _, record = search(lambda trial: abs(trial["lr"] - 0.01), tmp_path, {"lr": 0.01, "input_scale": 0.0})
+    assert [trial["settings"] for trial in record["trials"]] == [{"lr": rate} for rate in (0.01, 0.005, 0.02)]
+
+
 def test_the_search_walks_down_from_rates_that_diverge(tmp_path):
     def loss(trial):
         if trial["lr"] > 0.1:
