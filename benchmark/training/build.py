@@ -10,13 +10,17 @@ import pytorch_lightning as pl
 import torch
 
 from benchmark.budgets import BUDGETS, LARGE_CORPUS
+from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import aside
 from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.base.layer_adapter import LayerAdapter
+from benchmark.models.base.neural import NeuralModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.softmax import build_softmax
 
 _WIDTH_STEP = 4
+_SAFE_WIDTH_STEP = 16
 _GPU_WIDTH_STEP = 64  # tensor cores need heads and inner widths in multiples of 8
 _MOST_REFUSED_WIDTHS = 32  # in a row
 # One width cannot meet both counts. It meets that without embeddings, while the total stays within these shares.
@@ -55,7 +59,11 @@ def resolve_settings(
     settings |= overrides
     if (name := model_class.width_setting) and name not in settings:
         step = _GPU_WIDTH_STEP if budget == "full" else _WIDTH_STEP
-        if width := _fit_width(model_class, settings, data.vocab_size, parameter_targets(budget, data), step):
+        fit = functools.partial(_fit_width, model_class, settings, data.vocab_size, parameter_targets(budget, data))
+        width = fit(step)
+        if width and width % _SAFE_WIDTH_STEP and _body_fails(model_class, settings | {name: width}, data.vocab_size):
+            width = fit(_SAFE_WIDTH_STEP)
+        if width:
             settings[name] = width
     return settings
 
@@ -108,3 +116,15 @@ def _fit_width(
         middle = (low + high) // 2
         low, high = (middle, high) if is_too_small(middle) else (low, middle)
     return step * min(sorted(excess), key=lambda steps: abs(excess[steps])) if excess else None
+
+
+def _body_fails(model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int) -> bool:
+    """A user's `body` may need a width that its heads divide, and not say so. The adapters run as they are built."""
+    is_ours = issubclass(model_class, LayerAdapter) or model_class.__module__.startswith(f"{PACKAGE}.")
+    if is_ours or not issubclass(model_class, NeuralModel):
+        return False
+    with contextlib.suppress(Exception), aside(), torch.no_grad():
+        model = model_class(vocab_size, **settings).eval()
+        model(torch.zeros(1, model.context_window.window, dtype=torch.int64))
+        return False
+    return True

@@ -3,8 +3,9 @@
 from types import SimpleNamespace
 
 import pytest
+from torch import nn
 
-from benchmark import LSTM, ElmanRNN, FeedForward, Transformer
+from benchmark import LSTM, ElmanRNN, FeedForward, NeuralModel, Transformer
 from benchmark.training.build import parameter_targets, resolve_settings
 
 PTB = SimpleNamespace(vocab_size=10_000, train=SimpleNamespace(words=930_000))
@@ -34,3 +35,17 @@ def test_widths_that_a_model_refuses_are_passed_over():
             super().__init__(vocab_size, **settings)
 
     assert resolve_settings(Headed, {}, "quick", PTB)["width"] == 168
+
+
+@pytest.mark.parametrize(("heads", "width"), [(4, 504), (16, 512)])
+def test_a_body_that_fails_at_the_fitted_width_gets_a_multiple_of_16(heads, width):
+    class Headed(NeuralModel):
+        def __init__(self, vocab_size, **settings):
+            super().__init__(vocab_size, **settings)
+            self.mix = nn.Linear(self.settings.width, self.settings.width, bias=False)
+
+        def body(self, x, state):
+            return self.mix(x).unflatten(2, (heads, -1)).flatten(2), None
+
+    characters = SimpleNamespace(vocab_size=50, train=PTB.train)
+    assert resolve_settings(Headed, {}, "quick", characters)["width"] == width
