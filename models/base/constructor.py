@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import io
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import field, make_dataclass
 from typing import Any
@@ -64,6 +65,7 @@ class Constructor:
 
     def __call__(self, size: int, values: Mapping[str, Any], window: int) -> nn.Module:
         assert self.size
+        self._clear_caches()
         keywords = {**values, **dict.fromkeys(self.lengths, window), **dict.fromkeys(self.also_size, size)}
         if self.is_first:
             module = self.function(size, **keywords)
@@ -72,6 +74,12 @@ class Constructor:
         if not isinstance(module, nn.Module):
             raise ModelError(f"The factory returned {type(module).__name__}; it must return a torch.nn.Module.")
         return module
+
+    def _clear_caches(self) -> None:
+        """Sizing builds on the meta device, and a `functools.cache` would keep those tensors, which have no data."""
+        for value in list(getattr(sys.modules.get(self.module_name), "__dict__", {}).values()):
+            if hasattr(type(value), "cache_clear"):
+                value.cache_clear()
 
 
 def _size_argument(arguments: list[inspect.Parameter], names: re.Pattern[str]) -> inspect.Parameter | None:

@@ -190,3 +190,10 @@ def test_a_config_file_keeps_its_proportions(lab):
     assert model(torch.zeros(1, 3, dtype=torch.int64)).shape == (1, 3, 30)
     lab.write("big/config.json", "{}")
     assert "names no architecture" in lab.run("--model", "scratch:big/config.json", status=2)
+
+
+def test_a_tensor_that_is_cached_while_the_model_is_sized_is_made_again(lab):
+    cached = "import functools\n@functools.cache\ndef gains(dim):\n    return torch.ones(dim)\n"
+    lab.write("net.py", NET.replace("self.out(x)", "self.out(x * gains(x.shape[-1]))") + cached)
+    model = load_class(identify("net.py:Net")[1])(30)
+    assert model(torch.zeros(1, 4, dtype=torch.int64)).isfinite().all()
