@@ -32,8 +32,8 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def check_model(spec: ModelSpec, data: Prepared, budget: str, devices: str) -> float:
-    """Prints the report, and returns the seconds that a seed is expected to take."""
+def check_model(spec: ModelSpec, data: Prepared, budget: str, devices: str) -> DryRun:
+    """Prints the report."""
     device = torch_device(choose_devices(devices)[0])
     check_settings(spec)
     silence_lightning()
@@ -48,4 +48,4 @@ def check_model(spec: ModelSpec, data: Prepared, budget: str, devices: str) -> f
     finally:
         for warning in dry_run.warnings:
             print(f"warning: {warning}", file=sys.stderr)
-    return dry_run.seconds
+    return dry_run

@@ -14,6 +14,7 @@ from benchmark.errors import UsageError
 from benchmark.hardware import choose_devices, cpu_threads
 from benchmark.planning.model_specs import choose_specs
 from benchmark.planning.plan import Grid, make_plan
+from benchmark.registry.builtin import built_ins
 from benchmark.scheduling.study import Study
 
 _MOST_CPU_WORKERS = 4  # a search has three trials to run at once, and a round of seeds little more
@@ -85,14 +86,18 @@ def _make_study(args: argparse.Namespace) -> Study:
 def _check_and_estimate(study: Study, args: argparse.Namespace) -> None:
     from benchmark.cli.check import check_model  # imports torch
 
-    seconds = check_model(study.model, study.data, args.budget, args.devices)
+    dry_run = check_model(study.model, study.data, args.budget, args.devices)
+    if dry_run.adaptive and all(spec.source in built_ins() for spec in study.against):
+        raise UsageError(
+            f"{study.model.name} learns from the text that it scores, so it cannot be compared with the baselines. "
+            "Name another adaptive model with --against, or use `run`."
+        )
     least, most = study.runs_left()
-    at_once = 1 if "cpu" in args.devices else study.workers  # the check had all the cores
-    print(
-        f"The study takes about {least} training runs, and up to {most} if the answer is close: "
-        f"{duration(least * seconds / at_once)} to {duration(most * seconds / at_once)} at this model's pace. "
-        "If it is stopped, the same command goes on.\n"
-    )
+    cost = f"The study takes about {least} training runs, and up to {most} if the answer is close"
+    if study.model.kind == "neural":  # counting says nothing of the baselines' pace
+        seconds = dry_run.seconds / (1 if "cpu" in args.devices else study.workers)  # the check had all the cores
+        cost += f": {duration(least * seconds)} to {duration(most * seconds)} at this model's pace"
+    print(f"{cost}. If it is stopped, the same command goes on.\n")
 
 
 def _answer(study: Study, finished: bool) -> str:

@@ -35,6 +35,7 @@ class DryRun:
         self.spec, self.data, self.budget, self.device = spec, data, budget, device
         self.model: LanguageModel | None = None  # for explaining a failure
         self.seconds = 0.0  # that a seed is expected to take
+        self.adaptive = False
         self.refusal: Refused | None = None  # of the untrained model
         self.warnings: list[str] = []  # those found so far, however the run ends
 
@@ -68,8 +69,8 @@ class DryRun:
         sample = score(model, _first_lines(data.valid, _SCORED_TOKENS), adaptive=adaptive)
         seconds_per_token = (time.perf_counter() - started) / len(sample.nats)
         scoring = seconds_per_token * ((checks + 1) * len(data.valid.tokens) + len(data.test.tokens))
-        self.seconds = training + scoring
-        return self._report(model, sample.adaptive, training, scoring)
+        self.seconds, self.adaptive = training + scoring, sample.adaptive
+        return self._report(model, training, scoring)
 
     def _check_size(self, model: TrainableModel) -> None:
         ratio = math.exp(log_excess(model.parameter_counts(), parameter_targets(self.budget, self.data)))
@@ -93,10 +94,10 @@ class DryRun:
         seconds, counts = np.diff(points, axis=0, prepend=0).T
         return float(np.median(seconds / counts))  # not the mean: the first steps also compile kernels
 
-    def _report(self, model: LanguageModel, adaptive: bool, training: float, scoring: float) -> str:
-        rows = "" if adaptive else "independent across rows, "
+    def _report(self, model: LanguageModel, training: float, scoring: float) -> str:
+        rows = "" if self.adaptive else "independent across rows, "
         lines = [f"{self.spec.name} passes the probes: causal, {rows}normalised, repeatable."]
-        if adaptive:
+        if self.adaptive:
             lines.append("It changes as it reads, so it will be labelled adaptive and ranked apart.")
         if isinstance(model, TrainableModel):
             counts, targets = model.parameter_counts(), parameter_targets(self.budget, self.data)

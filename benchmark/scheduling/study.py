@@ -113,5 +113,7 @@ class Study:
     def _train(self, plan: Plan) -> bool:
         outcome = run_plan(plan, self.out, self.make_executor, self.limits, self.published_baselines)
         for record in outcome.failures:
-            raise CellError(f"The study stops, since {record.name} is {record.status}: {record.cause}")
+            is_candidate = not self.against and record.model != self.model.model
+            advice = " To leave it out, name the baselines with --against." if is_candidate else ""
+            raise CellError(f"The study stops, since {record.name} is {record.status}: {record.cause}{advice}")
         return not outcome.unfinished

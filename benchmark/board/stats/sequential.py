@@ -91,6 +91,8 @@ def sentence(decision: Decision) -> str:
             f"{decision.percent_high:+.1f}%, over {' and '.join(evidence)}{corrected})"
         )
     setting = f"{first.split} split, {first.tokenizer} tokens, {first.budget} budget"
+    if first.context != "document":
+        setting += f", {first.context} context"
     return f"On {first.dataset} ({setting}), {claim}: {measured}."
 
 

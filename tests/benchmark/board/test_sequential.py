@@ -87,6 +87,11 @@ def test_a_bad_margin_is_explained(make):
         decide([make()], [make()], -1, 1)
 
 
+def test_the_sentence_names_an_unusual_context(seeds):
+    sides = (seeds(name, around(100, 2), context="stream") for name in ("Mine", "lstm"))
+    assert "quick budget, stream context)" in sentence(decide(*sides, 2, 1))
+
+
 def test_the_sentence_can_be_quoted(make, seeds):
     decision = decide(seeds("Mine", around(90, 2)), [make("kneser-ney", kind="count")], 2, 3)
     assert sentence(decision) == (

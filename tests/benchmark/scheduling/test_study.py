@@ -25,6 +25,13 @@ class Bigram(nn.Module):
 class Peeking(Bigram):
     def forward(self, tokens):
         return super().forward(tokens.roll(-1, 1))
+
+class Learning(Bigram):
+    def forward(self, tokens):
+        logits = super().forward(tokens)
+        if not self.training:
+            self.layers[1].bias.data[0] += 0.1
+        return logits
 """
 
 
@@ -82,6 +89,14 @@ def test_a_shipped_search_spares_the_baselines_own(lab, monkeypatch):
     assert baseline.tuning["shipped"] and baseline.settings["lr"] == presets.best_settings(baseline.tuning)["lr"]
 
 
+def test_a_failed_baseline_stops_the_study_and_can_be_left_out(lab, monkeypatch):
+    monkeypatch.setattr("benchmark.scheduling.study.built_ins", lambda: ["unigram", "katz"])
+    monkeypatch.setattr("benchmark.Katz.estimate", lambda *_: 1 / 0)
+    output = lab.cli("study", "kneser-ney", *lab.data, status=1)
+    assert "katz is failed" in output and "name the baselines with --against" in output and "pace" not in output
+    assert "kneser-ney is better than unigram" in lab.cli("study", "kneser-ney", "--against", "unigram", *lab.data)
+
+
 def test_a_study_that_runs_out_of_time_is_unsettled(lab):
     output = lab.cli("study", "mine.py:Bigram", "--max-time", "0.001s", "--json", *lab.data)
     answer = json.loads(output[output.index("{\n") :])
@@ -92,6 +107,7 @@ def test_a_study_that_runs_out_of_time_is_unsettled(lab):
     ("arguments", "status", "message"),
     [
         (["mine.py:Peeking"], 1, "sees the future"),
+        (["mine.py:Learning"], 2, "Name another adaptive model"),
         (["lstm", "--against", "lstm"], 2, "against itself"),
         (["lstm", "--set", "lstm.layers=1,2"], 2, "one value in each --set"),
     ],
