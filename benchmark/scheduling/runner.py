@@ -82,15 +82,17 @@ def _copy_published(plan: Plan, store: Store) -> None:
 
 def update_records(plan: Plan, store: Store) -> None:
     """Dates and ids can change while the tokens do not, and a file can move. The figures stand; the rest is updated."""
-    specs = {version_of(cell.key): cell.spec for cell in plan.cells}
+    cells = {version_of(cell.key): cell for cell in plan.cells}
     infos = {(data.name, data.split, data.text_digest): data_info(data) for data in plan.data.values()}
     for record in store.load():
         new = record
-        if spec := specs.get(version_of(record.key)):
-            new = replace(new, source=spec.source, overrides=spec.overrides)
+        if cell := cells.get(version_of(record.key)):
+            new = replace(new, source=cell.spec.source, overrides=cell.spec.overrides)
+            if cell.tuning and not cell.trials:  # a newly shipped search may have found the same settings
+                new = replace(new, tuning=cell.tuning)
         if record.data and (now := infos.get((record.dataset, record.split, record.data.text_digest))):
             info = replace(record.data, audit=now.audit, fallback_reason=now.fallback_reason)
-            new = replace(new, data=replace(info, notes=now.notes) if spec else info)
+            new = replace(new, data=replace(info, notes=now.notes) if cell else info)
         if new != record:
             store.save(new)
 

@@ -89,6 +89,20 @@ def test_a_shipped_search_spares_the_baselines_own(lab, monkeypatch):
     assert baseline.tuning["shipped"] and baseline.settings["lr"] == presets.best_settings(baseline.tuning)["lr"]
 
 
+def test_a_search_that_confirms_carried_over_settings_reaches_the_stored_row(lab):
+    def run_with_search_on(dataset, digest):
+        found = {"method": "search", "converged": True, "trials": [{"settings": {"lr": 0.01}, "valid_loss": 1.0}]}
+        search = {"model": "rnn", "budget": "quick", "tokenizer": "word", "split": "standard", "tokens": 1000}
+        search |= {"dataset": dataset, "data_digest": digest, "tuning": found}
+        presets.PRESETS_FILE.write_text(json.dumps([search]))
+        presets.shipped_searches.cache_clear()
+        return lab.cli("run", "--model", "rnn", *lab.data)
+
+    run_with_search_on("other", "of other data")
+    assert "Plan: 0 to run" in run_with_search_on("corpus", lab.records()[0].data.digest)
+    assert lab.records()[0].tuning["dataset"] == "corpus"
+
+
 def test_a_failed_baseline_stops_the_study_and_can_be_left_out(lab, monkeypatch):
     monkeypatch.setattr("benchmark.scheduling.study.built_ins", lambda: ["unigram", "katz"])
     monkeypatch.setattr("benchmark.Katz.estimate", lambda *_: 1 / 0)
