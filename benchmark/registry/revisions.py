@@ -63,7 +63,7 @@ def code_digest(source: str, budget: str, tuned: bool = False) -> str:
         # No trace shows whether a probe would now refuse this model.
         parts += [file_fingerprint(ROOT / "scoring" / name) for name in ("probes.py", "float64.py")]
         if source.startswith("layer:"):
-            parts += [revision("transformer", budget), file_fingerprint(ROOT / "models/base/layer_adapter.py")]
+            parts += [revision("transformer", budget), *_adapter_parts("layer_adapter.py", "module_io.py")]
         else:
             parts += _module_parts(budget)
         if any(names[0] == PACKAGE for path in own for _, names in import_statements(path)):  # it builds on ours
@@ -85,6 +85,11 @@ def code_digest(source: str, budget: str, tuned: bool = False) -> str:
 
 
 def _module_parts(budget: str) -> list[str]:
-    """A plain module takes a baseline's presets, and one traced module cannot stand for every form that is read."""
-    readers = [ROOT / "registry/presets.py", *sorted((ROOT / "models/base").glob("module_*.py"))]
-    return [revision("lstm", budget), revision("transformer", budget), *map(file_fingerprint, readers)]
+    """A plain module takes a baseline's presets."""
+    return [revision("lstm", budget), revision("transformer", budget), *_adapter_parts("module_*.py")]
+
+
+def _adapter_parts(*patterns: str) -> list[str]:
+    """One traced module cannot stand for every form that is read, so any edit to these files counts."""
+    files = [path for pattern in ("constructor.py", *patterns) for path in sorted((ROOT / "models/base").glob(pattern))]
+    return [file_fingerprint(path) for path in (ROOT / "registry/presets.py", *files)]

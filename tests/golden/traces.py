@@ -27,6 +27,7 @@ from benchmark.registry.plugins import identify, kind_of
 from benchmark.registry.revisions import ANY_BUDGET
 from benchmark.scheduling.local import LocalExecutor
 from benchmark.training.build import resolve_settings, training_tokens
+from benchmark.training.tuning import TUNING_SEED, bracket_search
 
 GOLDEN = Path(__file__).parent
 TOLERANCE = 2e-5  # nats. Threads and CPU kernels move a loss by under 1e-5; 10% more weight decay, by 5e-4
@@ -68,6 +69,7 @@ def run_traces() -> dict[str, dict[str, Any]]:
         for (name, case), cell in cells.items():
             traces[name][case] = _trace(store.get(cell.slot))
         traces["mixture"]["two parts"] = _trace(score_mixture(mixture, parts, plan.data_of(mixture), store))
+    traces["tuning"]["search"] = _search()
     return json.loads(json.dumps(traces))
 
 
@@ -140,6 +142,14 @@ def _trace(record: Record | None) -> dict[str, Any]:
         "zero_tokens": test.zero_tokens,
         "losses": np.round(losses, 7).tolist(),
     }
+
+
+def _search() -> dict[str, Any]:
+    """The trials on a loss whose optimum lies some moves away in every setting."""
+    start = {"lr": 0.01, "input_scale": 1.0, "weight_decay": 0.1, "dropout": 0.1}
+    best = {"lr": 0.09, "input_scale": 20.0, "weight_decay": 0.03, "dropout": 0.32}
+    search = bracket_search(start, lambda trial: sum(abs(trial[name] / best[name] - 1) for name in trial))
+    return {"seed": TUNING_SEED, "converged": search.converged, "trials": [list(t.values()) for t in search.trials]}
 
 
 def _sizes(source: str, budget: str) -> dict[str, Any]:

@@ -79,3 +79,17 @@ def test_a_plug_in_depends_on_the_files_that_it_imports_and_no_others(tmp_path, 
 
 def test_moving_a_repository_changes_nothing(tmp_path, monkeypatch):
     assert digest_of(tmp_path / "here", monkeypatch) == digest_of(tmp_path / "there", monkeypatch)
+
+
+@pytest.mark.parametrize("prefix", ["", "layer:"])
+@pytest.mark.parametrize("edited", ["constructor.py", "module_io.py", "presets.py"])
+def test_an_edit_to_an_adapter_is_seen_though_no_trace_moves(prefix, edited, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").touch()
+    source = identify(f"{prefix}{tmp_path}/mine.py:Mine")[1]
+    monkeypatch.setattr("benchmark.registry.revisions.revision", lambda *_: "pinned")
+    before = code_digest(source, "quick")
+    monkeypatch.setattr(
+        "benchmark.registry.revisions.file_fingerprint",
+        lambda path: "new" if path.name == edited else file_fingerprint(path),
+    )
+    assert code_digest(source, "quick") != before
