@@ -12,7 +12,7 @@ from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import OPEN
 from benchmark.datamodules.readers.columns import DATE, ID, NONE, SPLIT, TEXT, Row, date_columns, normalize_name
 from benchmark.datamodules.readers.dates import DateReader, joined_date, looks_like_date
-from benchmark.datamodules.readers.sides import lacks_valid, require_train, side_named
+from benchmark.datamodules.readers.sides import flags_as_side, lacks_valid, require_train, side_named
 from benchmark.datamodules.request import DataRequest
 
 ROWS_AS_ARTICLES = Finding("inferred", "There is no id column, so each row is taken to be a whole article.")
@@ -76,7 +76,7 @@ class RowReader:
         for where, cells in rows:
             if all(value is None or value == "" for value in cells.values()):
                 continue
-            columns = self._find(where, cells)
+            cells, columns = flags_as_side(cells), self._find(where, cells)
             lines = clean_lines(_text(cells[columns.text], where))
             name = _id(cells[columns.id]) if columns.id else None
             if not lines:
@@ -109,7 +109,7 @@ class RowReader:
         return self._split_columns[candidates]
 
     def _holds_sides(self, column: str, by_name: bool) -> bool:
-        values = Counter(str(cells.get(column))[:40] for _, cells in self._all_rows())
+        values = Counter(str(flags_as_side(cells).get(column))[:40] for _, cells in self._all_rows())
         sides = {side for value in values if (side := side_named(value))}
         mostly_sides = 2 * sum(values[value] for value in values if side_named(value)) > values.total()
         if len(values) < 2 or not (by_name or (mostly_sides and len(sides) > 1)):

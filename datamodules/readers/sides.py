@@ -1,9 +1,11 @@
 """Recognises train, valid and test in the names of files and folders, and in the cells of a column."""
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import PurePath
+from typing import Any
 
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.request import SIDES
@@ -15,6 +17,7 @@ _ANY["test"] += "|hold.?out|held.?out"
 # so that train_labels.txt is not read beside train.txt.
 _AT_THE_END = r"(.*[._ =-]|)({})()(?:[._ -]?(?:\d+(?:-of-\d+)?(?:-[0-9a-f]+)?|set|data|split))?", _USUAL
 _ANYWHERE = r"(.*[^a-z]|)({})(?:set|data)?([^a-z].*|)", _ANY
+_TRUTH = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
 _FEW_FILES = 20  # among more, Test.txt and Training.txt are more likely articles
 
 _Sides = dict[PurePath, tuple[str, int]]
@@ -24,6 +27,23 @@ def side_named(value: object) -> str | None:
     """The side that a cell, or a part of a Hub dataset, names."""
     text = str(value).strip().lower()
     return next((side for side in SIDES if re.fullmatch(rf"({_ANY[side]})([ _-]?set)?", text)), None)
+
+
+def flags_as_side(cells: dict[str, Any]) -> dict[str, Any]:
+    """A row with flags such as `is_test`, with the side that they give in place of the first of them."""
+    flags = _flag_columns(tuple(cells))
+    values = {side: _TRUTH.get(str(cells[column]).strip().lower()) for side, column in flags.items()}
+    if not values or None in values.values():
+        return cells
+    rest = next((side for side in ("train", "test", "valid") if side not in flags), "none")
+    raised = [side for side in values if values[side]] or [rest]
+    return cells | {next(iter(flags.values())): " and ".join(raised)}
+
+
+@functools.lru_cache(maxsize=64)
+def _flag_columns(names: tuple[str, ...]) -> dict[str, str]:
+    matches = ((re.fullmatch("(?i)i[sn][ _-]?(.+)", name), name) for name in names)
+    return {side: name for match, name in matches if match and (side := side_named(match[1]))}
 
 
 def lacks_valid(found: Collection[str]) -> bool:

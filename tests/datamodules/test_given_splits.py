@@ -133,3 +133,20 @@ def test_a_train_of_one_date_gives_no_valid(jsonl, rows, earlier, message):
     rows[earlier:20] = [row | {"date": rows[19]["date"]} for row in rows[earlier:20]]
     with pytest.raises(DataError, match=message):
         sizes(jsonl(rows))
+
+
+def test_flags_give_the_sides(jsonl, rows):
+    sides = [row["split"] for row in with_column(rows)]
+    flagged = [
+        row | {"is_valid": side == "valid", "is_test": int(side == "test")}
+        for row, side in zip(rows, sides, strict=True)
+    ]
+    assert sizes(jsonl(flagged)) == SIZES
+    assert sizes(jsonl([row | {"is_train": side != "test"} for row, side in zip(rows, sides, strict=True)])) == [
+        18,
+        2,
+        10,
+    ]
+    assert sizes(jsonl([row | {"is_valid": True} for row in rows])) == [24, 3, 3]
+    with pytest.raises(DataError, match="line 30, has 'valid and test'"):
+        sizes(jsonl([*flagged[:-1], flagged[-1] | {"is_valid": True}]))
