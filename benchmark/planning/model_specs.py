@@ -139,7 +139,11 @@ def _parse_assignments(
         targets = [name for name in specs if is_called(name, model)]
         targets = targets or [spec.model for name, spec in typed.items() if name in (model, f"scratch:{model}")]
         if not targets:
-            advice = f"Add --model {model}." if model in built_ins() else suggestion(model, specs)
+            advice = (
+                f"Add --model {model}, or in a study --against {model}."
+                if model in built_ins()
+                else suggestion(model, specs)
+            )
             raise UsageError(f"--set {text} names a model that is not in this run. {advice}")
         parsed = [values] if key == "vectors" and Path(values).is_file() else list(map(_value, values.split(",")))
         for name in targets:

@@ -19,6 +19,8 @@ from benchmark.registry.builtin import built_ins
 from benchmark.scheduling.runner import run_plan
 from benchmark.scheduling.scheduler import Limits
 
+_TRIALS_AT_ONCE = 3
+
 
 @dataclass
 class Study:
@@ -83,7 +85,8 @@ class Study:
         return decision
 
     def _first_round(self) -> Plan:
-        rows = [(self._tuned(spec), FIRST_SEEDS) for spec in (self.model, *self.against)]
+        seeds = max(FIRST_SEEDS, min(self.workers, _TRIALS_AT_ONCE))  # the workers of a row's seeds share its search
+        rows = [(self._tuned(spec), seeds) for spec in (self.model, *self.against)]
         return self._plan(rows if self.against else rows + [(spec, 1) for spec in self._candidates()])
 
     def _candidates(self) -> list[ModelSpec]:

@@ -67,7 +67,7 @@ class Resume(pl.callbacks.Checkpoint):
             self.last_saved = time.perf_counter()
 
     def on_save_checkpoint(self, trainer: pl.Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
-        own = {index: [x.cpu() for x in state or ()] for index, state in model.hidden_states.items()}
+        own = {index: [x.cpu() for x in state or ()] for index, state in model.bptt_states.items()}
         ranks = gather(own)
         shards = [states[index] for index in sorted(own) for states in ranks]
         checkpoint["hidden_state"] = [torch.stack(parts, 1).flatten(0, 1) for parts in zip(*shards, strict=True)]
@@ -89,7 +89,7 @@ class Resume(pl.callbacks.Checkpoint):
         padded = [
             torch.cat([x[:rows], x.new_zeros(-rows % shards, *x.shape[1:])]).to(self.config.device) for x in state
         ]
-        model.hidden_states = {
+        model.bptt_states = {
             index: tuple(x[index * world + trainer.global_rank :: shards].contiguous() for x in padded)
             for index in range(micro_batches)
         }

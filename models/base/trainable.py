@@ -70,7 +70,7 @@ class TrainableModel(LanguageModel):
     def __init__(self, vocab_size: int, **settings: Any) -> None:
         super().__init__(vocab_size, **settings)
         self.outside_data: str | None = None
-        self.hidden_states: dict[int, State] = {}  # by micro-batch
+        self.bptt_states: dict[int, State] = {}  # by micro-batch
         self.valid_losses: list[float] = []
         self._progress, self._epoch = 0.0, 0
         self._started = False
@@ -125,12 +125,12 @@ class TrainableModel(LanguageModel):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         self._epoch = batch.epoch
         self._progress = batch.progress if batch.progress is not None else self._trainer_progress()
-        state = self.hidden_states.get(batch.micro_batch) if batch.continued else None
+        state = self.bptt_states.get(batch.micro_batch) if batch.continued else None
         if state is not None:
             state = tuple(part * batch.keep.view(-1, *[1] * (part.dim() - 1)) for part in state)
         features, state = self.features(batch.inputs, state)
         if batch.continued and state is not None:
-            self.hidden_states[batch.micro_batch] = tuple(part.detach() for part in state)
+            self.bptt_states[batch.micro_batch] = tuple(part.detach() for part in state)
         features = features.flatten(0, 1)
         if len(batch.scored) < len(features):
             features = features.index_select(0, batch.scored)
@@ -201,7 +201,7 @@ class TrainableModel(LanguageModel):
     def on_train_end(self) -> None:
         while self._hooks:
             self._hooks.pop().remove()
-        self.hidden_states = {}
+        self.bptt_states = {}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["schedule"] = [self.valid_losses]
