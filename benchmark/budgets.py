@@ -33,7 +33,7 @@ class Budget:
 
 BUDGETS = {
     "smoke": Budget(
-        "seconds a cell, on a slice of each split", ModelBudget(2, 10**6, 32, 1, 2), 20, 300, limits=(20_000, 3_000)
+        "seconds a cell, on a slice of each split", ModelBudget(2, 10**6, 32, 1.25, 2), 20, 300, limits=(20_000, 3_000)
     ),
     "quick": Budget("minutes a cell on a laptop", ModelBudget(2, 2 * 10**6, 160, 1.25, 3), 20, 900),
     "long": Budget("up to an hour a cell on 2 cores", ModelBudget(8, 12 * 10**6, 208, 2, 4), 60, 1800),

@@ -32,9 +32,11 @@ def pinned() -> dict[str, Any]:
 @functools.cache
 def source_hash(name: str) -> str:
     """Of all the code that a worker runs for a built-in model, or for "plug-in", "tuning" or "mixture"."""
-    starts = [ROOT / ("pipeline/mixtures.py" if name == "mixture" else "scheduling/worker_main.py")]
-    starts += [built_ins()[name].file] if name in built_ins() else []
-    files = {path for start in starts for path in imported_files(start, [ROOT.parent], PACKAGE)}
+    start = ROOT / ("pipeline/mixtures.py" if name == "mixture" else "scheduling/worker_main.py")
+    # A worker also imports the baselines, for the presets of plug-ins. They count only for the results that use them.
+    files = {path for path in imported_files(start, [ROOT.parent], PACKAGE) if path.parent != ROOT / "models"}
+    if name in built_ins():
+        files.update(imported_files(built_ins()[name].file, [ROOT.parent], PACKAGE))
     return digest(sorted(map(file_fingerprint, files)))
 
 

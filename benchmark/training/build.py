@@ -24,7 +24,7 @@ _SAFE_WIDTH_STEP = 16
 _GPU_WIDTH_STEP = 64  # tensor cores need heads and inner widths in multiples of 8
 _MOST_REFUSED_WIDTHS = 32  # in a row
 # One width cannot meet both counts. It meets that without embeddings, while the total stays within these shares.
-_TOTAL_RANGE = (0.6, 1.25)
+_TOTAL_RANGE = (0.6, 1.15)
 
 
 def training_tokens(budget: str, data: Prepared, epochs: float = 0) -> int:

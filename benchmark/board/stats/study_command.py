@@ -11,7 +11,7 @@ from benchmark.board.record import Record
 # Where the data and the results are, and how the corpus is read. Only the row's own command line holds these.
 KEPT_FLAGS = (
     "--data-dir", "--text-column", "--date-column", "--id-column", "--date-format", "--cuts", "--article-dates",
-    "--encoding", "--vocab-size", "--out",
+    "--encoding", "--vocab-size", "--split-column", "--allow", "--out",
 )  # fmt: skip
 _CHOSEN_BY_STUDY = ("lr", "input_scale", "weight_decay", "dropout", "epochs")
 

@@ -20,12 +20,12 @@ def shares(model_class, **settings):
 @pytest.mark.parametrize("layers", [1, 2, 3])
 def test_depth_does_not_change_the_parameters_outside_the_embeddings(model_class, layers):
     total, body = shares(model_class, layers=layers)
-    assert body == pytest.approx(1, abs=0.05) and 0.6 <= total <= 1.25
+    assert body == pytest.approx(1, abs=0.05) and 0.6 <= total <= 1.15
 
 
-def test_a_light_body_is_widened_only_until_the_total_is_a_quarter_over():
+def test_a_light_body_is_widened_only_until_the_total_reaches_its_limit():
     total, body = shares(ElmanRNN)
-    assert total == pytest.approx(1.25, abs=0.02) and body < 1
+    assert total == pytest.approx(1.15, abs=0.02) and body < 1
 
 
 def test_widths_that_a_model_refuses_are_passed_over():
