@@ -7,6 +7,7 @@ from benchmark.board.stats.rows import Row
 from benchmark.common.formatting import NONE, count, counted
 
 SIZE_LIMIT = 1.5  # a model with more than this many times the parameters is not called better
+MEAN_SIZE_LIMIT = 2  # nor by this much in the mean of both counts; fitted widths leave an Elman network under it
 SLACK = 1.05  # counts this close are equal: batch shapes and whole widths keep them a little apart
 PRESET_TRIALS = 1.5  # settings that were not chosen for this row count as more than one trial, and less than two
 SIZES = {"parameters": "parameters", "non_embedding_parameters": "parameters without embeddings"}
@@ -60,7 +61,11 @@ def confounds(leader: Row, other: Row) -> list[str]:
     # Widths are fitted without the embeddings, so both counts matter. A larger vocabulary's tables are no advantage.
     size, body = (ratio(leader, other, field) or 1.0 for field in SIZES)
     same_vocabulary = leader.first.tokenizer == other.first.tokenizer
-    if (math.sqrt(size * body) if same_vocabulary else min(size, body)) > SIZE_LIMIT:
+    if same_vocabulary:
+        is_larger = (size > SIZE_LIMIT and body > SLACK) or math.sqrt(size * body) > MEAN_SIZE_LIMIT
+    else:
+        is_larger = min(size, body) > SIZE_LIMIT
+    if is_larger:
         a, b = (row.name if same_vocabulary else f"{row.name} ({row.first.tokenizer})" for row in (leader, other))
         found.append(f"{a} has {size:,.1f} times the parameters of {b}, and {body:,.1f} without embeddings")
     # Between rows of one model, the settings are what is being compared.

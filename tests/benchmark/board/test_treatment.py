@@ -85,6 +85,16 @@ def test_a_much_larger_model_is_not_called_better(make):
     assert (verdict(16_000_000).command, verdict(16_000_000).measured) == (COMMAND, "better")
 
 
+@pytest.mark.parametrize(("total", "body", "verdict"), [(1, 3, "better"), (1.9, 1, "better"), (1.3, 8, UNCLEAR)])
+def test_sizes_that_the_budget_itself_fits_do_not_rule_out_a_verdict(make, total, body, verdict):
+    other = make()
+    sizes = {
+        "parameters": round(total * other.parameters),
+        "non_embedding_parameters": body * other.non_embedding_parameters,
+    }
+    assert compare([make("Mine", 80, **sizes, **MINE)], [other]).verdict == verdict
+
+
 def test_smoke_gives_no_verdict_but_is_ranked(make):
     records = [make("Mine", 50, budget="smoke", **MINE), make(budget="smoke")]
     pair = compare(records[:1], records[1:])
