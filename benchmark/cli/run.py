@@ -6,7 +6,6 @@ import time
 
 from benchmark.board.store import Store
 from benchmark.board.tracking.sync import publish
-from benchmark.board.views.comparison import run_verdicts
 from benchmark.budgets import BUDGETS
 from benchmark.cli import options
 from benchmark.common.formatting import counted
@@ -100,8 +99,11 @@ def main(args: argparse.Namespace) -> int:
     plan = make_plan(grid_of(args), Store(args.out))
     outcome = run_plan(plan, args.out, lambda: options.make_executor(args), limits, args.published_baselines)
     print(f"\n{outcome.board.summary}")
-    for line in run_verdicts(outcome.records, Store(args.out).load()):
-        print(line)
+    if not all(record.baseline for record in outcome.records):
+        from benchmark.board.views.comparison import run_verdicts  # SciPy is slow to import
+
+        for line in run_verdicts(outcome.records, Store(args.out).load()):
+            print(line)
     if outcome.unfinished:
         print(f"Time is up, with {counted(len(outcome.unfinished), 'cells')} left. The same command goes on from here.")
     print(f"The board: {outcome.board.markdown_path}", flush=True)

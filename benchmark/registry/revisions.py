@@ -34,10 +34,15 @@ def source_hash(name: str) -> str:
     """Of all the code that a worker runs for a built-in model, or for "plug-in", "tuning" or "mixture"."""
     start = ROOT / ("pipeline/mixtures.py" if name == "mixture" else "scheduling/worker_main.py")
     # A worker also imports the baselines, for the presets of plug-ins. They count only for the results that use them.
-    files = {path for path in imported_files(start, [ROOT.parent], PACKAGE) if path.parent != ROOT / "models"}
+    files = {path for path in _with_imports(start) if path.parent != ROOT / "models"}
     if name in built_ins():
-        files.update(imported_files(built_ins()[name].file, [ROOT.parent], PACKAGE))
+        files.update(_with_imports(built_ins()[name].file))
     return digest(sorted(map(file_fingerprint, files)))
+
+
+@functools.cache
+def _with_imports(file: Path) -> list[Path]:
+    return imported_files(file, [ROOT.parent], PACKAGE)
 
 
 def unpinned_id(name: str, budget: str) -> str:
