@@ -8,7 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmark.models.base.language_model import State
-from benchmark.models.base.stack import Block, StackModel
+from benchmark.models.base.settings import require
+from benchmark.models.base.stack import STACK_PRESETS, Block, StackModel
+from benchmark.models.layers.rotary import rotary_table, rotate
+from benchmark.models.layers.short_conv import ShortConv
 
 
 class Transformer(StackModel):
@@ -37,11 +40,13 @@ class Transformer(StackModel):
     @dataclass(frozen=True)
     class Settings(StackModel.Settings):
         heads: int = 4
+        conv: int = 0  # positions in a short convolution before attention; 0 for none
         positions: Literal["rotary", "learned"] = "rotary"  # type: ignore[assignment]
 
         def __post_init__(self) -> None:
             super().__post_init__()
             self.require_positive("heads")
+            require(self.conv >= 0, f"conv is {self.conv}; give a number of positions, or 0 for none.")
 
     settings: Settings
 
@@ -54,7 +59,6 @@ class TransformerBlock(Block):
 
     query_key_value: nn.Linear
     merge: nn.Linear
-    rope_cos_sin: Tensor | None
 
     def __init__(self, settings: Transformer.Settings) -> None:
         width, heads = settings.width, settings.heads
@@ -66,16 +70,17 @@ class TransformerBlock(Block):
         )
         self.heads = heads
         nn.init.zeros_(self.merge.weight)  # each block starts as the identity
-        angles = torch.outer(torch.arange(settings.window), 1000 ** (-torch.arange(0, head_size, 2) / head_size))
-        cos_sin = torch.stack([angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], dim=1)])
-        self.register_buffer("rope_cos_sin", cos_sin if settings.positions == "rotary" else None, persistent=False)
+        self.conv = ShortConv(width, settings.conv) if settings.conv else None
+        self.rotary = settings.positions == "rotary"
 
     def mix(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         time = x.shape[1]
+        if self.conv is not None:
+            x = x + self.conv(x)[0]
         query, key, value = self.query_key_value(x).unflatten(2, (3, self.heads, -1)).unbind(2)
-        if self.rope_cos_sin is not None:
-            cos, sin = self.rope_cos_sin[:, :time, None].to(query.dtype)
-            query, key = (part * cos + part.roll(part.shape[-1] // 2, -1) * sin for part in (query, key))
+        if self.rotary:
+            table = rotary_table(time, query.shape[3], x.device)
+            query, key = rotate(query, table), rotate(key, table)
         query, key, value = (part.transpose(1, 2) for part in (query, key, value))
         # Rows are padded on the right only, so the causal mask also hides the padding.
         if query.dtype == torch.bfloat16 and query.device.type == "cpu" and time <= 256:

@@ -1,4 +1,4 @@
-"""A stack of pre-norm residual blocks, each a layer that mixes positions and then a squared-ReLU network."""
+"""A stack of pre-norm residual blocks, each a layer that mixes positions and then a feed-forward network."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,6 +12,19 @@ from benchmark.models.base.neural import NeuralModel
 from benchmark.models.base.settings import require
 from benchmark.models.layers.dropout import dropout
 
+# Where every model on this stack starts, before it is tuned.
+STACK_PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": {"lr": 0.02, "batch_tokens": 256},
+    "quick": {"lr": 0.012, "weight_decay": 0.2, "dropout": 0.05},
+    "quick-large": {"lr": 0.008, "weight_decay": 0.05, "dropout": 0.0},
+    "long": {
+        "lr": 0.008, "weight_decay": 0.3, "dropout": 0.15, "layers": 3, "batch_tokens": 2048, "softmax": "adaptive",
+    },
+    "long-large": {"weight_decay": 0.05, "dropout": 0.0},
+    "full": {"lr": 0.003, "weight_decay": 0.3, "dropout": 0.3, "layers": 6, "window": 128, "batch_tokens": 4096},
+    "full-large": {"weight_decay": 0.05, "dropout": 0.1, "layers": 16, "window": 152, "batch_tokens": 9728},
+}  # fmt: skip
+
 
 class StackModel(NeuralModel):
     """A subclass writes `make_mixer`, and sets `recurrent` if any of its mixers carries a state."""
@@ -21,6 +34,8 @@ class StackModel(NeuralModel):
         input_scale: float = 12.0
         layers: int = 2
         expansion: float = 2.0  # width of each block's network, in model widths
+        network: Literal["squared-relu", "swiglu"] = "squared-relu"  # SwiGLU is narrowed to as many parameters
+        norm: Literal["layer", "rms"] = "layer"
         positions: Literal["none", "learned"] = "none"
         stride: int = 0  # new tokens in each scoring window; 0 for half a window
 
@@ -39,7 +54,7 @@ class StackModel(NeuralModel):
         if self.places is not None:
             nn.init.normal_(self.places.weight, std=0.2)
         self.blocks: Any = nn.ModuleList(self.make_block(depth) for depth in range(self.settings.layers))
-        self.norm = nn.LayerNorm(width)
+        self.norm = _norm(self.settings)
         self.narrow = nn.Linear(width, self.embedding_size, bias=False) if narrowed else nn.Identity()
         require(
             self.places is None or not self.recurrent,
@@ -81,13 +96,15 @@ class Block(nn.Module):
 
     def __init__(self, settings: StackModel.Settings, **mixing: nn.Module) -> None:
         super().__init__()
-        width, inner = settings.width, max(1, round(settings.width * settings.expansion))
-        self.rate = settings.dropout
+        self.rate, self.gated = settings.dropout, settings.network == "swiglu"
+        width = settings.width
+        inner = max(1, round(width * settings.expansion * (2 / 3 if self.gated else 1)))
         self.state_size: int = getattr(mixing.get("mixer"), "state_size", 0)
-        self.attention_norm, self.network_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.attention_norm, self.network_norm = _norm(settings), _norm(settings)
         for name, layer in mixing.items():
             self.add_module(name, layer)
-        self.up, self.down = nn.Linear(width, inner, bias=False), nn.Linear(inner, width, bias=False)
+        self.up = nn.Linear(width, 2 * inner if self.gated else inner, bias=False)
+        self.down = nn.Linear(inner, width, bias=False)
         nn.init.zeros_(self.down.weight)
 
     def mix(self, x: Tensor, state: State) -> tuple[Tensor, State]:
@@ -96,5 +113,16 @@ class Block(nn.Module):
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         mixed, state = self.mix(self.attention_norm(x), state)
         x = x + dropout(mixed, self.rate, self.training)
-        inner = functional.relu(self.up(self.network_norm(x)))
-        return x + dropout(self.down(inner * inner), self.rate, self.training), state
+        inner = self._activate(self.up(self.network_norm(x)))
+        return x + dropout(self.down(inner), self.rate, self.training), state
+
+    def _activate(self, inner: Tensor) -> Tensor:
+        if self.gated:
+            gate, value = inner.chunk(2, dim=-1)
+            return functional.silu(gate) * value
+        inner = functional.relu(inner)
+        return inner * inner
+
+
+def _norm(settings: StackModel.Settings) -> nn.Module:
+    return nn.RMSNorm(settings.width, eps=1e-5) if settings.norm == "rms" else nn.LayerNorm(settings.width)
