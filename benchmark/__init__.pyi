@@ -1,4 +1,18 @@
 # The public names, for editors and type checkers. __init__.py imports each on first use.
+from benchmark.api.check import check as check
+from benchmark.api.compare import compare as compare
+from benchmark.api.context import context as context
+from benchmark.api.ladder import ladder as ladder
+from benchmark.api.models import layer as layer
+from benchmark.api.results import CheckResult as CheckResult
+from benchmark.api.results import CompareResult as CompareResult
+from benchmark.api.results import ContextResult as ContextResult
+from benchmark.api.results import LadderResult as LadderResult
+from benchmark.api.results import Leaderboard as Leaderboard
+from benchmark.api.results import StudyResult as StudyResult
+from benchmark.api.run import leaderboard as leaderboard
+from benchmark.api.run import run as run
+from benchmark.api.study import study as study
 from benchmark.datamodules.corpus import Document as Document
 from benchmark.datamodules.datamodule import BillionWordDataModule as BillionWordDataModule
 from benchmark.datamodules.datamodule import BillionWordSmallDataModule as BillionWordSmallDataModule
@@ -9,9 +23,16 @@ from benchmark.datamodules.datamodule import WikiText2DataModule as WikiText2Dat
 from benchmark.datamodules.datamodule import WikiText103DataModule as WikiText103DataModule
 from benchmark.datamodules.errors import DataError as DataError
 from benchmark.datamodules.errors import SplitViolation as SplitViolation
+from benchmark.errors import BoardError as BoardError
+from benchmark.errors import CellError as CellError
+from benchmark.errors import Refused as Refused
 from benchmark.errors import UsageError as UsageError
 from benchmark.models.base.neural import NeuralModel as NeuralModel
 from benchmark.models.feedforward import FeedForward as FeedForward
+from benchmark.models.gated_deltanet import GatedDeltaNet as GatedDeltaNet
+from benchmark.models.hybrid import Hybrid as Hybrid
+from benchmark.models.mamba2 import Mamba2 as Mamba2
+from benchmark.models.mingru import MinGRU as MinGRU
 from benchmark.models.ngram.interpolated import Interpolated as Interpolated
 from benchmark.models.ngram.katz import Katz as Katz
 from benchmark.models.ngram.kneser_ney import KneserNey as KneserNey

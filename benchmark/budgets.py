@@ -1,6 +1,6 @@
 """What each budget gives every neural model on a dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 LARGE_CORPUS = 5_000_000  # words
 
@@ -47,3 +47,22 @@ BUDGETS = {
 }
 RECIPE = "recipe"
 """The budget shown for a row that sets its own epochs."""
+
+RUNG_SCALES = {1: 0.25, 2: 0.5, 3: 1.0, 4: 2.0}
+"""The rungs of a ladder, in multiples of a budget's tokens and of its parameters outside the embeddings."""
+
+
+def allowance_of(budget: str, rung: int = 0) -> ModelBudget:
+    """Rung 0 is the budget itself."""
+    allowance = BUDGETS[budget].allowance
+    if not rung:
+        return allowance
+    scale = RUNG_SCALES[rung]
+    return replace(
+        allowance,
+        epochs=allowance.epochs * scale,
+        most_words=round(allowance.most_words * scale),
+        width=round(allowance.width * scale**0.5),
+        large_width=round(allowance.large_width * scale**0.5),
+        checks=1,  # so that the loss is that of the last weights, which took all the compute
+    )

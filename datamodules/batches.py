@@ -13,12 +13,20 @@ from torch import Tensor
 from benchmark.common.context_window import ContextWindow
 
 _SHAPE_STEP = 8  # rows are padded to a multiple of this, so that kernels meet few shapes
+_LONG_SENTENCE = 128  # tokens
 
 
 class Stream(NamedTuple):
     tokens: np.ndarray
     offsets: np.ndarray  # context is empty at each of these
     start_id: int = 0  # the input from which a document's first token is predicted
+
+    def head(self, tokens: int) -> "Stream":
+        """Its first tokens."""
+        length = min(tokens, len(self.tokens))
+        return self._replace(
+            tokens=self.tokens[:length], offsets=np.append(self.offsets[self.offsets < length], length)
+        )
 
     def read_by(self, context_window: ContextWindow) -> "Stream":
         if not context_window.per_line:
@@ -161,7 +169,7 @@ class TrainingBatches:
         self.stateful = (
             self.context_window.recurrent and not self.context_window.per_line and mean_length >= 2 * self.window
         )
-        if self.context_window.recurrent and not self.stateful and not self.context_window.per_line:
+        if self.context_window.recurrent and not self.stateful and self.window < _LONG_SENTENCE:
             self.window *= 4
 
     def __len__(self) -> int:

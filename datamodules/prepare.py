@@ -8,14 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from benchmark.common.files import checksum, json_digest, staged
+from benchmark.common.files import checksum, json_digest, read_state, staged
 from benchmark.common.paths import ROOT
 from benchmark.datamodules.corpora import open_corpus
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import DamagedCache, DataError, DatasetUnavailable, SplitViolation
 from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.cache import cache_root, locked, set_aside, unwritable
-from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.datamodules.storage.prepared import MANIFEST, Prepared
 from benchmark.errors import FileError, is_disk_full
 
 _SETTINGS = (
@@ -54,6 +54,15 @@ def audit(request: DataRequest, corpus: Corpus | None = None) -> dict[str, Any]:
         if violation.audit is None:
             raise
         return violation.audit
+
+
+def find_prepared(digest: str) -> Prepared | None:
+    """The cache's entry with these very tokens, if it has one."""
+    for path in (cache_root() / "prepared").glob(f"*/{MANIFEST}"):
+        if "." not in path.parent.name and read_state(path).get("content", {}).get("digest") == digest:
+            with suppress(DamagedCache):
+                return Prepared.open(path.parent)
+    return None
 
 
 def _prepare(request: DataRequest, corpus: Corpus) -> Prepared:

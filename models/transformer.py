@@ -17,23 +17,17 @@ from benchmark.models.layers.short_conv import ShortConv
 class Transformer(StackModel):
     """Causal Transformer, with rotary or learned positions.
 
-    Takes `vocab_size`, the settings of `NeuralModel`, and `layers`, `heads`, `expansion`, `positions`, `window`.
+    Takes `vocab_size`, the settings of `NeuralModel`, and `layers`, `heads`, `expansion`, `positions`, `window`,
+    `conv`, `norm`, `network`.
     """
 
     name = "transformer"
-    presets = {
-        "smoke": {"lr": 0.02, "batch_tokens": 256},
-        "quick": {"lr": 0.012, "weight_decay": 0.2, "dropout": 0.05},
-        "quick-large": {"lr": 0.008, "weight_decay": 0.05, "dropout": 0.0},
-        "long": {
-            "lr": 0.008, "weight_decay": 0.3, "dropout": 0.15, "layers": 3, "batch_tokens": 2048, "softmax": "adaptive",
-        },
-        "long-large": {"weight_decay": 0.05, "dropout": 0.0},
-        "full": {"lr": 0.003, "weight_decay": 0.3, "dropout": 0.3, "layers": 6, "window": 128, "batch_tokens": 4096},
+    # The short convolution wins on valid. It is no default of `Settings`, since older checkpoints have none.
+    presets = {budget: settings | {"conv": 4} for budget, settings in STACK_PRESETS.items()} | {
         # The shape and optimizer of Transformer-XL base, without its memory, rounded to multiples of 8.
         "full-large": {
             "layers": 16, "heads": 8, "expansion": 5.0, "window": 152, "batch_tokens": 9728, "dropout": 0.1,
-            "optimizer": "adamw", "lr": 0.00025, "weight_decay": 0.0, "clip": 0.25, "schedule": "cosine",
+            "optimizer": "adamw", "lr": 0.00025, "weight_decay": 0.0, "clip": 0.25, "schedule": "cosine", "conv": 0,
         },
     }  # fmt: skip
 

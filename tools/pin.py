@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmark.board.store import shipped_records
 from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.planning.staleness import stale_keys
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.registry.revisions import LOCK_FILE, pinned, source_hash, unpinned_id
@@ -53,9 +54,11 @@ def main() -> None:
         lock[name], traces[name] = pin_model(name, traces[name], golden.get(name, {}), name in args.force)
     write_by_line(LOCK_FILE, lock)
     write_by_line(GOLDEN / "traces.json", traces)
-    ids = {each for entry in lock.values() for each in entry["ids"].values()}
-    stale = [record for record in shipped_records() if record.code_digest not in ids]
-    hours = sum(record.train_seconds or 0 for record in stale if record.kind != "mixture") / 3600
+    pinned.cache_clear()
+    keys = stale_keys(records := shipped_records())
+    stale = [record for record in records if record.key in keys]
+    trained = [record for record in stale if "part_keys" not in record.settings]
+    hours = sum(record.train_seconds or 0 for record in trained) / 3600
     print(f"{len(stale)} published results are stale; they took {hours:.1f} hours to train.")
 
 

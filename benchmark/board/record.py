@@ -17,7 +17,8 @@ SIDES = ("valid", "test", "train")
 SHARED = ", shared with other cells"  # ends `hardware` when the times were taken beside other work
 _NOT_IN_FINGERPRINT = (  # every field that was added after version 0.1
     *("device", "command", "pplboard_version", "confirmed", "anchor"),
-    *("tuning", "width_setting", "split_id"),
+    *("tuning", "width_setting", "split_id", "control", "context_length", "rung", "run_id", "breakdown_blocks"),
+    *("train_flops", "uncounted_operations", "peak_memory_bytes", "decode_tokens_per_second", "state_bytes"),
 )
 
 
@@ -42,10 +43,20 @@ def json_safe(value: Any) -> Any:
 
 
 def slot_name(
-    model: str, variant: str, dataset: str, split: str, tokenizer: str, budget: str, context: str, seed: int
+    model: str,
+    variant: str,
+    dataset: str,
+    split: str,
+    tokenizer: str,
+    budget: str,
+    context: str,
+    seed: int,
+    context_length: int = 0,
+    rung: int = 0,
 ) -> str:
     """The name of a cell's file. The hash keeps apart names that differ in case, punctuation or past the cut."""
     parts = [model, variant, dataset, split, tokenizer, budget, context, f"seed{seed}"]
+    parts += [f"length{context_length}"] * bool(context_length) + [f"rung{rung}"] * bool(rung)
     return f"{file_stem(*parts)[:160]}_{digest(parts)[:8]}"
 
 
@@ -169,6 +180,22 @@ class Record:
     pplboard_version: str = ""
     confirmed: str = ""  # when a run found this result current, though a newer one was on other data
     anchor: str = ""  # where --out was, if the record names a user's file
+    run_id: str = ""  # the same for all that one command computed
+    control: str = ""  # `cache` or `dynamic`, added to a trained row whose other fields this one repeats
+    context_length: int = 0  # the tokens of context that a trained row was given here
+    rung: int = 0  # of a ladder, from 1
+    train_flops: int | None = None
+    uncounted_operations: list[str] = field(default_factory=list)  # that `train_flops` leaves out
+    peak_memory_bytes: int | None = None
+    decode_tokens_per_second: float | None = None
+    state_bytes: int | None = None
+    # For each bucket of the test's breakdown, its tokens and nats in each of a few consecutive blocks of text.
+    breakdown_blocks: dict[str, dict[str, tuple[list[int], list[float]]]] = field(default_factory=dict)
+
+    @property
+    def in_tables(self) -> bool:
+        """False for a point of a context curve or of a ladder."""
+        return not (self.context_length or self.rung)
 
     @property
     def name(self) -> str:
@@ -176,10 +203,8 @@ class Record:
 
     @property
     def slot(self) -> str:
-        split = self.split_id or self.split
-        return slot_name(
-            self.model, self.variant, self.dataset, split, self.tokenizer, self.budget, self.context, self.seed
-        )
+        place = self.dataset, self.split_id or self.split, self.tokenizer, self.budget, self.context
+        return slot_name(self.model, self.variant, *place, self.seed, self.context_length, self.rung)
 
     @property
     def fingerprint(self) -> str:

@@ -37,6 +37,11 @@ class Store:
         return self._read(self._path(slot))
 
     def load(self) -> list[Record]:
+        """The records of the board's tables."""
+        return [record for record in self.load_all() if record.in_tables]
+
+    def load_all(self) -> list[Record]:
+        """With the points of context curves and ladders."""
         return [record for path in _record_files(self.folder) if (record := self._read(path))]
 
     def remove(self, slot: str) -> None:

@@ -18,6 +18,8 @@ COMMANDS = {
     "list": "show the models, their settings, the datasets and the budgets",
     "check": "probe a model in seconds, and estimate its time and memory",
     "compare": "say whether one row is really better than another",
+    "context": "score trained models with more and more context",
+    "ladder": "train models at four sizes, and compare the compute that they need",
     "leaderboard": "write the board again from the stored results",
     "audit": "show what a dataset's split guarantees",
     "prepare": "fetch and tokenize a dataset ahead of a run",

@@ -2,22 +2,43 @@
 
 import argparse
 
-from benchmark.board.tracking.sync import publish
+from benchmark.api.run import leaderboard
+from benchmark.board.store import Store
 from benchmark.cli import options
 from benchmark.errors import UsageError
-from benchmark.planning.staleness import refresh_board
+from benchmark.planning.model_specs import row_name
+from benchmark.planning.names import dataset_name
+from benchmark.planning.staleness import stale_keys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_out(parser)
     options.add_wandb(parser, default="off")
+    group = parser.add_argument_group("a table for a paper")
+    group.add_argument("--latex", action="store_true", help="print rows across datasets as LaTeX")
+    group.add_argument(
+        "--model", action="append", default=[], help="a row, in the order wanted; repeats (default: all)"
+    )
+    group.add_argument("--dataset", action="append", default=[], help="a column; repeats (default: all)")
 
 
 def main(args: argparse.Namespace) -> int:
-    if not any((args.out / "results").glob("*.json")):
-        raise UsageError(f"{args.out} holds no results. Use `run` first, or give its --out.")
-    board = refresh_board(args.out)
-    print(f"{board.summary}\nThe board: {board.markdown_path}", flush=True)
-    if message := publish(args.out, args.wandb):
-        print(message)
+    if args.latex:
+        print(_latex(args), end="")
+    elif args.model or args.dataset:
+        raise UsageError("--model and --dataset choose the rows and columns of --latex. Add that, or leave them out.")
+    else:
+        leaderboard(args.out, wandb=args.wandb, command_line=args.command_line)
     return 0
+
+
+def _latex(args: argparse.Namespace) -> str:
+    from benchmark.board.stats.ranking import build_tables  # SciPy is slow to import
+    from benchmark.board.views.latex import chosen_rows
+
+    if not (records := Store(args.out).load()):
+        raise UsageError(f"{args.out} holds no results. Use `run` first, or give its --out.")
+    known = {record.dataset for record in records}
+    datasets = [dataset_name(args.out, name, known) or name for name in args.dataset]
+    names = [row_name(name, records) for name in args.model]
+    return chosen_rows(build_tables(records, stale_keys(records)), names, datasets)

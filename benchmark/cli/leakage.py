@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 
+from benchmark.api.check import one_trainable_model
 from benchmark.board.store import Store
 from benchmark.board.views.control import control_section
 from benchmark.board.views.leakage import leakage_report
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    spec = options.one_trainable_model(args)
+    spec = one_trainable_model("leakage", args.model, args.set)
     request = dataclasses.replace(options.data_request(args, args.dataset), limits=BUDGETS[args.budget].limits)
     sets = leakage_sets(request)
     if control := control_set(request):
@@ -38,7 +39,7 @@ def main(args: argparse.Namespace) -> int:
     for name, data in sets.items():
         data.name = f"{dataset} ({name})"
         add_cells(plan, Grid([spec], [request], args.budget, command=args.command_line), data, store)
-    outcome = run_plan(plan, store.out, lambda: options.make_executor(args), Limits(stall_seconds=args.timeout))
+    outcome = run_plan(plan, store.out, options.shared(args).make_executor, Limits(stall_seconds=args.timeout))
     if outcome.failures:
         raise CellError(f"{spec.name} gave no result: {outcome.failures[0].cause}")
     records = {

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
+from benchmark.api.run import make_grid
 from benchmark.board.tracking.sync import publish
 from benchmark.budgets import BUDGETS
 from benchmark.cli import options, run
@@ -29,16 +30,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    limits, has_gpu = run.limits_of(args), _has_gpu(args)
+    has_gpu = _has_gpu(args)
     args.budget = args.budget or ("full" if has_gpu else "quick")
-    grid, repository = run.grid_of(args), Repository(args.out)
+    shared, repository = options.shared(args), Repository(args.out)
+    asked = {
+        name: getattr(args, name) for name in ("models", "datasets", "all", "config", "mix", "seeds", "tune", "window")
+    }
+    limits, grid = shared.limits(), make_grid(shared, {"command_line": args.command_line}, **asked)
     if args.push:
         repository.check_upstream()
     if args.summary:
         args.summary.open("a").close()  # a bad path should not wait for hours to be found
     try:
         with locked(args.out, "nightly", timeout=0), repository.keeping_unpushed() if args.push else nullcontext():
-            report = run_nightly(grid, repository, lambda: options.make_executor(args), limits, has_gpu)
+            report = run_nightly(grid, repository, shared.make_executor, limits, has_gpu)
     except Timeout:
         raise UsageError(f"Another `nightly` is at work on {args.out}. Wait for it to end.") from None
     summary = summarize(report)

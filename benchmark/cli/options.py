@@ -1,28 +1,41 @@
 """Flags that several commands share."""
 
 import argparse
-import dataclasses
-import re
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from benchmark.api.options import CORPUS_OPTIONS, RUNNING, Options
+from benchmark.api.options import seconds as to_seconds
+from benchmark.api.results import ContextResult, LadderResult
 from benchmark.board import old_splits
+from benchmark.board.record import json_safe
 from benchmark.budgets import BUDGETS, RECIPE
-from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.request import SPLITS, TOKENIZERS, DataRequest
 from benchmark.errors import UsageError
-from benchmark.hardware import choose_devices
-from benchmark.pipeline.job import Executor
-from benchmark.planning.cell import ModelSpec
-from benchmark.planning.model_specs import choose_specs
-from benchmark.scheduling.local import LocalExecutor
-from benchmark.scheduling.slurm import SlurmExecutor
 
 if TYPE_CHECKING:
     from benchmark.pipeline.inference import TrainedModel
 
 CONTEXTS = ("document", "stream")
-_CORPUS_OPTIONS = [field for field in dataclasses.fields(DataRequest) if "help" in field.metadata]
+
+
+def keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags, as the command's function takes them."""
+    return {name: value for name, value in vars(args).items() if name not in ("command", "handler", "json")}
+
+
+def shared(args: argparse.Namespace) -> Options:
+    return Options.of({name: value for name, value in vars(args).items() if name in RUNNING}, RUNNING)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(json_safe(value), indent=1))
+
+
+def print_with_figure(result: ContextResult | LadderResult) -> None:
+    lines = [f"\n{result!r}\n", *([f"The figure: {result.figure}"] if result.figure else [])]
+    print(*lines, *([] if result.finished else ["Time is up. The same command goes on from here."]), sep="\n")
 
 
 def positive(text: str) -> int:
@@ -32,10 +45,10 @@ def positive(text: str) -> int:
 
 
 def seconds(text: str) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*)\s*(s|m|min|h|d|)", text.strip().lower())
-    if not match or not float(match[1]):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a length of time, such as 90s, 45m or 5h")
-    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[match[2][:1]]
+    try:
+        return to_seconds(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _out_folder(text: str) -> Path:
@@ -49,6 +62,10 @@ def add_out(parser: argparse.ArgumentParser, default: str = "runs") -> None:
     parser.add_argument(
         "--out", type=_out_folder, default=default, metavar="DIR", help=f"results and board (default: {default})"
     )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the answer as JSON, and all else to stderr")
 
 
 def add_budget(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +92,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--split", choices=SPLITS, help="default: strict; year-files is for Billion Word")
     group.add_argument("--tokenizer", choices=TOKENIZERS, default="word", help="default: word")
     group.add_argument("--data-dir", metavar="DIR", help="searched before any download (or PPLBOARD_DATA)")
-    for field in _CORPUS_OPTIONS:
+    for field in CORPUS_OPTIONS:
         kind = positive if "int" in str(field.type) else str
         group.add_argument(
             f"--{field.name.replace('_', '-')}", type=kind, help=field.metadata["help"].replace("%", "%%")
@@ -83,18 +100,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 
 
 def data_request(args: argparse.Namespace, dataset: str) -> DataRequest:
-    return data_requests(args, [dataset])[0]
-
-
-def data_requests(args: argparse.Namespace, datasets: list[str]) -> list[DataRequest]:
-    options = {field.name: getattr(args, field.name) for field in _CORPUS_OPTIONS}
-    if args.article_dates and not any(name in DATASETS and name.startswith("wikitext") for name in datasets):
-        raise UsageError("--article-dates applies to WikiText only. Leave it out, or name a WikiText dataset.")
-    if all(name in DATASETS for name in datasets):
-        usable = ("vocab_size", *(("article_dates", "date_format", "encoding") if args.article_dates else ()))
-        if idle := [name for name, value in options.items() if value is not None and name not in usable]:
-            raise UsageError(f"--{idle[0].replace('_', '-')} applies to your own corpus only. Leave it out here.")
-    return [DataRequest(name, args.split, args.tokenizer, args.data_dir, **options) for name in datasets]
+    return shared(args).requests([dataset])[0]
 
 
 def add_execution(parser: argparse.ArgumentParser) -> None:
@@ -120,16 +126,6 @@ def add_execution(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def make_executor(args: argparse.Namespace) -> Executor:
-    if (args.cells_per_gpu or 1) > 1 and (args.executor == "slurm" or args.devices_per_cell > 1):
-        raise UsageError("Cells cannot share a GPU on Slurm, or with --devices-per-cell. Leave out --cells-per-gpu.")
-    if args.executor == "slurm":
-        return SlurmExecutor(args.slurm, args.devices_per_cell)
-    if args.slurm:
-        raise UsageError("--slurm has no effect here. Add --executor slurm.")
-    return LocalExecutor(choose_devices(args.devices), args.devices_per_cell, args.cells_per_gpu)
-
-
 def add_row_filters(parser: argparse.ArgumentParser) -> None:
     add_out(parser)
     group = parser.add_argument_group("to choose among rows of one name")
@@ -153,10 +149,3 @@ def trained_model(args: argparse.Namespace) -> "TrainedModel":
     from benchmark.pipeline.inference import load
 
     return load(args.model, args.out, **row_filters(args))
-
-
-def one_trainable_model(args: argparse.Namespace) -> ModelSpec:
-    specs = choose_specs(False, [args.model], [], args.set, 0)
-    if len(specs) > 1 or specs[0].kind == "pretrained":
-        raise UsageError(f"{args.command} takes one trainable model, and one value in each --set.")
-    return specs[0]

@@ -30,6 +30,10 @@ def change(difference: float) -> str:
     return f"{math.expm1(difference):+.2%}"
 
 
+def change_between(low: float, high: float) -> str:
+    return f"{change(low)} to {change(high)}"
+
+
 def count(value: float | None, suffixes: Sequence[str] = ("", "k", "M", "B", "T")) -> str:
     if value is None:
         return NONE
@@ -37,6 +41,10 @@ def count(value: float | None, suffixes: Sequence[str] = ("", "k", "M", "B", "T"
     while value >= 999.5 and step + 1 < len(suffixes):
         value, step = value / 1000, step + 1
     return f"{value:.3g}{suffixes[step]}"
+
+
+def flops(value: float | None) -> str:
+    return count(value, ("", " k", " M", " G", " T", " P", " E", " Z"))
 
 
 def size(value: float | None) -> str:

@@ -62,7 +62,8 @@ def choose_cell(cells: Sequence[Cell], store: Store, day: datetime.date) -> Cell
     seconds = {}
     for cell in cells:
         record = store.get(cell.slot)
-        if record and record.key == cell.key and record.status == "ok" and record.kind in ("count", "neural"):
+        trains = cell.spec.kind in ("count", "neural") and not (cell.spec.base or cell.spec.rung)
+        if trains and record and record.key == cell.key and record.status == "ok":
             seconds[cell.slot] = (record.train_seconds or 0.0) * (1 + record.trials)
     if not seconds:
         return None

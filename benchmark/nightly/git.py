@@ -88,7 +88,7 @@ class Repository:
     def keeping_unpushed(self) -> Iterator[None]:
         """Results outlive a failed push in an ignored folder, since a workflow's next checkout discards the commit."""
         store, unpushed = Store(self.out), Store(state_folder(self.out) / "unpushed")
-        for record in unpushed.load():
+        for record in unpushed.load_all():
             if not (current := store.get(record.slot)) or current.created < record.created:
                 store.save(record)
         try:

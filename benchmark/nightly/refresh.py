@@ -57,7 +57,7 @@ def run_nightly(
     out, store = repository.out, Store(repository.out)
     plan = make_plan(grid, store)
     slots = {cell.slot for cell in plan.cells}
-    beyond = [record for record in store.load() if record.slot not in slots]
+    beyond = [record for record in store.load_all() if record.slot not in slots]
     stored = plan_stored_cells(beyond, store, grid.requests[0].data_dir, has_gpu, grid.command)
     cells = [*plan.cells, *(cell for cell in stored.cells if cell.slot not in slots)]
 
@@ -66,7 +66,7 @@ def run_nightly(
         check = run_drift_check(cell, plan if cell.slot in slots else stored, out, make_executor, limits)
     outcomes = [run_plan(plan, out, make_executor, limits)]
     stored.blocked = plan.blocked
-    # A cell of the grid is here only as a mixture's part. If it has just failed, once is enough.
+    # A cell of the grid is here only as another's part. If it has just failed, once is enough.
     failed = {record.slot for record in outcomes[0].failures}
     for slot in [slot for slot, parts in stored.parts.items() if any(part.slot in failed for part in parts)]:
         failed.add(slot)
@@ -78,7 +78,7 @@ def run_nightly(
         outcomes.append(run_plan(stored, out, make_executor, limits))
 
     changes = _find_changes(repository, store)
-    board, records = refresh_board(out, cells), store.load()
+    board, records = refresh_board(out, cells), store.load_all()
     stale = stale_keys(records, cells)
     failures = {record.slot: record for outcome in outcomes for record in outcome.records if record.status != "ok"}
     return NightlyReport(
@@ -138,6 +138,8 @@ def summarize(report: NightlyReport) -> str:
 
 def _label(record: Record) -> str:
     about = [record.split, record.tokenizer, record.budget, *[record.context] * (record.context != "document")]
+    about += [f"context of {record.context_length}"] * bool(record.context_length)
+    about += [f"rung {record.rung}"] * bool(record.rung)
     return f"{record.name} on {record.dataset} ({', '.join(about)})"
 
 

@@ -28,7 +28,7 @@ def plan_stored_cells(
         if record.data and _can_remake(record, has_gpu):
             limits = BUDGETS[_budget(record)].limits
             groups[DataRequest(record.dataset, record.split, record.tokenizer, data_dir, limits=limits)].append(record)
-    plan, recipes = Plan(), shipped_configs()
+    plan, recipes, night = Plan(), shipped_configs(), Grid([], [], command=command)
     for request, group in groups.items():
         try:
             data = prepare(request)
@@ -36,11 +36,11 @@ def plan_stored_cells(
             print(f"The stored results on {request.dataset} ({request.tokenizer}) are left as they are: {error}")
             continue
         for record in group:
-            grid = Grid([], [], _budget(record), record.context, record.seed + 1, command=command)
+            grid = replace(night, budget=_budget(record), context=record.context, seeds=record.seed + 1)
             if record.kind == "mixture":
                 grid = replace(grid, mixtures=[record.model])
             else:
-                grid = replace(grid, specs=[recipes.get(record.name) or ModelSpec.of(record)])
+                grid = replace(grid, specs=[(record.in_tables and recipes.get(record.name)) or ModelSpec.of(record)])
             candidate = Plan()
             try:
                 add_cells(candidate, grid, data, store)
@@ -51,12 +51,14 @@ def plan_stored_cells(
 
 
 def _add_cell(plan: Plan, candidate: Plan, slot: str) -> None:
-    parts = candidate.parts.get(slot, [])
-    if all(part.spec.source in built_ins() for part in parts):
-        cells = [cell for cell in candidate.cells if cell.slot == slot or cell in parts]
+    slots = [slot]
+    for each in slots:  # it grows by the parts, and by theirs
+        slots += [part.slot for part in candidate.parts.get(each, [])]
+    cells = [cell for cell in candidate.cells if cell.slot in slots]
+    if all(cell.spec.source in built_ins() or cell.spec.kind == "mixture" for cell in cells):
         plan.cells = list({cell.slot: cell for cell in [*plan.cells, *cells]}.values())
         plan.data |= candidate.data
-        plan.parts |= {slot: parts} if parts else {}
+        plan.parts |= {each: parts for each, parts in candidate.parts.items() if each in slots}
 
 
 def _can_remake(record: Record, has_gpu: bool) -> bool:

@@ -26,10 +26,10 @@ class Decoder:
         new = tokens[self.read :] if context.recurrent else tokens[-context.window :]
         if context.per_line and END in new:
             new, self.state = new[-1 - new[::-1].index(END) :], None
-        for chunk in torch.tensor([new]).split(context.window, dim=1):
+        for chunk in torch.tensor([new], device=model.device).split(context.window, dim=1):
             features, self.state = model.features(chunk, self.state)
         self.read = len(tokens)
-        return model.log_probs(features[0, -1:])[0].double().numpy()
+        return model.log_probs(features[0, -1:])[0].cpu().double().numpy()
 
 
 @contextlib.contextmanager

@@ -118,4 +118,4 @@ def _first_lines(side: Side, tokens: int) -> Stream:
     """The side's first lines, up to the one that holds this many tokens."""
     ends = np.flatnonzero(side.tokens == END) + 1
     length = ends[min(int(np.searchsorted(ends, tokens)), len(ends) - 1)]
-    return Stream(side.tokens[:length], np.append(side.offsets[side.offsets < length], length))
+    return Stream(side.tokens, side.offsets).head(length)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
+from torch import nn
 
 from benchmark.board.record import exp_or_inf
 from benchmark.board.stats.lookup import find_row
@@ -17,15 +17,14 @@ from benchmark.board.store import Store
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 from benchmark.errors import UsageError
-from benchmark.models.base.constructor import aside
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.decoding import decoding
 from benchmark.pipeline.mixtures import mix
+from benchmark.pipeline.restore import restore, restore_part
 from benchmark.planning import checkpoints
 from benchmark.planning.model_specs import row_name
 from benchmark.planning.names import dataset_name
-from benchmark.registry.loading import load_class, loaded_version
 from benchmark.scoring.scorer import is_built_in, score
 
 LINE_END = "</s>"
@@ -74,6 +73,13 @@ class TrainedModel:
     ) -> None:
         self.name, self._parts, self._weights, self._tokenizer = name, parts, np.array(weights), tokenizer
 
+    @property
+    def module(self) -> nn.Module:
+        """The trained network, which maps tokens [batch, time] to log-probabilities. Your own modules are inside it."""
+        if len(self._parts) > 1:
+            raise UsageError(f"{self.name} is a mixture, and has no one module. Load one of its parts.")
+        return self._parts[0]
+
     def score(self, text: str, prefix: str = "") -> TextScore:
         """Scores `text` and its line end, from an empty context, or as what follows `prefix` and a space."""
         if not isinstance(text, str):
@@ -88,6 +94,7 @@ class TrainedModel:
             raise UsageError(f"score_all takes a list of prefixes, one for each of the {len(texts)} texts.")
         prefixes = prefixes or [""] * len(texts)
         contexts = [self._encode(prefix) for prefix in prefixes]
+        self._warn_if_cut(max(map(len, contexts), default=0))
         scored = [
             [*self._encode(f" {text}" if prefix else text), END] for text, prefix in zip(texts, prefixes, strict=True)
         ]
@@ -112,8 +119,10 @@ class TrainedModel:
         """The likeliest next tokens, with their probabilities."""
         if count < 1:
             raise UsageError(f"The number of words is {count}; give 1 or more.")
+        tokens = [END, *self._encode(prefix)]
+        self._warn_if_cut(len(tokens) - 1)
         with self._decoding() as next_log_probs:
-            log_probs = next_log_probs([END, *self._encode(prefix)])
+            log_probs = next_log_probs(tokens)
         best = np.argsort(-log_probs, kind="stable")[:count]
         return [(self._piece(token), math.exp(log_probs[token])) for token in best if np.isfinite(log_probs[token])]
 
@@ -125,6 +134,7 @@ class TrainedModel:
             raise UsageError("The length, temperature, top-k and seed must each be 0 or more.")
         random, tokens = np.random.default_rng(seed), [END, *self._encode(prefix)]
         given = len(tokens)
+        self._warn_if_cut(given - 1)
         with self._decoding() as next_log_probs:
             for _ in range(length):
                 log_probs = next_log_probs(tokens)
@@ -141,6 +151,17 @@ class TrainedModel:
         if len(self._parts) > 1 or not isinstance(model, CountModel):
             raise UsageError(f"{self.name} has no ARPA form. Export a count model, such as kneser-ney or katz.")
         model.write_arpa(Path(path), self._tokenizer.pieces)
+
+    def _warn_if_cut(self, prefix_tokens: int) -> None:
+        """An n-gram's short context is what it is; a window is a setting, and easily forgotten."""
+        contexts = [part.context_window for part in self._parts if not isinstance(part, CountModel)]
+        windows = [context.window for context in contexts if not (context.recurrent or context.train_overlap)]
+        if windows and prefix_tokens > min(windows):
+            print(
+                f"warning: the prefix has {prefix_tokens} tokens, and {self.name} reads at most the last "
+                f"{min(windows)}. Train it with --window for more.",
+                file=sys.stderr,
+            )
 
     def _encode(self, text: str) -> list[int]:
         return [token for line in text.split("\n") for token in (*self._tokenizer.encode(line), END)][:-1]
@@ -189,48 +210,10 @@ def load(
         filters = {"dataset": dataset, "split": split, "tokenizer": tokenizer, "budget": budget, "context": context}
         record = min(find_row(records, row_name(str(model), records), **filters), key=lambda record: record.seed)
         folder = checkpoints.checkpoint_folder(Path(out), record.slot)
-        if record.status != "ok":
-            raise UsageError(f"{record.name} has no trained model, since it is {record.status}: {record.cause}")
-        if _manifest(folder)["key"] != record.key:
-            raise _no_weights(folder)
-    manifest = _manifest(folder)
+        checkpoints.require_weights(Path(out), record)
+    manifest = checkpoints.open_manifest(folder)
     if "parts" not in manifest:
-        return TrainedModel(manifest["name"], [_restore(folder, manifest)], [1.0], Tokenizer.load(folder))
-    parts = [(folder.parent / slot, _manifest(folder.parent / slot)) for slot in manifest["parts"]]
-    if [about["key"] for _, about in parts] != manifest["settings"]["part_keys"]:
-        raise UsageError(f"A part of {manifest['name']} has been trained again since. Run its --mix again.")
-    models = [_restore(*part) for part in parts]
+        return TrainedModel(manifest["name"], [restore(folder)], [1.0], Tokenizer.load(folder))
+    keys = manifest["settings"]["part_keys"]
+    models = [restore_part(folder, slot, key) for slot, key in zip(manifest["parts"], keys, strict=True)]
     return TrainedModel(manifest["name"], models, manifest["settings"]["weights"], Tokenizer.load(folder))
-
-
-def _no_weights(folder: Path) -> UsageError:
-    return UsageError(
-        f"{folder.parent.parent} has the result {folder.name}, but not its weights. Train it with `run`, "
-        "in a new --out and without --published-baselines."
-    )
-
-
-def _manifest(folder: Path) -> dict:
-    if not folder.is_dir():
-        raise _no_weights(folder)
-    try:
-        return checkpoints.read_manifest(folder)
-    except checkpoints.DamagedCheckpoint as damage:
-        raise UsageError(f"{damage} Repeat the `run` that made it, which trains it again.") from None
-
-
-def _restore(folder: Path, manifest: dict) -> LanguageModel:
-    record = Store(folder.parent.parent).get(folder.name)  # it knows where a plug-in's file has moved to
-    source = record.source if record and record.key == manifest["key"] else manifest["source"]
-    model_class = load_class(source)
-    if manifest.get("plug_in_version") not in (None, loaded_version(source)):
-        print(
-            f"warning: the code of {manifest['name']} has changed since it was trained, so its weights may no longer "
-            "fit it. Undo the edit, or train it again with `run`.",
-            file=sys.stderr,
-        )
-    with aside():
-        torch.manual_seed(manifest.get("seed", 0))  # a module may keep random tensors outside its state_dict
-        model = model_class(manifest["vocab_size"], **manifest["settings"])
-    model.load_weights(folder)
-    return model.eval()

@@ -7,10 +7,11 @@ import numpy as np
 
 from benchmark.board.record import Record
 from benchmark.board.store import Store
+from benchmark.common.files import digest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.planning import checkpoints
 from benchmark.planning.cell import Cell
-from benchmark.scoring.aggregate import total, total_in_parts
+from benchmark.scoring.aggregate import breakdown_blocks, total, total_in_parts
 from benchmark.scoring.breakdown import facets_of
 
 _MOST_ITERATIONS = 1000
@@ -51,14 +52,20 @@ def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Stor
     with checkpoints.writing(store.out, cell.slot, about | {"parts": [part.slot for part in parts]}) as folder:
         data.tokenizer.save(folder)
     summed = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds")
+    on_test, facets = mix(test, weights), facets_of(data.folder)
+    test_score = total_in_parts(on_test, data.test, sum(part.test.seconds for part in parts if part.test), facets)
     return cell.record(
         "ok",
         data,
         settings=settings,
         valid=total(mix(valid, weights), data.valid),
-        test=total_in_parts(
-            mix(test, weights), data.test, sum(part.test.seconds for part in parts if part.test), facets_of(data.folder)
-        ),
+        test=test_score,
+        breakdown_blocks=breakdown_blocks(on_test, test_score, facets),
+        train_flops=sum(part.train_flops or 0 for part in parts) or None,
+        uncounted_operations=sorted({name for part in parts for name in part.uncounted_operations}),
+        peak_memory_bytes=max(part.peak_memory_bytes or 0 for part in parts) or None,
+        state_bytes=sum(part.state_bytes or 0 for part in parts) or None,
+        run_id=cell.run_id if all(part.run_id == cell.run_id for part in parts) else digest(cell.run_id)[:12],
         hardware="; ".join(dict.fromkeys(part.hardware for part in parts)),
         baseline=all(part.baseline for part in parts),
         adaptive=any(part.adaptive for part in parts),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+import tracemalloc
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import distributed
 
 from benchmark.board.record import Record
-from benchmark.budgets import BUDGETS
+from benchmark.budgets import BUDGETS, allowance_of
 from benchmark.common.files import digest
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.storage.prepared import Prepared, Side
@@ -20,6 +21,7 @@ from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.settings import build_settings
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
+from benchmark.pipeline.costs import decoding_costs, training_costs
 from benchmark.pipeline.job import Job
 from benchmark.pipeline.pretrained import PretrainedModel, documents_of
 from benchmark.planning import checkpoints
@@ -28,8 +30,7 @@ from benchmark.planning.presets import starting_settings
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class, loaded_version
 from benchmark.registry.plugins import package_versions
-from benchmark.registry.revisions import code_digest
-from benchmark.scoring.aggregate import total, total_in_parts
+from benchmark.scoring.aggregate import breakdown_blocks, total, total_in_parts
 from benchmark.scoring.breakdown import facets_of
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import Scored, is_built_in, score, stream_of
@@ -39,6 +40,7 @@ from benchmark.training.trainer import train, training_precision
 from benchmark.training.tuning import TUNING_SEED, LossOf, Search, Trials, bracket_search, random_search
 
 _TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
+_RUNG_VALID_TOKENS = 100_000  # that choose a rung's rate; more would cost as much as training it
 _PLUG_IN_CUTS, _BUILT_IN_CUTS = 128, 16  # of the causal probe; the tests try every cut on the built-in models
 
 
@@ -55,10 +57,10 @@ class CellRun:
         if cell.spec.kind == "pretrained":
             return self._score_pretrained()
         self.model_class = load_class(source)
-        if source not in built_ins() and code_digest(source, cell.shown_budget, bool(cell.trials)) != cell.code_digest:
+        if source not in built_ins() and cell.spec.code_digest(cell.shown_budget) != cell.code_digest:
             raise CellError("The model's code was edited after this run began. Run the command again.")
         chosen = starting_settings(self.model_class, cell, self.data) | cell.spec.overrides
-        settings = resolve_settings(self.model_class, chosen, cell.budget, self.data)
+        settings = resolve_settings(self.model_class, chosen, cell.budget, self.data, cell.spec.rung)
         model = self._build(settings, cell.seed)
         if isinstance(model, CountModel):
             facts = self._count(model)
@@ -80,12 +82,18 @@ class CellRun:
 
     def _count(self, model: CountModel) -> dict[str, Any]:
         self.job.report("counting", 0)
-        started = time.perf_counter()
-        model.estimate(self.data.train.tokens, self.job.folder)
+        tracemalloc.start()
+        try:
+            started = time.perf_counter()
+            model.estimate(self.data.train.tokens, self.job.folder)
+            seconds, (_, peak) = time.perf_counter() - started, tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
         return {
             "kind": "count",
             "tokens_trained": len(self.data.train.tokens),
-            "train_seconds": time.perf_counter() - started,
+            "train_seconds": seconds,
+            "peak_memory_bytes": peak,
         }
 
     def _train(self, settings: dict[str, Any]) -> tuple[LanguageModel, dict[str, Any]]:
@@ -97,7 +105,9 @@ class CellRun:
             notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in best.items()))
         model, history = self._fit(settings, cell.seed, self.job.folder, "training", runs - 1, runs)
         model.notes += notes
+        train_stream = stream_of(self.data.train, cell.context)
         return model, {
+            **training_costs(model, train_stream, history.tokens, self.job.micro_batches),
             "tokens_trained": history.tokens,
             "train_seconds": history.seconds,
             "curve": history.curve,
@@ -111,7 +121,9 @@ class CellRun:
         cell = self.cell
 
         def search(loss_of: LossOf) -> Search:
-            return bracket_search(settings, loss_of) if cell.spec.search else random_search(settings, cell.trials)
+            if not cell.spec.search:
+                return random_search(settings, cell.trials)
+            return bracket_search({"lr": settings["lr"]} if cell.spec.rung else settings, loss_of)
 
         def valid_loss(trial: dict[str, float], folder: Path, number: int) -> float:
             stage, run = f"trial {number + 1}", min(number, cell.trials - 1)
@@ -130,11 +142,12 @@ class CellRun:
         model = self._build(settings, seed)
         assert isinstance(model, TrainableModel)
         epochs = model.settings.epochs if cell.budget != "smoke" else 0
+        valid, rung = stream_of(self.data.valid, cell.context), cell.spec.rung
         config = TrainConfig(
             stream_of(self.data.train, cell.context),
-            stream_of(self.data.valid, cell.context),
-            training_tokens(cell.budget, self.data, epochs),
-            max(1, round(epochs)) if epochs else budget.allowance.checks,
+            valid.head(_RUNG_VALID_TOKENS) if rung else valid,
+            training_tokens(cell.budget, self.data, epochs, rung),
+            max(1, round(epochs)) if epochs else allowance_of(cell.budget, rung).checks,
             seed,
             self.device,
             self.job.micro_batches,
@@ -171,24 +184,35 @@ class CellRun:
             "reset": reset,
         }
 
+    def _score_held_out(self, model: LanguageModel) -> tuple[Scored, Scored, dict[str, Any]]:
+        """Valid, test, and the record's fields that come from using the trained model."""
+        data, facets = self.data, facets_of(self.data.folder)
+        valid, valid_seconds = self._timed_score(model, stream_of(data.valid, self.cell.context))
+        test, test_seconds = self._timed_score(model, stream_of(data.test, self.cell.context))
+        test_score = total_in_parts(test.nats, data.test, test_seconds, facets)
+        fields = {
+            "valid": total(valid.nats, data.valid, valid_seconds),
+            "test": test_score,
+            "breakdown_blocks": breakdown_blocks(test.nats, test_score, facets),
+            "hardware": describe(model.device),
+            "device": model.device.type,
+        }
+        return valid, test, fields | decoding_costs(model, data.valid.tokens, valid.adaptive or test.adaptive)
+
     def _score_and_save(self, model: LanguageModel, facts: dict[str, Any]) -> Record:
         cell, data = self.cell, self.data
         sample, _ = self._timed_score(model, _sample(data.train))
-        valid, valid_seconds = self._timed_score(model, stream_of(data.valid, cell.context))
-        test, test_seconds = self._timed_score(model, stream_of(data.test, cell.context))
+        valid, test, scores = self._score_held_out(model)
         parameters, non_embedding = model.parameter_counts()
         record = cell.record(
             "ok",
             data,
             settings=dataclasses.asdict(model.settings),
             train=total(sample.nats),
-            valid=total(valid.nats, data.valid, valid_seconds),
-            test=total_in_parts(test.nats, data.test, test_seconds, facets_of(data.folder)),
+            **scores,
             parameters=parameters,
             non_embedding_parameters=non_embedding,
             width_setting=model.width_setting,
-            hardware=describe(model.device),
-            device=model.device.type,
             protocol=self._protocol(model, test),
             adaptive=valid.adaptive or test.adaptive,
             notes=model.notes,

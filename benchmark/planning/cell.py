@@ -11,9 +11,11 @@ from benchmark.budgets import RECIPE
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import kind_of
-from benchmark.registry.revisions import SCORER_VERSION
+from benchmark.registry.revisions import SCORER_VERSION, code_digest
 
+CONTROLS = ("cache", "dynamic")
 _USUAL_SEARCH_TRIALS = 11
+_USUAL_RUNG_TRIALS = 3
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,35 @@ class ModelSpec:
     variant: str = ""  # the label of what --set and --tune changed
     trials: int = 0  # of tuning; for a search, about how many it will take
     search: bool = False
+    control: str = ""  # one of CONTROLS, which also ends `model`
+    context_length: int = 0
+    rung: int = 0
 
     @classmethod
     def of(cls, record: Record) -> "ModelSpec":
         search = bool(record.trials) and record.tuning.get("method") == "search"
-        trials = _USUAL_SEARCH_TRIALS if search else record.trials
-        return cls(record.model, record.source, record.overrides, record.variant, trials, search)
+        trials = _USUAL_RUNG_TRIALS if record.rung else _USUAL_SEARCH_TRIALS if search else record.trials
+        derivation = record.control, record.context_length, record.rung
+        return cls(record.model, record.source, record.overrides, record.variant, trials, search, *derivation)
+
+    def with_control(self, control: str) -> "ModelSpec":
+        return dataclasses.replace(self, model=f"{self.model}+{control}", control=control)
+
+    def at_rung(self, rung: int, settings: dict[str, Any]) -> "ModelSpec":
+        """A rung searches the learning rate alone, from these settings."""
+        overrides = self.overrides | settings
+        return dataclasses.replace(self, overrides=overrides, trials=_USUAL_RUNG_TRIALS, search=True, rung=rung)
+
+    @property
+    def base(self) -> "ModelSpec | None":
+        """The row whose trained model this one scores again, if it trains none of its own."""
+        if self.context_length:
+            return dataclasses.replace(self, context_length=0)
+        model = self.model.removesuffix(f"+{self.control}")
+        return dataclasses.replace(self, model=model, control="") if self.control else None
+
+    def code_digest(self, budget: str) -> str:
+        return code_digest(self.source, budget, bool(self.trials), self.control, self.context_length, self.rung)
 
     def with_search(self) -> "ModelSpec":
         if self.kind != "neural":
@@ -65,6 +90,9 @@ class Cell:
     command: str = ""
     tuning: dict[str, Any] = field(default_factory=dict)  # the shipped search that a baseline's settings come from
     split_id: str = ""  # what the result is stored under, if not `split`
+    run_id: str = ""
+    base_slot: str = ""  # of the cell of `spec.base`
+    base_key: str = ""
 
     @property
     def shown_budget(self) -> str:
@@ -82,6 +110,8 @@ class Cell:
             "budget": self.shown_budget,
             "context": self.context,
             "seed": self.seed,
+            "context_length": self.spec.context_length,
+            "rung": self.spec.rung,
         }
 
     @property
@@ -91,7 +121,8 @@ class Cell:
 
     @property
     def label(self) -> str:
-        return f"{self.spec.name} on {self.dataset}" + (f", seed {self.seed}" if self.seed else "")
+        details = {"context of": self.spec.context_length, "rung": self.spec.rung, "seed": self.seed}
+        return f"{self.spec.name} on {self.dataset}" + "".join(f", {word} {n}" for word, n in details.items() if n)
 
     def record(self, status: str, data: Prepared | None, **fields: Any) -> Record:
         known: dict[str, Any] = {
@@ -108,6 +139,8 @@ class Cell:
             "baseline": self.spec.source in built_ins(),
             "data": data and data_info(data),
             "command": self.command,
+            "run_id": self.run_id,
+            "control": self.spec.control,
             "pplboard_version": __version__,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
         }

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmark.board.record import Record
 from benchmark.common.files import checksum, digest, staged, untracked_folder, write_atomic
 from benchmark.errors import UsageError
 
@@ -73,3 +74,27 @@ def condition(out: Path, slot: str, key: str, *, thorough: bool = False) -> str:
             folder.rename(aside)
         print(f"{damage} The checkpoint was set aside, and is made again.", file=sys.stderr)
         return "damaged"
+
+
+def require_weights(out: Path, record: Record) -> None:
+    if record.status != "ok":
+        raise UsageError(f"{record.name} has no trained model, since it is {record.status}: {record.cause}")
+    folder = checkpoint_folder(out, record.slot)
+    if open_manifest(folder)["key"] != record.key:
+        raise _no_weights(folder)
+
+
+def open_manifest(folder: Path) -> dict[str, Any]:
+    if not folder.is_dir():
+        raise _no_weights(folder)
+    try:
+        return read_manifest(folder)
+    except DamagedCheckpoint as damage:
+        raise UsageError(f"{damage} Repeat the `run` that made it, which trains it again.") from None
+
+
+def _no_weights(folder: Path) -> UsageError:
+    return UsageError(
+        f"{folder.parent.parent} has the result {folder.name}, but not its weights. Train it with `run`, "
+        "in a new --out and without --published-baselines."
+    )

@@ -3,6 +3,7 @@
 import itertools
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +15,14 @@ from benchmark.common.formatting import suggestion
 from benchmark.common.paths import ROOT
 from benchmark.common.text import TextFile
 from benchmark.errors import UsageError
-from benchmark.planning.cell import ModelSpec
+from benchmark.planning.cell import CONTROLS, ModelSpec
 from benchmark.planning.names import claim_name
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import entry_points, identify, model_file
 
 SHIPPED_CONFIGS = ROOT / "configs"
 _MOST_ROWS = 500
+_WITH_CONTROL = re.compile(rf"(?P<model>.+)\+(?P<control>{'|'.join(CONTROLS)})(?P<variant>\[.*\]|)")
 
 
 def shipped_configs() -> dict[str, ModelSpec]:
@@ -66,20 +68,56 @@ def choose_specs(
     assignments: Sequence[str],
     tune: int | str,
     out: Path | None = None,
+    window: int | None = None,
 ) -> list[ModelSpec]:
     """With `out`, classes that share a name get the names that tell them apart on that board."""
     shipped = shipped_configs()
     configured = [spec for text in configs for spec in _named_config(text, shipped)]
     known = shipped | {spec.model: spec for spec in configured}
-    named = [known.get(text) or _named_apart(ModelSpec(*identify(text, known)), out) for text in models]
-    narrowed = any(spec.model in built_ins() for spec in named)
+    typed: dict[str, ModelSpec] = {}
+    controls: dict[str, list[str]] = defaultdict(list)  # by model
+    stored = []
+    narrowed = False
+    for text in models:
+        text, control = (text, "") if text in known else _without_control(text)
+        if control and text not in known and (row := _stored_row(text, out)):
+            stored.append(row.with_control(control))
+            continue
+        spec = typed[text] = known.get(text) or _named_apart(ModelSpec(*identify(text, known)), out)
+        controls[spec.model] += [control] if control else []
+        narrowed |= spec.model in built_ins() and not control
+    named = list(typed.values())
     defaults = [ModelSpec(*identify(name)) for name in [*built_ins(), *entry_points()] if everything and not narrowed]
     specs: dict[str, ModelSpec] = {}
     for spec in [*defaults, *named, *configured]:
         if specs.setdefault(spec.model, spec) != spec:
             raise UsageError(f"Two different models are called {spec.model}. Rename one, or name it with --config.")
-    sweeps = _parse_assignments(assignments, specs, dict(zip(models, named, strict=True)))
-    return [_with_vectors(variant) for spec in specs.values() for variant in _variants(spec, sweeps[spec.model], tune)]
+    sweeps = _parse_assignments(assignments, specs, typed)
+    for spec in specs.values():
+        if window and spec.kind == "neural" and spec.source != "feedforward":  # whose window is its input layer's size
+            sweeps[spec.model].setdefault("window", [window])
+    rows = [_with_vectors(variant) for spec in specs.values() for variant in _variants(spec, sweeps[spec.model], tune)]
+    rows += [row.with_control(control) for row in rows for control in dict.fromkeys(controls[row.model])] + stored
+    for row in rows:
+        if row.control and (row.kind == "pretrained" or (row.control, row.kind) == ("dynamic", "count")):
+            served = "neural models" if row.control == "dynamic" else "models"
+            raise UsageError(f"There is no {row.model}: +{row.control} is for the {served} that are trained here.")
+    return rows
+
+
+def _without_control(text: str) -> tuple[str, str]:
+    match = _WITH_CONTROL.fullmatch(text)
+    if match and _WITH_CONTROL.fullmatch(match["model"]):
+        raise UsageError(f"{text} has two controls. Give each its own --model.")
+    return (match["model"] + match["variant"], match["control"]) if match else (text, "")
+
+
+def _stored_row(name: str, out: Path | None) -> ModelSpec | None:
+    """A control may be added to a row by its name on the board, such as `Mine[tuned]`."""
+    if out is None or name in (*built_ins(), *entry_points()):
+        return None
+    records = [record for record in Store(out).load() if record.name == name and record.kind in ("count", "neural")]
+    return ModelSpec.of(max(records, key=lambda record: record.created)) if records else None
 
 
 def _named_apart(spec: ModelSpec, out: Path | None) -> ModelSpec:
@@ -95,6 +133,9 @@ def _named_apart(spec: ModelSpec, out: Path | None) -> ModelSpec:
 
 def row_name(text: str, records: Sequence[Record]) -> str:
     """A stored plug-in may be named as it was to `run`, but another file's result must not answer for it."""
+    if match := _WITH_CONTROL.fullmatch(text):
+        model, bracket, variant = row_name(match["model"], records).partition("[")
+        return f"{model}+{match['control']}{bracket}{variant}{match['variant']}"
     text = text.removeprefix("layer:")
     dotted = re.match(r"(?!hf:|scratch:)([\w.]+(?<!\.py)):\w+", text)
     if dotted and not any(text.startswith(record.model) for record in records if ":" in record.model):
@@ -134,6 +175,7 @@ def _parse_assignments(
     for text in assignments:
         target, equals, values = text.partition("=")
         model, _, key = target.strip().rpartition(".")
+        model = model if model in specs else _without_control(model)[0]
         if not (equals and model and key):
             raise UsageError(f"--set {text} is not MODEL.KEY=VALUE. For example: --set kneser-ney.order=3")
         targets = [name for name in specs if is_called(name, model)]

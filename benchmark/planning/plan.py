@@ -1,12 +1,14 @@
 """Lays out a run's cells, and finds which of them the store already holds."""
 
+import re
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmark.board.record import Record
 from benchmark.board.store import Store
-from benchmark.budgets import BUDGETS, LAPTOP_DATASETS, RECIPE
+from benchmark.budgets import BUDGETS, LAPTOP_DATASETS, RECIPE, allowance_of
 from benchmark.common.files import digest
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import ROOT, absolute
@@ -18,12 +20,14 @@ from benchmark.datamodules.storage.cache import file_digest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
 from benchmark.planning import checkpoints
-from benchmark.planning.cell import Cell, ModelSpec, data_info, version_of
+from benchmark.planning.cell import CONTROLS, Cell, ModelSpec, data_info, version_of
 from benchmark.planning.model_specs import is_called
 from benchmark.planning.names import claim_name
 from benchmark.planning.presets import best_settings, shipped_tuning
 from benchmark.registry.builtin import built_ins
-from benchmark.registry.revisions import SCORER_VERSION, code_digest
+from benchmark.registry.revisions import SCORER_VERSION
+
+_SCORING_WORK = 0.2  # of a cell that trains nothing, in epochs
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,14 @@ class Grid:
     mixtures: Sequence[str] = ()
     skip_unavailable: bool = False
     command: str = ""
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
 
 @dataclass
 class Plan:
     cells: list[Cell] = field(default_factory=list)
     data: dict[str, Prepared] = field(default_factory=dict)  # by folder
-    parts: dict[str, list[Cell]] = field(default_factory=dict)  # of each mixture, by its slot
+    parts: dict[str, list[Cell]] = field(default_factory=dict)  # by slot: the cells whose checkpoints a cell reads
     blocked: list[Record] = field(default_factory=list)  # cells whose dataset is unavailable, or breaks its split
 
     def data_of(self, cell: Cell) -> Prepared:
@@ -77,11 +82,23 @@ def make_plan(grid: Grid, store: Store) -> Plan:
 
 def add_cells(plan: Plan, grid: Grid, data: Prepared, store: Store) -> None:
     plan.data[str(data.folder)] = data
-    cells = {cell.slot: cell for spec in grid.specs for cell in _cells_of(spec, grid, data)}
+    cells = {cell.slot: cell for cell in plan.cells}
+
+    def add_row(spec: ModelSpec) -> list[Cell]:
+        if spec.base:
+            bases = add_row(spec.base)
+            row = [derived_cell(spec, base, data) for base in bases]
+            plan.parts |= {cell.slot: [base] for cell, base in zip(row, bases, strict=True)}
+        else:
+            row = [_make_cell(spec, grid, data, seed) for seed in range(grid.seeds if spec.kind == "neural" else 1)]
+        cells.update({cell.slot: cell for cell in row})
+        return row
+
+    for spec in grid.specs:
+        add_row(spec)
     for text in grid.mixtures:
         specs = [_mixture_part(name.strip(), grid, data, store) for name in _split_mixture(text)]
-        by_seed = [_cells_of(spec, grid, data) for spec in specs]
-        cells |= {cell.slot: cell for group in by_seed for cell in group}
+        by_seed = [add_row(spec) for spec in specs]
         mixture = ModelSpec("+".join(spec.name for spec in specs), "mix:" + "+".join(spec.name for spec in specs))
         for seed in range(max(map(len, by_seed))):
             parts = [group[min(seed, len(group) - 1)] for group in by_seed]
@@ -91,11 +108,15 @@ def add_cells(plan: Plan, grid: Grid, data: Prepared, store: Store) -> None:
             )
             cell = replace(cell, key=_key([version_of(each.key) for each in (cell, *parts)], seed))
             cells[cell.slot], plan.parts[cell.slot] = cell, parts
-    plan.cells += cells.values()
+    plan.cells = list(cells.values())
 
 
-def _cells_of(spec: ModelSpec, grid: Grid, data: Prepared) -> list[Cell]:
-    return [_make_cell(spec, grid, data, seed) for seed in range(grid.seeds if spec.kind == "neural" else 1)]
+def derived_cell(spec: ModelSpec, base: Cell, data: Prepared) -> Cell:
+    """A cell that scores the trained model of `base` again: with a control, or with a set length of context."""
+    code = spec.code_digest(base.shown_budget)
+    key = _key([code, version_of(base.key), spec.control, spec.context_length], base.seed)
+    work = _SCORING_WORK * len(data.train.tokens)
+    return replace(base, spec=spec, code_digest=code, key=key, work=work, base_slot=base.slot, base_key=base.key)
 
 
 def _key(ingredients: list[object], seed: int) -> str:
@@ -105,7 +126,7 @@ def _key(ingredients: list[object], seed: int) -> str:
 def _make_cell(spec: ModelSpec, grid: Grid, data: Prepared, seed: int) -> Cell:
     own_epochs = spec.overrides.get("epochs") if grid.budget != "smoke" else None
     budget = RECIPE if own_epochs else grid.budget
-    code = code_digest(spec.source, budget, bool(spec.trials))
+    code = spec.code_digest(budget)
     tuning = shipped_tuning(spec.source, budget, data.tokenizer_name, grid.context, data_info(data))
     settings = best_settings(tuning) | spec.overrides
     if settings.get("vectors"):
@@ -113,18 +134,18 @@ def _make_cell(spec: ModelSpec, grid: Grid, data: Prepared, seed: int) -> Cell:
     content = data.text_digest if spec.kind == "pretrained" else data.digest
     place = [spec.name, data.name, data.split_id, grid.context]
     key = _key([code, settings, content, data.train.words, place, spec.trials, SCORER_VERSION], seed)
-    allowance = BUDGETS[grid.budget].allowance
+    allowance = allowance_of(grid.budget, spec.rung)
     epochs = min(allowance.epochs, allowance.most_words / data.train.words)
     if isinstance(own_epochs, int | float):
         epochs = own_epochs
     work = len(data.train.tokens) * (epochs * (1 + spec.trials) if spec.kind == "neural" else 0.02)
     cell = Cell(spec, data.name, data.split, data.tokenizer_name, grid.budget, grid.context, seed, spec.trials)
-    cell = replace(cell, split_id=data.split_id, data_folder=str(data.folder))
+    cell = replace(cell, split_id=data.split_id, data_folder=str(data.folder), run_id=grid.run_id)
     return replace(cell, code_digest=code, key=key, work=work, command=grid.command, tuning=tuning)
 
 
 def _split_mixture(text: str) -> list[str]:
-    names = text.split("+")
+    names = re.split(rf"\+(?!\s*(?:{'|'.join(CONTROLS)})\b)", text)
     if len(set(names)) < 2 or not all(map(str.strip, names)):
         raise UsageError(f"--mix {text} needs two or more different rows, joined by +. For example: kneser-ney+lstm")
     return names
@@ -147,6 +168,9 @@ def _mixture_part(name: str, grid: Grid, data: Prepared, store: Store) -> ModelS
     found += [spec for spec in stored if spec.name == name]
     if found or name in built_ins():
         return found[0] if found else ModelSpec(name, name)
+    base, _, control = name.rpartition("+")
+    if control in CONTROLS:
+        return _mixture_part(base, grid, data, store).with_control(control)
     known = [*(spec.name for spec in (*planned, *stored)), *built_ins()]
     raise UsageError(
         f"--mix cannot use '{name}' on {data.name}: no trained row has that name. {suggestion(name, known)}"
@@ -164,8 +188,8 @@ def is_done(cell: Cell, store: Store) -> bool:
 def pending_cells(plan: Plan, store: Store) -> list[Cell]:
     """Count models first, since they take seconds; then the longest first, so that no device ends up working alone."""
     pending = {cell.slot: cell for cell in plan.cells if not is_done(cell, store)}
-    for slot in [slot for slot in plan.parts if slot in pending]:
-        for part in plan.parts[slot]:  # a mixture needs each token's loss, which only the checkpoint has
+    for slot in reversed(plan.parts):  # a cell stands after its parts, which may have parts of their own
+        for part in plan.parts[slot] if slot in pending else ():  # a stored result is not enough: it needs the weights
             refused = (record := store.get(part.slot)) and record.status == "refused"
             if not refused and checkpoints.condition(store.out, part.slot, part.key, thorough=True) != "sound":
                 pending[part.slot] = part

@@ -38,9 +38,13 @@ def shipped_tuning(source: str, budget: str, tokenizer: str, context: str, data:
     return search["tuning"] | {"dataset": dataset, "shipped": True}
 
 
-def best_settings(tuning: dict[str, Any]) -> dict[str, Any]:
+def best_trial(tuning: dict[str, Any]) -> dict[str, Any]:
     finished = [trial for trial in tuning.get("trials", []) if trial["valid_loss"] is not None]
-    return min(finished, key=lambda trial: trial["valid_loss"])["settings"] if finished else {}
+    return min(finished, key=lambda trial: trial["valid_loss"], default={"settings": {}, "valid_loss": None})
+
+
+def best_settings(tuning: dict[str, Any]) -> dict[str, Any]:
+    return best_trial(tuning)["settings"]
 
 
 def starting_settings(model_class: Any, cell: Cell, data: Prepared) -> dict[str, Any]:

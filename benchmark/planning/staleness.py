@@ -21,7 +21,7 @@ from benchmark.registry.revisions import SCORER_VERSION, code_digest
 
 def refresh_board(out: Path, planned: Sequence[Cell] = (), pictures: bool = True) -> Board:
     with locked(out, "refresh"):  # else a slower run could write an older view over a newer one
-        records = Store(out).load()
+        records = Store(out).load_all()
         stale = stale_keys(records, planned)
         # Other commands have no plan, and go by the newest result. Tell them of data that is back as it was.
         revived = stale_keys(records) - stale if planned else set()
@@ -42,7 +42,8 @@ def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[s
         elif record.split in old_splits.REMARKS:  # nothing can be run on these again, so they keep their ranks
             outdated = False
         else:
-            code = current_code(record.source, record.budget, bool(record.trials))
+            derivation = record.control, record.context_length, record.rung
+            code = current_code(record.source, record.budget, bool(record.trials), *derivation)
             outdated = record.scorer_version != SCORER_VERSION or code not in (None, record.code_digest)
             outdated |= _has_other_preset(record)
             if record.name in recipes:
@@ -58,13 +59,16 @@ def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[s
         latest = {place(record): version(record) for record in scored if record.key not in stale}
         stale |= {record.key for record in scored if version(record) != latest.get(place(record))}
 
-    current = {record.key for record in records} - stale
-    return stale | {record.key for record in records if not current.issuperset(record.settings.get("part_keys", []))}
+    for _ in range(2):  # a part may be a control, which has a part of its own
+        current = {record.key for record in records} - stale
+        stale |= {record.key for record in records if not current.issuperset(record.settings.get("part_keys", []))}
+    return stale
 
 
 def row_of(record: Record) -> tuple[str, ...]:
     """What the seeds of one row have in common."""
-    return record.name, record.dataset, record.split, record.tokenizer, record.budget, record.context
+    place = record.dataset, record.split, record.tokenizer, record.budget, record.context
+    return record.name, *place, str(record.context_length), str(record.rung)
 
 
 def _has_other_preset(record: Record) -> bool:
@@ -78,9 +82,10 @@ def _data_place(record: Record) -> tuple[object, ...]:
     return record.dataset, record.split, record.tokenizer, record.budget == "smoke"
 
 
-def _current_code(source: str, budget: str, tuned: bool) -> str | None:
+def _current_code(source: str, budget: str, tuned: bool, control: str, context_length: int, rung: int) -> str | None:
     """None for a plug-in that is not on this machine: nothing is known against its result."""
     try:
-        return code_digest(source, budget, tuned) if budget in (*BUDGETS, RECIPE) else None
+        known = budget in (*BUDGETS, RECIPE)
+        return code_digest(source, budget, tuned, control, context_length, rung) if known else None
     except (OSError, UsageError):
         return None

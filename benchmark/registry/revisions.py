@@ -9,6 +9,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from benchmark.budgets import RUNG_SCALES
 from benchmark.common.files import digest
 from benchmark.common.paths import PACKAGE, ROOT
 from benchmark.datamodules.storage.cache import file_digest
@@ -56,8 +57,18 @@ def revision(name: str, budget: str = ANY_BUDGET) -> str:
     return entry["ids"][budget]
 
 
-def code_digest(source: str, budget: str, tuned: bool = False) -> str:
+def code_digest(
+    source: str, budget: str, tuned: bool = False, control: str = "", context_length: int = 0, rung: int = 0
+) -> str:
     """Names the code that a result of this model depends on. Raises OSError if a plug-in's file is gone."""
+    files = ["pipeline/controls.py", "models/wrappers/base.py", f"models/wrappers/{control}.py"] if control else []
+    files += ["models/wrappers/base.py", "models/wrappers/limited_context.py"] if context_length else []
+    parts = [_model_digest(source, budget, tuned), *(file_fingerprint(ROOT / file) for file in files)]
+    parts += [f"rung {RUNG_SCALES.get(rung)}"] if rung else []
+    return parts[0] if len(parts) == 1 else digest(parts)
+
+
+def _model_digest(source: str, budget: str, tuned: bool) -> str:
     kind = kind_of(source)
     if kind in ("count", "mixture"):
         return revision(source if kind == "count" else "mixture")

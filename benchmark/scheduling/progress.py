@@ -63,6 +63,8 @@ class Progress:
         self.finished.append(cell)
         if record and record.valid and record.test:
             result = f"valid {record.valid.perplexity:.2f}, test {record.test.perplexity:.2f}"
+        elif record and record.test:
+            result = f"test {record.test.perplexity:.2f}"
         else:
             result = f"{record.status}. {record.cause}" if record else "failed, and its row could not be written"
         say(f"[{len(self.finished)}/{len(self.cells)}] {cell.label}: {result}")

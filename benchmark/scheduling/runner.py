@@ -20,6 +20,8 @@ from benchmark.registry.builtin import built_ins
 from benchmark.scheduling.progress import Progress, describe_plan, describe_replacements
 from benchmark.scheduling.scheduler import Limits, Scheduler
 
+_MIXTURES = 3
+
 
 @dataclass
 class Outcome:
@@ -34,7 +36,12 @@ class Outcome:
 
 
 def run_plan(
-    plan: Plan, out: Path, make_executor: Callable[[], Executor], limits: Limits, published_baselines: bool = False
+    plan: Plan,
+    out: Path,
+    make_executor: Callable[[], Executor],
+    limits: Limits,
+    published_baselines: bool = False,
+    pictures: bool = True,
 ) -> Outcome:
     store = Store(out)
     if published_baselines:
@@ -42,7 +49,7 @@ def run_plan(
     pending = pending_cells(plan, store)
     trained = [cell for cell in pending if cell.spec.kind != "mixture"]
     for spec in {cell.spec.name: cell.spec for cell in trained}.values():
-        if spec.overrides or spec.source not in built_ins():
+        if not spec.base and (spec.overrides or spec.source not in built_ins()):
             from benchmark.pipeline.run_cell import check_settings  # imports torch
 
             check_settings(spec)
@@ -54,20 +61,28 @@ def run_plan(
     update_records(plan, store)
     _clear_finished_work(plan, pending, out)
 
-    progress = Progress(pending)
-    unfinished = Scheduler(plan, out, executor, limits, progress).run(trained) if executor else []
-    for cell in pending:
-        if parts := plan.parts.get(cell.slot):
-            if any(part in unfinished for part in parts):
-                unfinished.append(cell)
-                continue
+    progress, unfinished = Progress(pending), list[Cell]()
+    for stage in sorted({_stage(cell) for cell in pending}):
+        cells = [cell for cell in pending if _stage(cell) == stage]
+        unfinished += [cell for cell in cells if any(part in unfinished for part in plan.parts.get(cell.slot, ()))]
+        cells = [cell for cell in cells if cell not in unfinished]
+        if stage == _MIXTURES:
             from benchmark.pipeline.mixtures import score_mixture
 
-            store.save(mixture := score_mixture(cell, parts, plan.data_of(cell), store))
-            progress.finish(cell, mixture)
+            for cell in cells:
+                store.save(mixture := score_mixture(cell, plan.parts[cell.slot], plan.data_of(cell), store))
+                progress.finish(cell, mixture)
+        elif cells:
+            unfinished += Scheduler(plan, out, executor or make_executor(), limits, progress).run(cells)
+            executor = None  # a scheduler closes it
     records = [record for cell in plan.cells if cell not in unfinished and (record := store.get(cell.slot))]
     computed = [cell for cell in pending if cell not in unfinished]
-    return Outcome(refresh_board(out, plan.cells), records + plan.blocked, computed, unfinished)
+    return Outcome(refresh_board(out, plan.cells, pictures), records + plan.blocked, computed, unfinished)
+
+
+def _stage(cell: Cell) -> int:
+    """A cell reads the checkpoints of earlier stages only."""
+    return _MIXTURES if cell.spec.kind == "mixture" else bool(cell.spec.control) + bool(cell.spec.context_length)
 
 
 def _copy_published(plan: Plan, store: Store) -> None:
@@ -84,7 +99,7 @@ def update_records(plan: Plan, store: Store) -> None:
     """Dates and ids can change while the tokens do not, and a file can move. The figures stand; the rest is updated."""
     cells = {version_of(cell.key): cell for cell in plan.cells}
     infos = {(data.name, data.split, data.text_digest): data_info(data) for data in plan.data.values()}
-    for record in store.load():
+    for record in store.load_all():
         new = record
         if cell := cells.get(version_of(record.key)):
             new = replace(new, source=cell.spec.source, overrides=cell.spec.overrides)

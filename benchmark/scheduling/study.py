@@ -1,40 +1,31 @@
 """A study: tunes a model, finds the baselines to beat, and adds seeds until each comparison is settled."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from benchmark.board.record import Record
 from benchmark.board.stats.comparison import BETTER, WORSE
 from benchmark.board.stats.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, UNSETTLED, Decision, decide
 from benchmark.board.stats.treatment import confounds
-from benchmark.board.store import Store
-from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.board.store import Store, shipped_records
 from benchmark.errors import CellError
-from benchmark.pipeline.job import Executor
-from benchmark.planning.cell import Cell, ModelSpec
-from benchmark.planning.plan import Grid, Plan, add_cells, is_done, pending_cells
+from benchmark.planning.cell import ModelSpec
+from benchmark.planning.plan import is_done, pending_cells
+from benchmark.planning.presets import best_trial
 from benchmark.registry.builtin import built_ins
-from benchmark.scheduling.runner import run_plan
-from benchmark.scheduling.scheduler import Limits
+from benchmark.scheduling.experiment import Experiment, Rows
 
 _TRIALS_AT_ONCE = 3
 
 
 @dataclass
 class Study:
+    experiment: Experiment
     model: ModelSpec
     against: Sequence[ModelSpec]  # empty for the built-in model that is best on valid
-    grid: Grid  # its budget and context
-    data: Prepared
-    out: Path
-    make_executor: Callable[[], Executor]
-    limits: Limits
-    workers: int = 1
     margin_percent: float = 2.0
-    published_baselines: bool = False
     decisions: list[Decision] = field(default_factory=list)  # so far, one for each baseline
+    compared: list[ModelSpec] = field(default_factory=list)  # the model and the baselines, as they were tuned
 
     @property
     def verdict(self) -> str:
@@ -44,21 +35,20 @@ class Study:
 
     def run(self) -> bool:
         """False if time ran out first."""
-        model = self._tuned(self.model)
+        model, store = self._tuned(self.model), Store(self.experiment.out)
         if not self._train(self._first_round()):
             return False
         baselines = [self._tuned(spec) for spec in self.against or [min(self._candidates(), key=self._valid_loss)]]
+        self.compared = [model, *baselines]
         settled: dict[str, Decision] = {}
         for seeds in range(FIRST_SEEDS, MOST_SEEDS + 1):
             specs = [model, *(spec for spec in baselines if spec.name not in settled)]
-            if not all(is_done(cell, Store(self.out)) for cell in self._plan([(spec, seeds) for spec in specs]).cells):
+            if not all(is_done(cell, store) for spec in specs for cell in self.experiment.cells(spec, seeds)):
                 # Spare workers train later seeds, which count only when the rule comes to them.
-                ahead = min(MOST_SEEDS, seeds - 1 + math.ceil(self.workers / len(specs)))
-                if not self._train(self._plan([(spec, ahead) for spec in specs])):
+                ahead = min(MOST_SEEDS, seeds - 1 + math.ceil(self.experiment.workers / len(specs)))
+                if not self._train([(spec, ahead) for spec in specs]):
                     return False
-            self.decisions = [
-                settled.get(spec.name) or self._decide(model, spec, seeds, len(baselines)) for spec in baselines
-            ]
+            self.decisions = [settled.get(spec.name) or self.decide(model, spec, seeds) for spec in baselines]
             settled = {spec.name: each for spec, each in zip(baselines, self.decisions, strict=True) if each.final}
             if len(settled) == len(baselines):
                 break
@@ -66,55 +56,56 @@ class Study:
 
     def runs_left(self) -> tuple[int, int]:
         """About how many training runs are to come, at the least and at the most."""
-        pending = [cell for cell in pending_cells(self._first_round(), Store(self.out)) if cell.spec.kind == "neural"]
-        baselines = self.against or [ModelSpec("transformer", "transformer")]  # the likeliest to be best
-        tuned = {cell.spec.name: cell.spec.trials for cell in pending}
-        later = [self._tuned(spec) for spec in baselines if not self.against]
-        least = len(pending) + sum(tuned.values()) + sum(spec.trials + FIRST_SEEDS - 1 for spec in later)
-        return least, least + (MOST_SEEDS - FIRST_SEEDS) * (1 + len(baselines))
+        experiment = self.experiment
+        pending = pending_cells(experiment.plan(self._first_round()), Store(experiment.out))
+        published = {record.key for record in shipped_records()} if experiment.published_baselines else set()
+        pending = [cell for cell in pending if cell.spec.kind == "neural" and cell.key not in published]
+        trials = sum({cell.spec.name: cell.spec.trials for cell in pending}.values())
+        least = len(pending) + trials
+        if not self.against and (neural := [spec for spec in self._candidates() if spec.kind == "neural"]):
+            likeliest = min(neural, key=lambda spec: self._shipped_loss(spec) or math.inf)
+            least += self._tuned(likeliest).trials + FIRST_SEEDS
+        return least, least + (MOST_SEEDS - FIRST_SEEDS) * (1 + max(1, len(self.against)))
 
     def has_begun(self) -> bool:
-        return any(is_done(cell, Store(self.out)) for cell in self._cells(self._tuned(self.model), FIRST_SEEDS))
+        cells = self.experiment.cells(self._tuned(self.model), FIRST_SEEDS)
+        return any(is_done(cell, Store(self.experiment.out)) for cell in cells)
 
-    def _decide(self, model: ModelSpec, baseline: ModelSpec, seeds: int, comparisons: int) -> Decision:
-        records = self._records(model, seeds), self._records(baseline, seeds)
-        decision = decide(*records, self.margin_percent, comparisons)
+    def decide(self, model: ModelSpec, baseline: ModelSpec, seeds: int) -> Decision:
+        records = self.experiment.records(model, seeds), self.experiment.records(baseline, seeds)
+        decision = decide(*records, self.margin_percent, comparisons=len(self.compared) - 1)
         leader, other = sorted((decision.model, decision.baseline), key=lambda row: row.loss() or 0.0)
         if decision.verdict in (BETTER, WORSE) and (reasons := confounds(leader, other)):
             return replace(decision, verdict=UNSETTLED, final=True, reason="; ".join(reasons))
         return decision
 
-    def _first_round(self) -> Plan:
-        seeds = max(FIRST_SEEDS, min(self.workers, _TRIALS_AT_ONCE))  # the workers of a row's seeds share its search
+    def _first_round(self) -> Rows:
+        # The workers of a row's seeds share its search.
+        seeds = max(FIRST_SEEDS, min(self.experiment.workers, _TRIALS_AT_ONCE))
         rows = [(self._tuned(spec), seeds) for spec in (self.model, *self.against)]
-        return self._plan(rows if self.against else rows + [(spec, 1) for spec in self._candidates()])
+        unknown = [] if self.against else [spec for spec in self._candidates() if not self._shipped_loss(spec)]
+        return rows + [(spec, 1) for spec in unknown]
 
     def _candidates(self) -> list[ModelSpec]:
         return [ModelSpec(name, name) for name in built_ins() if name != self.model.name]
 
+    def _shipped_loss(self, spec: ModelSpec) -> float | None:
+        """On valid, if a search on this very data is shipped."""
+        tuning = self.experiment.cells(spec, 1)[0].tuning
+        applies = tuning.get("dataset") == self.experiment.data.name and not spec.overrides
+        return best_trial(tuning)["valid_loss"] if applies else None
+
     def _tuned(self, spec: ModelSpec) -> ModelSpec:
-        """With a search of its own, unless one on this very data is shipped."""
-        tuning = self._cells(spec, 1)[0].tuning
-        return spec if tuning.get("dataset") == self.data.name and not spec.overrides else spec.with_search()
-
-    def _plan(self, rows: Sequence[tuple[ModelSpec, int]]) -> Plan:
-        plan = Plan()
-        for spec, seeds in rows:
-            add_cells(plan, replace(self.grid, specs=[spec], seeds=seeds), self.data, Store(self.out))
-        return plan
-
-    def _cells(self, spec: ModelSpec, seeds: int) -> list[Cell]:
-        return self._plan([(spec, seeds)]).cells
-
-    def _records(self, spec: ModelSpec, seeds: int) -> list[Record]:
-        return [record for cell in self._cells(spec, seeds) if (record := Store(self.out).get(cell.slot))]
+        return spec if self._shipped_loss(spec) else spec.with_search()
 
     def _valid_loss(self, spec: ModelSpec) -> float:
-        valid = self._records(spec, 1)[0].valid
+        if loss := self._shipped_loss(spec):
+            return loss
+        valid = self.experiment.records(spec, 1)[0].valid
         return valid.loss if valid else math.inf
 
-    def _train(self, plan: Plan) -> bool:
-        outcome = run_plan(plan, self.out, self.make_executor, self.limits, self.published_baselines)
+    def _train(self, rows: Rows) -> bool:
+        outcome = self.experiment.run(rows)
         for record in outcome.failures:
             is_candidate = not self.against and record.model != self.model.model
             advice = " To leave it out, name the baselines with --against." if is_candidate else ""

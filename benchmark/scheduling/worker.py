@@ -13,6 +13,7 @@ import traceback
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import distributed
@@ -22,6 +23,7 @@ from benchmark.board.store import Store
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, NotFinite, Refused, is_disk_full
 from benchmark.models.base.trainable import TrainableModel
+from benchmark.pipeline.derived_run import DerivedRun
 from benchmark.pipeline.job import Job
 from benchmark.pipeline.run_cell import CellRun
 from benchmark.registry.plugins import plug_in
@@ -96,17 +98,19 @@ def _shares_gpu(job: Job) -> bool:
 
 
 @functools.cache
-def _check_code(source: str, budget: str, tuned: bool, planned: str) -> None:
+def _check_code(planned: str, *arguments: Any) -> None:
     """A worker may start days after the plan was made. Once it has imported the code, an edit no longer matters."""
-    if code_digest(source, budget, tuned) != planned:
+    if code_digest(*arguments) != planned:
         raise CellError("The code was edited after this run began. Run the command again.")
 
 
 def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
     """None when memory ran out, and another attempt may do better."""
-    cell_run, memory = CellRun(job, data, device), job.memory()
+    cell, spec, memory = job.cell, job.cell.spec, job.memory()
+    cell_run = (DerivedRun if spec.base else CellRun)(job, data, device)
     try:
-        _check_code(job.cell.spec.source, job.cell.shown_budget, bool(job.cell.trials), job.cell.code_digest)
+        derivation = spec.control, spec.context_length, spec.rung
+        _check_code(cell.code_digest, spec.source, cell.shown_budget, bool(cell.trials), *derivation)
         return _with_conditions(cell_run.run(), job)
     except Refused as refusal:
         return job.cell.record("refused", data, cause=str(refusal))

@@ -46,3 +46,20 @@ def total_in_parts(
         counts, sums = np.bincount(bucket, minlength=len(labels)), np.bincount(bucket, nats, len(labels))
         score.breakdown[name] = [(labels[at], int(counts[at]), float(sums[at])) for at in np.flatnonzero(counts)]
     return score
+
+
+def breakdown_blocks(nats: np.ndarray, score: Score, facets: Facets) -> dict[str, dict[str, tuple[list, list]]]:
+    """Each bucket's tokens and nats by block of text, for intervals. A block is some consecutive units of `score`."""
+    units = len(score.unit_tokens)
+    blocks = min(units, _BLOCKS)
+    block = np.repeat(np.arange(units) * blocks // units, score.unit_tokens)
+    nats, found = np.where(np.isinf(nats), 0.0, nats), {}
+    for name, (labels, bucket) in facets.items():
+        cell, size = bucket * blocks + block, len(labels) * blocks
+        counts, sums = (np.bincount(cell, weights, size).reshape(-1, blocks) for weights in (None, nats))
+        found[name] = {
+            label: (counts[at].tolist(), sums[at].round(3).tolist())
+            for at, label in enumerate(labels)
+            if counts[at].any()
+        }
+    return found

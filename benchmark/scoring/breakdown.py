@@ -21,15 +21,21 @@ def facets_of(data_folder: Path) -> Facets:
     data = Prepared.open(data_folder)
     tokens, lengths = np.asarray(data.test.tokens), np.diff(data.test.offsets)
     position = np.arange(len(tokens)) - np.repeat(data.test.offsets[:-1], lengths)
+    longest_seen = _longest_seen(tokens, data.train.tokens)
+    distance = np.where(longest_seen == 0, _distance_to_same_pair(tokens, data.test.offsets), 0)
     facets = {
         "frequency": (
             ["under 10", "10-99", "100-999", "1,000-9,999", "10,000+"],
             np.digitize(data.unigram_counts[tokens], [10, 100, 1_000, 10_000]),
         ),
-        "position": (["1-4", "5-16", "17-64", "65-256", "257+"], np.digitize(position, [4, 16, 64, 256])),
-        "ngram": (
-            ["new 2-gram", "2-gram seen", "3-gram seen", "4-gram seen"],
-            _longest_seen(tokens, data.train.tokens),
+        "position": (
+            ["1-4", "5-16", "17-64", "65-256", "257-1,024", "1,025-4,096", "4,097+"],
+            np.digitize(position, [4, 16, 64, 256, 1_024, 4_096]),
+        ),
+        "ngram": (["new 2-gram", "2-gram seen", "3-gram seen", "4-gram seen"], longest_seen),
+        "recall": (
+            ["all other tokens", "1-16 back", "17-64 back", "65-256 back", "257-1,024 back", "1,025+ back"],
+            np.digitize(distance, [1, 17, 65, 257, 1_025]),
         ),
     }
     days = np.floor((data.test.earliest - data.train.latest.max()) / _DAY + 0.5)
@@ -40,6 +46,19 @@ def facets_of(data_folder: Path) -> Facets:
         labels = [f"{low:,.0f} days" if low == high else f"{low:,.0f}-{high:,.0f} days" for low, high in spans]
         facets["time"] = (labels, np.repeat(bucket, lengths))
     return facets
+
+
+def _distance_to_same_pair(tokens: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """How far back, in its document, each token last followed the same token. 0 if it never did."""
+    document = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    before = np.roll(tokens, 1).astype(np.int64)
+    before[offsets[:-1]] = -1
+    order = np.lexsort((tokens, before, document))  # stable, so equal pairs stay in the order of the text
+    columns = np.stack([document, before, tokens])[:, order]
+    repeats = (columns[:, 1:] == columns[:, :-1]).all(0)
+    distance = np.zeros(len(tokens), np.int64)
+    distance[order[1:][repeats]] = np.diff(order)[repeats]
+    return distance
 
 
 def _ngram_hashes(tokens: np.ndarray) -> list[np.ndarray]:

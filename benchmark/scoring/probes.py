@@ -13,6 +13,7 @@ from benchmark.models.base.language_model import END, LanguageModel, State
 from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.ngram.base import CountModel
+from benchmark.models.ngram.mle import MLE
 from benchmark.scoring.float64 import Float64Mode, HalfPrecisionDetector, upcast
 from benchmark.scoring.scorer import copy_of, evaluating, is_built_in
 
@@ -174,7 +175,8 @@ class _Prober:
         for position, log_probs in list(self.distributions()):
             mass = float(log_probs.exp().sum())
             # Maximum likelihood has no distribution in a context that it never saw; that only ever costs it.
-            if not abs(mass - 1) <= _MASS_TOLERANCE and not (mass == 0 and is_built_in(self.model)):
+            excused = mass < 1 and type(getattr(self.model, "base", self.model)) is MLE
+            if not (abs(mass - 1) <= _MASS_TOLERANCE or excused):
                 raise Refused(
                     f"The distribution at position {position} sums to {mass:.4g}, not 1. "
                     "`log_probs` must end in a float32 log-softmax over the whole vocabulary."

@@ -21,6 +21,7 @@ from benchmark.models.base.language_model import LanguageModel, State
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.models.optim.precision import true_float32
+from benchmark.models.wrappers.base import Wrapper
 
 _LOGITS_IN_A_BATCH = 2**24  # for a model that returns whole logits
 
@@ -138,6 +139,8 @@ def _log_probs(model: LanguageModel, batch: Batch, state: State) -> tuple[Tensor
 
 
 def _batch_tokens(model: LanguageModel) -> int:
+    if isinstance(model, Wrapper):
+        return min(model.most_batch_tokens, _batch_tokens(model.base))
     if isinstance(model, CountModel):
         return 2**15
     on_cpu = model.device.type == "cpu"

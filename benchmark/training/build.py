@@ -9,7 +9,7 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
-from benchmark.budgets import BUDGETS, LARGE_CORPUS
+from benchmark.budgets import LARGE_CORPUS, allowance_of
 from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import aside
@@ -27,17 +27,17 @@ _MOST_REFUSED_WIDTHS = 32  # in a row
 _TOTAL_RANGE = (0.6, 1.15)
 
 
-def training_tokens(budget: str, data: Prepared, epochs: float = 0) -> int:
+def training_tokens(budget: str, data: Prepared, epochs: float = 0, rung: int = 0) -> int:
     """The budget is counted in words, so that every tokenizer reads the same text."""
-    allowance = BUDGETS[budget].allowance
+    allowance = allowance_of(budget, rung)
     if not epochs or budget == "smoke":
         epochs = min(allowance.epochs, allowance.most_words / data.train.words)
     return max(1, round(epochs * len(data.train.tokens)))
 
 
-def parameter_targets(budget: str, data: Prepared) -> tuple[int, int]:
+def parameter_targets(budget: str, data: Prepared, rung: int = 0) -> tuple[int, int]:
     """All parameters, and those outside the embeddings."""
-    allowance = BUDGETS[budget].allowance
+    allowance = allowance_of(budget, rung)
     width, depth = allowance.width, allowance.depth
     if allowance.large_width and data.train.words >= LARGE_CORPUS:
         width, depth = allowance.large_width, allowance.large_depth
@@ -49,7 +49,7 @@ def parameter_targets(budget: str, data: Prepared) -> tuple[int, int]:
 
 
 def resolve_settings(
-    model_class: type[LanguageModel], overrides: Mapping[str, Any], budget: str, data: Prepared
+    model_class: type[LanguageModel], overrides: Mapping[str, Any], budget: str, data: Prepared, rung: int = 0
 ) -> dict[str, Any]:
     if overrides.get("epochs") and budget != "smoke":
         return dict(overrides)  # a recipe stands by itself, whatever the budget
@@ -59,7 +59,8 @@ def resolve_settings(
     settings |= overrides
     if (name := model_class.width_setting) and name not in settings:
         step = _GPU_WIDTH_STEP if budget == "full" else _WIDTH_STEP
-        fit = functools.partial(_fit_width, model_class, settings, data.vocab_size, parameter_targets(budget, data))
+        targets = parameter_targets(budget, data, rung)
+        fit = functools.partial(_fit_width, model_class, settings, data.vocab_size, targets)
         width = fit(step)
         if width and width % _SAFE_WIDTH_STEP and _body_fails(model_class, settings | {name: width}, data.vocab_size):
             width = fit(_SAFE_WIDTH_STEP)

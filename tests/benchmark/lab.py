@@ -1,7 +1,6 @@
 """A researcher's folder, and the command line run there. Cells are computed in this process, which saves seconds."""
 
 import contextlib
-import functools
 import io
 import json
 import random
@@ -12,17 +11,17 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmark.api.options import Options
 from benchmark.board.store import Store
-from benchmark.cli import main, options
-from benchmark.planning import staleness
-from benchmark.scheduling import runner
+from benchmark.board.views import plots
+from benchmark.cli import main
 from benchmark.scheduling.worker import run_job
 
 
 class InProcess:
     description = "this process"
 
-    def __init__(self, args):
+    def __init__(self):
         self.finished = []
 
     def start(self, job):
@@ -85,8 +84,8 @@ def lab_in(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr(sys, "path", list(sys.path))
-        patch.setattr(options, "make_executor", InProcess)
-        patch.setattr(runner, "refresh_board", functools.partial(staleness.refresh_board, pictures=False))
+        patch.setattr(Options, "make_executor", lambda *_: InProcess())
+        patch.setattr(plots, "render", lambda *_: {})  # drawing takes longer than these cells do
         try:
             yield Lab(folder)
         finally:

@@ -4,7 +4,11 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from benchmark.board.record import SHARED, Record, json_safe
 from benchmark.board.stats import intervals, treatment
@@ -21,6 +25,15 @@ COST_WARNING = 1.5  # a ratio of parameters or of training time
 ROUNDING = 1e-6  # nats; float32 scoring can differ by this much between two devices
 SMOKE = "a smoke run is too short for a verdict"
 TABLE_FIELDS = ("dataset", "split", "budget", "context", "scorer_version")
+
+
+class Bucket(NamedTuple):
+    """One kind of test token. The difference is in nats per token."""
+
+    bucket: str
+    tokens: int
+    difference: float
+    interval: Interval | None
 
 
 @dataclass
@@ -65,21 +78,34 @@ class Comparison:
     def ratio(self, field: str) -> float | None:
         return treatment.ratio(self.a, self.b, field)
 
-    def breakdown(self) -> dict[str, list[tuple[str, int, float]]]:
-        """For each facet: (bucket, tokens, difference in nats per token)."""
+    @cached_property
+    def breakdown(self) -> dict[str, list[Bucket]]:
+        """The buckets of each facet."""
         if self.per != "tokens" or not math.isfinite(self.difference):
             return {}
         ours, theirs = self.a.breakdown(), self.b.breakdown()
         mismatched = {facet for facet, _, _ in ours.keys() ^ theirs.keys()}
-        facets: dict[str, list[tuple[str, int, float]]] = {}
-        for (facet, label, tokens), nats in ours.items():
-            if facet not in mismatched:
-                facets.setdefault(facet, []).append((label, tokens, (nats - theirs[facet, label, tokens]) / tokens))
+        facets: dict[str, list[Bucket]] = {}
+        for bucket in ours:
+            facet, label, tokens = bucket
+            if facet in mismatched:
+                continue
+            losses = [[nats / tokens for nats in side[bucket]] for side in (ours, theirs)]
+            difference, bounds = fmean(losses[0]) - fmean(losses[1]), None
+            blocks, others = (row.bucket_blocks(facet, label) for row in (self.a, self.b))
+            if blocks and others and (bounds := interval(*_filled(blocks[1] - others[1], blocks[0]))):
+                bounds = bounds.widened(difference, _seed_margin(self.a, self.b, *losses))
+            facets.setdefault(facet, []).append(Bucket(label, tokens, difference, bounds))
         return facets
+
+    @property
+    def timed_together(self) -> bool:
+        return treatment.timed_together([self.a, self.b])
 
     def warnings(self) -> list[str]:
         found = []
-        phrases = {"parameters": "has {:,.1f} times the parameters", "train_seconds": "trained {:,.1f} times as long"}
+        phrases = {"parameters": "has {:,.1f} times the parameters", "train_flops": "took {:,.1f} times the FLOPs"}
+        phrases |= {"train_seconds": "trained {:,.1f} times as long"} if self.timed_together else {}
         for field, phrase in phrases.items():
             ratio = self.ratio(field)
             if ratio and max(ratio, 1 / ratio) > COST_WARNING:
@@ -89,6 +115,8 @@ class Comparison:
             found.append("Cells shared a GPU, so times say little. For those, use --cells-per-gpu 1 and a new --out.")
         elif self.a.first.hardware != self.b.first.hardware:
             found.append("The rows were trained on different hardware, so their times say little about each other.")
+        elif not self.timed_together:
+            found.append("The rows were timed in different runs, so their times say little about each other.")
         for row in (self.a, self.b):
             if row.first.outside_data:
                 found.append(f"{row.name} uses outside data: {row.first.outside_data}.")
@@ -154,12 +182,13 @@ class Comparison:
                 "units": len(self.a.unit_sizes(self.per)),
                 "parameter_ratio": self.ratio("parameters"),
                 "time_ratio": self.ratio("train_seconds"),
+                "timed_together": self.timed_together,
+                "flops_ratio": self.ratio("train_flops"),
                 "token_ratio": self.ratio("tokens_trained"),
                 "warnings": self.warnings(),
                 "remarks": self.remarks(),
                 "breakdown": {
-                    facet: [dict(zip(("bucket", "tokens", "difference"), bucket, strict=True)) for bucket in buckets]
-                    for facet, buckets in self.breakdown().items()
+                    facet: [bucket._asdict() for bucket in buckets] for facet, buckets in self.breakdown.items()
                 },
             }
         )
@@ -199,7 +228,11 @@ def difference_over_documents(a: Row, b: Row, per: Measure, tail: float = TAIL) 
 
 def seed_noise(a: Row, b: Row, side: str, per: Measure) -> float:
     """The seeds' margin of the difference. docs/statistics.md has a table of these cases."""
-    sides = [row.seed_losses(side, per) for row in (a, b) if row.seeded]
+    return _seed_margin(a, b, a.seed_losses(side, per), b.seed_losses(side, per))
+
+
+def _seed_margin(a: Row, b: Row, ours: list[float], theirs: list[float]) -> float:
+    sides = [losses for row, losses in ((a, ours), (b, theirs)) if row.seeded]
     counts = sorted(map(len, sides))
     if not sides:
         return 0.0
@@ -248,6 +281,12 @@ def common_measure(a: Row, b: Row) -> Measure:
     elif a.data.text_digest == b.data.text_digest:
         return "bytes"
     raise BoardError(f"{refusal}: the data of {a.first.dataset} changed between their runs. Run both again.")
+
+
+def _filled(nats: np.ndarray, tokens: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Without the blocks that hold no token of a bucket."""
+    sizes = np.array(tokens)
+    return nats[sizes > 0], sizes[sizes > 0]
 
 
 def _same_model(a: Row, b: Row) -> bool:

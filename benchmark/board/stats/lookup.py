@@ -63,7 +63,8 @@ def _rows_called(
     seed = None
     if all(record.name != name for record in records) and (match := re.fullmatch(r"(.+)@(\d+)", name)):
         name, seed = match[1], int(match[2])
-    found = [record for record in records if name in (record.name, record.model, record.source)]
+    found = [record for record in records if name in (record.name, record.model)]
+    found = found or [record for record in records if name == record.source and not record.control]
     if not found:
         names = sorted({known for record in records for known in (record.name, record.model)})
         raise BoardError(f"No row is called {name}. {suggestion(name, names)}")

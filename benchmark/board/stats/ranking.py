@@ -123,10 +123,10 @@ class Table:
         return None
 
     def best_of_each_model(self) -> list[Row]:
-        """Best on valid first. Mixtures are left out, since they are not architectures."""
+        """Best on valid first. Mixtures and controls are left out, since they are not architectures."""
         best: dict[str, Row] = {}
         for row in self._by_valid():
-            if row.first.kind != "mixture":
+            if row.first.kind != "mixture" and not row.first.control:
                 best.setdefault(row.first.model, row)
         return list(best.values())
 
@@ -177,6 +177,19 @@ def gather_rows(
         for (key, _), seeds in sorted(gathered.items(), key=lambda item: item[0])
     ]
     return [(key._replace(group=row.group), row) for key, row in rows]
+
+
+def gather_series(
+    records: Iterable[Record], along: str, stale: Collection[str] = ()
+) -> dict[TableKey, list[dict[int, Row]]]:
+    """For each table's data: each model's rows by `context_length` or by `rung`, in the order of the records."""
+    records = [record for record in records if getattr(record, along)]
+    names = list(dict.fromkeys(record.name for record in records))
+    found: dict[TableKey, dict[str, dict[int, Row]]] = defaultdict(lambda: defaultdict(dict))
+    for step in sorted({getattr(record, along) for record in records}):
+        for key, row in gather_rows([record for record in records if getattr(record, along) == step], stale):
+            found[key][row.name][step] = row
+    return {key: [found[key][name] for name in names if name in found[key]] for key in sorted(found, key=_table_order)}
 
 
 def build_tables(records: Iterable[Record], stale: Collection[str] = ()) -> list[Table]:

@@ -95,14 +95,19 @@ class Row:
         bounds = interval(self.unit_nats(), sizes, seed_margin(self.seed_losses(per=per)))
         return bounds and Interval(max(0.0, bounds.low), bounds.high)
 
-    def breakdown(self) -> dict[tuple[str, str, int], float]:
-        """The mean nats of each (facet, label, tokens) bucket that every seed has."""
+    def breakdown(self) -> dict[tuple[str, str, int], list[float]]:
+        """Each seed's nats in each (facet, label, tokens) bucket that they all have."""
         seeds = [
             {(facet, label, tokens): nats for facet, part in score.breakdown.items() for label, tokens, nats in part}
             for score in self.scores()
         ]
         shared = [bucket for seed in seeds[:1] for bucket in seed if all(bucket in other for other in seeds)]
-        return {bucket: statistics.fmean(seed[bucket] for seed in seeds) for bucket in shared if bucket[2]}
+        return {bucket: [seed[bucket] for seed in seeds] for bucket in shared if bucket[2]}
+
+    def bucket_blocks(self, facet: str, label: str) -> tuple[list[int], np.ndarray] | None:
+        """A bucket's tokens and mean nats in each block of text. None for results that were stored without them."""
+        seeds = [blocks for run in self.runs if (blocks := run.breakdown_blocks.get(facet, {}).get(label))]
+        return (seeds[0][0], np.mean([nats for _, nats in seeds], axis=0)) if len(seeds) == len(self.runs) else None
 
 
 def to_perplexity(loss: float | None) -> float | None:

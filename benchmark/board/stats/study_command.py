@@ -19,7 +19,7 @@ _CHOSEN_BY_STUDY = ("lr", "input_scale", "weight_decay", "dropout", "epochs")
 def study_command(a: Record, b: Record) -> str | None:
     """None for rows that `study` cannot set against each other."""
     model, rival = (b, a) if b.kind == "neural" and (a.kind != "neural" or a.baseline > b.baseline) else (a, b)
-    trainable = model.kind == "neural" and rival.kind in ("neural", "count")
+    trainable = model.kind == "neural" and rival.kind in ("neural", "count") and not (a.control or b.control)
     if not trainable or _typed(model) == _typed(rival) or model.tokenizer != rival.tokenizer:
         return None
     given = _flags_of(model)

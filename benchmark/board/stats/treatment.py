@@ -1,8 +1,10 @@
 """How two rows were treated: their tuning, size and training, and when these rule out a verdict."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
+from benchmark.board.record import SHARED
 from benchmark.board.stats.rows import Row
 from benchmark.common.formatting import NONE, count, counted
 
@@ -94,9 +96,16 @@ def ratio(a: Row, b: Row, field: str) -> float | None:
     return first / second if first and second else None
 
 
+def timed_together(rows: Iterable[Row]) -> bool:
+    """Whether their times can be compared: one command took them all, on one device that nothing else shared."""
+    conditions = {(run.run_id, run.hardware) for row in rows for run in row.runs}
+    return len(conditions) <= 1 and not any(SHARED in hardware for _, hardware in conditions)
+
+
 def _training(row: Row) -> dict[str, Any]:
     settings = row.first.settings
     return {
+        "control": _control(row),
         "optimizer": settings.get("optimizer"),
         "tokens in a batch": settings.get("batch_tokens"),
         "schedule": settings.get("schedule"),
@@ -107,6 +116,12 @@ def _training(row: Row) -> dict[str, Any]:
         # Before this was a setting, only the models with our own softmax had it.
         "unigram start": settings.get("unigram_start", "softmax" in settings),
     }
+
+
+def _control(row: Row) -> str:
+    if row.first.control == "cache":
+        return "continuous cache" if row.first.settings.get("cache_sharpness") else "unigram cache"
+    return "dynamic evaluation" if row.first.control else "none"
 
 
 def _shown(value: Any) -> str:

@@ -1,12 +1,14 @@
-"""The child process of sync.py, and the only code that touches the W&B client.
+"""The only code that touches the W&B client. child.py runs it as a script.
 
-It runs as a script: it reads a job file, and prints a line of JSON for each step that it completes.
+It reads a line of JSON for each run, or for each update of one that is still running, and prints a line for each step
+that it completes. An empty object ends it.
 """
 
 import contextlib
 import functools
 import json
 import os
+import queue
 import sys
 import threading
 from pathlib import Path
@@ -17,76 +19,95 @@ import psutil
 MOST_FAILURES_IN_A_ROW = 2  # one may be that run's own fault; two mean that W&B is down
 
 
-def main(job_path: str) -> None:
+def main(mode: str, project: str, folder: str) -> None:
     # Only reports may reach the parent, and W&B must find no input to prompt on.
     reports, parent = os.fdopen(os.dup(1), "w", buffering=1), os.dup(0)
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=_end_with_parent, args=(parent,), daemon=True).start()
+    requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
 
     def report(**fields: Any) -> None:
         print(json.dumps(fields), file=reports)
 
     import wandb
 
-    job = json.loads(Path(job_path).read_bytes())
     report(started=True)
-    failures = 0
-    for run in job["runs"]:
+    sender, failures = _Sender(wandb, mode, project, folder), 0
+    while failures < MOST_FAILURES_IN_A_ROW and (spec := requests.get()):
         try:
-            report(id=run["id"], url=_send(wandb, job, run))
+            sender.update(spec)
+            if not spec.get("running"):
+                report(id=spec["id"], url=sender.finish(spec))
             failures = 0
         except Exception as error:
             report(error=f"{type(error).__name__}: {error}")
             failures += 1
-            if failures == MOST_FAILURES_IN_A_ROW:
-                break
     wandb.teardown()
 
 
-def _send(wandb: Any, job: dict[str, Any], spec: dict[str, Any]) -> str | None:
-    online = job["mode"] == "online"
-    # The machine that uploads need not be the one that trained, so nothing about it is recorded.
-    settings = wandb.Settings(
-        console="off",
-        disable_git=True,
-        save_code=False,
-        x_disable_meta=True,
-        x_disable_stats=True,
-        x_save_requirements=False,
-        init_timeout=30,
-    )
-    start = functools.partial(
-        wandb.init,
-        project=job["project"],
-        dir=job["folder"],
-        mode=job["mode"],
-        resume="allow" if online else None,
-        reinit="create_new",
-        settings=settings,
-        **{name: spec.get(name) for name in ("name", "group", "job_type", "config")},
-    )
-    try:
-        run = start(id=spec["id"])
-    except wandb.Error:  # W&B never takes a deleted run's id again, and the client may report that as a timeout
-        run = start(id=f"{spec['id']}-{os.urandom(4).hex()}")
-    run.define_metric("curve/*", step_metric="tokens", summary="none")
-    for step, values in enumerate(spec.get("history", [])):
-        run.log(values, step=step)  # numbered, so that a resumed upload adds no point twice
-    media = {name: wandb.Image(path) for name, path in spec.get("pictures", {}).items() if Path(path).is_file()}
-    for name, rows in spec.get("tables", {}).items():
-        media[name] = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
-    if media:
-        run.log(media)
-    run.summary.update(spec.get("summary", {}))
-    url = run.url if online else None
-    run.finish(exit_code=spec.get("exit_code", 0))
-    return url
+class _Sender:
+    def __init__(self, wandb: Any, mode: str, project: str, folder: str) -> None:
+        self.wandb, self.mode, self.project, self.folder = wandb, mode, project, folder
+        self.runs: dict[str, Any] = {}  # those that are open
+        self.steps: dict[str, int] = {}  # logged so far
+
+    def update(self, spec: dict[str, Any]) -> None:
+        name, history = spec["id"], spec.get("history", [])
+        if name not in self.runs:
+            self.runs[name], self.steps[name] = self._start(spec), 0
+        elif not spec.get("running"):  # its settings were not known when it began
+            self.runs[name].config.update(spec["config"], allow_val_change=True)
+        for step in range(self.steps[name], len(history)):
+            self.runs[name].log(history[step], step=step, commit=True)  # numbered, so that no point is added twice
+            self.steps[name] = step + 1
+
+    def finish(self, spec: dict[str, Any]) -> str | None:
+        run, wandb = self.runs.pop(spec["id"]), self.wandb
+        media = {name: wandb.Image(path) for name, path in spec.get("pictures", {}).items() if Path(path).is_file()}
+        for name, rows in spec.get("tables", {}).items():
+            media[name] = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
+        if media:
+            run.log(media)
+        run.summary.update(spec.get("summary", {}))
+        url = run.url if self.mode == "online" else None
+        run.finish(exit_code=spec.get("exit_code", 0))
+        return url
+
+    def _start(self, spec: dict[str, Any]) -> Any:
+        # The machine that uploads need not be the one that trained, so nothing about it is recorded.
+        settings = self.wandb.Settings(
+            console="off",
+            disable_git=True,
+            save_code=False,
+            x_disable_meta=True,
+            x_disable_stats=True,
+            x_save_requirements=False,
+            init_timeout=30,
+        )
+        start = functools.partial(
+            self.wandb.init,
+            project=self.project,
+            dir=self.folder,
+            mode=self.mode,
+            resume="allow" if self.mode == "online" else None,
+            reinit="create_new",
+            settings=settings,
+            **{name: spec.get(name) for name in ("name", "group", "job_type", "config")},
+        )
+        try:
+            run = start(id=spec["id"])
+        except self.wandb.Error:  # W&B never takes a deleted run's id again, and may report that as a timeout
+            run = start(id=f"{spec['id']}-{os.urandom(4).hex()}")
+        run.define_metric("curve/*", step_metric="tokens", summary="none")
+        return run
 
 
-def _end_with_parent(pipe: int) -> None:
+def _listen(pipe: int, requests: queue.SimpleQueue[dict[str, Any]]) -> None:
     """The pipe closes when the parent dies, even by SIGKILL."""
-    os.read(pipe, 1)
+    with contextlib.suppress(ValueError):  # a last line that was cut short
+        for line in os.fdopen(pipe):
+            requests.put(json.loads(line))
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             process.kill()
@@ -94,4 +115,4 @@ def _end_with_parent(pipe: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from benchmark.board import old_splits
 from benchmark.board.record import Record, exp_or_inf
@@ -10,7 +10,7 @@ from benchmark.board.stats.comparison import BETTER, UNCLEAR, Comparison
 from benchmark.board.stats.intervals import Interval
 from benchmark.board.stats.ranking import RankedRow, Table, dataset_label
 from benchmark.board.stats.rows import Measure, Row
-from benchmark.board.stats.treatment import tuning_label
+from benchmark.board.stats.treatment import timed_together, tuning_label
 from benchmark.board.views.text_table import TextTable
 from benchmark.common import formatting
 from benchmark.common.formatting import NONE, counted
@@ -19,6 +19,7 @@ FACETS = {
     "frequency": "Frequency in train",
     "position": "Position in the document",
     "ngram": "N-gram seen in train",
+    "recall": "Recall of a pair that train lacks",
     "time": "Time since the training cut",
 }
 SLICE = "A smoke run on a slice of each split: it shows that things run, and says nothing about the whole dataset."
@@ -26,12 +27,19 @@ GROUPS = {
     "adaptive": "These models learn from the text as they score it, so they are ranked apart.",
     "pretrained": "These models were trained on other text, which may hold this test set, so they are ranked apart.",
 }
-COSTS: dict[str, tuple[str, Callable[[float | None], str]]] = {  # heading: a record's field, and its format
+Columns = dict[str, tuple[str, Callable[[float | None], str]]]  # by heading: a record's field, and its format
+SIZES: Columns = {
     "Parameters": ("parameters", formatting.count),
     "Without embeddings": ("non_embedding_parameters", formatting.count),
     "Size": ("size_bytes", formatting.size),
     "Tokens trained": ("tokens_trained", formatting.count),
+}
+COSTS: Columns = {
+    "Training FLOPs": ("train_flops", formatting.flops),
+    "Peak memory": ("peak_memory_bytes", formatting.size),
+    "State": ("state_bytes", formatting.size),
     "Training time": ("train_seconds", formatting.duration),
+    "Decoded tokens/s": ("decode_tokens_per_second", formatting.count),
 }
 MEASURES = {"tokens": "perplexity", "bytes": "bits per byte"}
 LONGEST_CAUSE = 400
@@ -59,6 +67,19 @@ def protocol(row: Row) -> str:
 
 def width(row: Row) -> str:
     return NONE if row.width is None else str(row.width)
+
+
+def cost(row: Row, heading: str) -> str:
+    field, show = (SIZES | COSTS)[heading]
+    is_partial = field == "train_flops" and row.first.uncounted_operations
+    return f"over {show(row.mean(field))}" if is_partial else show(row.mean(field))
+
+
+def paired_change(difference: float, bounds: Interval | None) -> str:
+    """A change in perplexity, with its interval."""
+    if not math.isfinite(difference):
+        return NONE
+    return formatting.change(difference) + (f" ({formatting.change_between(*bounds)})" if bounds else "")
 
 
 def verdict_sentence(pair: Comparison) -> str:
@@ -143,22 +164,54 @@ def quality_table(table: Table) -> TextTable:
     return TextTable(header, "rlrrrrrrr", lines).without_empty_columns()
 
 
-def cost_table(table: Table) -> TextTable:
-    lines = []
-    for row in _scored(table):
-        costs = [show(row.mean(field)) for field, show in COSTS.values()]
-        lines.append([row.name, width(row), *costs, formatting.count(scoring_speed(row))])
-    return TextTable(["Model", "Width", *COSTS, "Scored tokens/s"], "lrrrrrrr", lines).without_empty_columns()
+def size_table(rows: Sequence[Row]) -> TextTable:
+    lines = [[row.name, width(row), *(cost(row, heading) for heading in SIZES)] for row in rows]
+    return TextTable(["Model", "Width", *SIZES], "lrrrrr", lines).without_empty_columns()
+
+
+def cost_table(rows: Sequence[Row]) -> TextTable:
+    lines = [[row.name, *(cost(row, name) for name in COSTS), formatting.count(scoring_speed(row))] for row in rows]
+    return TextTable(["Model", *COSTS, "Scored tokens/s"], "lrrrrrr", lines).without_empty_columns()
+
+
+def cost_remarks(rows: Sequence[Row]) -> list[str]:
+    remarks = [
+        f"The FLOPs of {row.name} leave out {', '.join(row.first.uncounted_operations)}, which torch cannot count."
+        for row in rows
+        if row.first.uncounted_operations
+    ]
+    if not timed_together(rows):
+        remarks.append("These times and speeds were not all taken in one run on one device, so do not compare them.")
+    return remarks
 
 
 def conditions_table(table: Table) -> TextTable:
     """Rows that ran alike share a line."""
     alike: dict[tuple[str, ...], list[str]] = {}
-    for row in _scored(table):
+    for row in scored_rows(table):
         machines = sorted({", ".join(filter(None, (run.hardware, run.precision))) for run in row.runs})
         alike.setdefault((protocol(row), tuning_label(row), "; ".join(machines)), []).append(row.name)
     lines = [[", ".join(names), *conditions] for conditions, names in alike.items()]
     return TextTable(["Model", "Context", "Tuning", "Hardware"], "llll", lines).without_empty_columns()
+
+
+def across_datasets(tables: Sequence[Table]) -> dict[str, list[Table]]:
+    """The tables of each budget and context, under a title; the widest group first."""
+    groups: dict[str, list[Table]] = {}
+    for table in tables:
+        key = table.key
+        if table.per == "tokens" and key.group == "main":
+            slices = ", on slices" if key.budget == "smoke" else ""
+            context = "" if key.context == "document" else f", {key.context} context"
+            groups.setdefault(f"{key.budget} budget{slices}{context}", []).append(table)
+    return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])))
+
+
+def dataset_heading(table: Table) -> str:
+    key = table.key
+    tokenizer = "" if key.tokenizer == "word" else f", {key.tokenizer}"
+    data = f", {key.digest[:8]}" if table.shares_title else ""
+    return f"{key.dataset} ({key.split}{tokenizer}{data})"
 
 
 def table_remarks(table: Table) -> list[str]:
@@ -176,7 +229,7 @@ def table_remarks(table: Table) -> list[str]:
 
 
 def data_sentence(table: Table) -> str:
-    data, scored = table.data, _scored(table)
+    data, scored = table.data, scored_rows(table)
     sentences = []
     if data and table.per == "tokens":
         if sides := [f"{side} {data.tokens[side]:,}" for side in ("train", "valid", "test") if side in data.tokens]:
@@ -229,7 +282,7 @@ def remarks_by_row(table: Table, with_notes: bool) -> list[str]:
     return [f"{', '.join(rows)}: {remark}" for remark, rows in names.items()]
 
 
-def _scored(table: Table) -> list[Row]:
+def scored_rows(table: Table) -> list[Row]:
     return [entry.row for entry in table.entries if entry.row.runs]
 
 

@@ -2,92 +2,100 @@
 
 import math
 import statistics
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from benchmark.board.record import exp_or_inf
 from benchmark.board.stats.comparison import Comparison
-from benchmark.board.stats.ranking import Table
+from benchmark.board.stats.intervals import Interval
+from benchmark.board.stats.ranking import Table, try_to_compare
 from benchmark.board.stats.rows import Row
+from benchmark.board.stats.treatment import timed_together
 from benchmark.board.views import captions
+from benchmark.board.views.palette import COLOURS, Palette
+from benchmark.board.views.text_table import link_text, markdown
 from benchmark.common import formatting
 from benchmark.common.files import checksum, digest, file_stem, write_atomic
 
-# Warm colours for neural baselines, and cool ones for count models. Plug-ins get the strongest.
-COLOURS = {
-    "unigram": "#9a9a9a",
-    "mle": "#8c7a5b",
-    "interpolated": "#56b4e9",
-    "katz": "#2a9d8f",
-    "kneser-ney": "#0b5fa5",
-    "feedforward": "#b5a300",
-    "rnn": "#cc79a7",
-    "lstm": "#e69f00",
-    "transformer": "#d1401f",
-}
-OTHER_COLOURS = ("#111111", "#6a2fbf", "#1b7f1b", "#a3004f", "#5b3a1a", "#00585e")
-OFF_SCALE = 2.5  # a score this many times the best would squeeze the rest together
+OFF_SCALE = 1.6  # a score this many times the best would squeeze the rest together
 LARGEST = 1e12  # the largest score that is drawn
-LABEL_WIDTH = 44
-_PNG_END = b"IEND\xaeB`\x82"
+_ENDINGS = {".png": b"IEND\xaeB`\x82", ".pdf": b"%%EOF\n"}
 
 
 @dataclass
 class Chart:
+    """The title and the note are not drawn: they stand under the figure, where a paper can have its own."""
+
     kind: str  # names the function of plots.py that takes `content`
     title: str
-    subtitle: str
     content: dict[str, Any]
-    footnote: str = ""
+    note: str = ""
 
     @property
     def stamp(self) -> str:
         """Written into the picture, so that a fresh checkout also knows what needs no redrawing."""
-        return digest([asdict(self), checksum(Path(__file__).with_name("plots.py"))])
+        return digest([self.kind, self.content, checksum(Path(__file__).with_name("plots.py"))])
 
     def is_saved(self, path: Path) -> bool:
-        content = path.read_bytes() if path.is_file() else b""
-        return self.stamp.encode() in content and content.endswith(_PNG_END)
+        stamp, paths = self.stamp.encode(), {path.with_suffix(suffix): end for suffix, end in _ENDINGS.items()}
+        contents = {file.read_bytes() if file.is_file() else b"": end for file, end in paths.items()}
+        return all(stamp in content and content.endswith(end) for content, end in contents.items())
 
     def save(self, path: Path) -> None:
+        """As PNG, and beside it as PDF."""
         from benchmark.board.views.plots import render
 
-        write_atomic(path, render(self.kind, self.title, self.subtitle, self.footnote, self.content, self.stamp))
+        for suffix, content in render(self.kind, self.content, self.stamp).items():
+            write_atomic(path.with_suffix(suffix), content)
+
+    def as_markdown(self, path: str) -> str:
+        caption = markdown(f"{self.title}. {self.note}")
+        return f"![{link_text(self.title)}]({path})\n\n{caption} ([PDF]({path.removesuffix('.png')}.pdf))"
 
 
-def colour(model: str) -> str:
-    return COLOURS.get(model) or OTHER_COLOURS[int(digest(model), 16) % len(OTHER_COLOURS)]
-
-
-def table_charts(table: Table) -> dict[str, Chart]:
-    charts = {"intervals": _interval_chart(table)}
+def table_charts(table: Table, palette: Palette) -> dict[str, Chart]:
+    charts = {"intervals": _difference_chart(table, palette)}
     if table.per == "tokens":
         headline = table.headline()
-        charts |= {"curves": _curve_chart(table), "cost": _cost_chart(table)}
-        charts |= {"breakdown": breakdown_chart(headline, table.title) if headline else None, **_sweep_charts(table)}
+        charts |= {"curves": _curve_chart(table, palette), "cost": _cost_chart(table, palette)}
+        charts |= {"breakdown": headline and breakdown_chart(headline, palette), "drift": _drift_chart(table, palette)}
+        charts |= _sweep_charts(table, palette)
     return {name: chart for name, chart in charts.items() if chart}
 
 
-def breakdown_chart(pair: Comparison, subtitle: str = "") -> Chart | None:
+def breakdown_chart(pair: Comparison, palette: Palette) -> Chart | None:
     panels = []
-    for facet, buckets in pair.breakdown().items():
-        total = sum(tokens for _, tokens, _ in buckets)
+    for facet, buckets in pair.breakdown.items():
+        total = sum(bucket.tokens for bucket in buckets)
         bars = [
-            (f"{formatting.shorten(label, 28)} ({_share(tokens / total)})", difference / math.log(2))
-            for label, tokens, difference in buckets
+            (f"{formatting.shorten(label, 28)} ({_share(tokens / total)})", scaled(difference, bounds, _to_bits))
+            for label, tokens, difference, bounds in buckets
         ]
         panels.append((captions.FACETS.get(facet, facet), bars))
     if not panels:
         return None
-    colours = [colour(row.first.model) for row in (pair.a, pair.b)]
+    colours = [palette.colour(row.first) for row in (pair.a, pair.b)]
     if colours[0] == colours[1]:
-        colours[1] = COLOURS["unigram"] if colours[0] != COLOURS["unigram"] else OTHER_COLOURS[0]
+        colours[1] = COLOURS["unigram" if colours[0] != COLOURS["unigram"] else "mle"]
     names = [formatting.shorten(row.name, 30) for row in (pair.a, pair.b)]
-    subtitle = subtitle or captions.table_name(pair.a.first)
+    note = "In brackets: the share of test tokens. Lines are paired 95% intervals."
     content = {"panels": panels, "names": names, "colours": colours}
-    footnote = "In brackets: the share of test tokens. The bars have no intervals, and small buckets are noisy."
-    return Chart("breakdown", f"Where {names[0]} and {names[1]} differ", subtitle, content, footnote)
+    return Chart("breakdown", f"Where {pair.a.name} and {pair.b.name} differ", content, note)
+
+
+def scaled(value: float, bounds: Interval | None, to_axis: Callable[[float], float]) -> list[float]:
+    """A value and its bounds as drawn. They are rounded, since a bootstrap's last digits depend on the machine."""
+    return [float(f"{min(to_axis(each), LARGEST):.5g}") for each in (value, *(bounds or ()))]
+
+
+def to_percent(nats: float) -> float:
+    return 100 * (exp_or_inf(nats) - 1)
+
+
+def _to_bits(nats: float) -> float:
+    return nats / math.log(2)
 
 
 def _value(table: Table, row: Row) -> float:
@@ -102,34 +110,31 @@ def _rows_in_range(table: Table) -> list[Row]:
     return [row for row in rows if _value(table, row) <= limit]
 
 
-def _series(table: Table, row: Row) -> dict[str, Any]:
-    """Rows of one colour are told apart by `style`, which is the same in every picture of a table."""
-    shade = colour(row.first.model)
-    alike = sorted(table.label(other) for other in table.rows if colour(other.first.model) == shade)
-    label = table.label(row)
-    return {"label": formatting.shorten(label, LABEL_WIDTH), "colour": shade, "style": alike.index(label)}
+def _series(table: Table, row: Row, palette: Palette) -> dict[str, Any]:
+    return palette.look(row.first, table.label(row))
 
 
-def _interval_chart(table: Table) -> Chart | None:
-    shown = _rows_in_range(table)
+def _difference_chart(table: Table, palette: Palette) -> Chart | None:
+    shown, models = _rows_in_range(table), table.best_of_each_model()
     if not shown or len(table.ranked) < 2:
         return None
+    reference = next((row for row in models if row.first.baseline and row in shown), shown[0])
+    to_axis = to_percent if table.per == "tokens" else _to_bits
     points = []
     for entry in table.ranked:
-        row = entry.row
-        ends = [min(captions.to_score(end, table.per), 1e15) for end in row.interval(table.per) or ()]
-        point = {"value": _value(table, row) if row in shown else None, "bounds": [float(f"{end:.6g}") for end in ends]}
-        text = f"{captions.format_score(table.loss(row), table.per)} ({entry.rank})"
-        points.append(_series(table, row) | point | {"text": text})
-    measure = captions.MEASURES[table.per]
-    footnote = "Ranks, in brackets, come from paired tests, not from the overlap of intervals."
+        pair = try_to_compare(entry.row, reference) if entry.row in shown else None
+        value = [0.0] if entry.row is reference else pair and scaled(pair.difference, pair.interval, to_axis)
+        text = f"{captions.format_score(table.loss(entry.row), table.per)} ({entry.rank})"
+        points.append(_series(table, entry.row, palette) | {"value": value, "text": text})
+    measure, name = captions.MEASURES[table.per], table.label(reference)
+    note = "Lines are paired 95% intervals. On the right: each score, with its rank."
     if len(shown) < len(points):
-        footnote += " An arrow marks a score off the scale."
-    content = {"points": points, "axis": f"Test {measure}"}
-    return Chart("intervals", f"Test {measure}, with 95% intervals", table.title, content, footnote)
+        note += " An arrow marks a score off the scale."
+    axis = f"Test {measure} against {formatting.shorten(name, 30)}{' (%)' * (table.per == 'tokens')}; lower is better"
+    return Chart("differences", f"Test {measure}, as a difference from {name}", {"points": points, "axis": axis}, note)
 
 
-def _curve_chart(table: Table) -> Chart | None:
+def _curve_chart(table: Table, palette: Palette) -> Chart | None:
     def points(row: Row, field: str) -> list[tuple[float, float]]:
         return [
             (point["tokens"], math.exp(point[field]))
@@ -137,35 +142,57 @@ def _curve_chart(table: Table) -> Chart | None:
             if point.get("tokens") is not None and point.get(field) is not None and point[field] < math.log(LARGEST)
         ]
 
-    lines = []
+    lines, shown = [], _rows_in_range(table)
     for entry in table.ranked:
         train, valid = points(entry.row, "train_loss"), points(entry.row, "valid_loss")
         if len(train) + len(valid) > 1:
-            lines.append(_series(table, entry.row) | {"train": train, "valid": valid})
+            sides = {"train": train, "valid": valid, "in_range": entry.row in shown}
+            lines.append(_series(table, entry.row, palette) | sides)
     if not lines:
         return None
-    counts = [row for row in _rows_in_range(table) if row.first.kind == "count"]
-    levels = [_series(table, row) | {"value": exp_or_inf(row.loss("valid") or math.inf)} for row in counts[:1]]
+    counts = [row for row in shown if row.first.kind == "count" and not row.first.control]
+    levels = [_series(table, row, palette) | {"value": exp_or_inf(row.loss("valid") or math.inf)} for row in counts[:1]]
     content = {"lines": lines, "levels": [level for level in levels if math.isfinite(level["value"])]}
-    footnote = "Each row's first seed. Training perplexity is measured while training, with any dropout on."
-    return Chart("curves", "Learning curves", table.title, content, footnote)
+    note = "Each row's first seed. Training perplexity is measured while training, with any dropout on."
+    return Chart("curves", "Learning curves", content, note)
 
 
-def _cost_chart(table: Table) -> Chart | None:
-    shown = [row for row in _rows_in_range(table) if row.mean("train_seconds")]
+def _cost_chart(table: Table, palette: Palette) -> Chart | None:
+    """Against training time where that can be compared, and else against FLOPs."""
+    trained = [entry.row for entry in table.ranked if not entry.row.first.control]
+    field = "train_seconds" if timed_together(trained) else "train_flops"
+    measured, in_range = [row for row in trained if row.mean(field)], _rows_in_range(table)
+    shown = [row for row in measured if row in in_range]
     if len(shown) < 2:
         return None
-    points = [_series(table, row) | {"x": row.mean("train_seconds"), "y": _value(table, row)} for row in shown]
-    hidden = [entry.row for entry in table.ranked if entry.row not in shown and entry.row.mean("train_seconds")]
-    machines = sorted({record.hardware for row in shown for record in row.runs if record.hardware})
-    scores = [f"{formatting.shorten(row.name, LABEL_WIDTH)} ({formatting.perplexity(row.loss())})" for row in hidden]
-    footnote = f"Off the scale: {', '.join(scores)}. " if hidden else ""
-    if machines:
-        footnote += f"Timed on {'different machines: ' if len(machines) > 1 else ''}{'; '.join(machines)}."
-    return Chart("cost", "Test perplexity against training time", table.title, {"points": points}, footnote)
+    points = [_series(table, row, palette) | {"x": row.mean(field), "y": _value(table, row)} for row in shown]
+    scores = [f"{row.name} ({formatting.perplexity(row.loss())})" for row in measured if row not in shown]
+    note = f"Off the scale: {', '.join(scores)}. " if scores else ""
+    what = "training time" if field == "train_seconds" else "training FLOPs"
+    if field == "train_seconds" and shown[0].first.hardware:
+        note += f"Timed on {shown[0].first.hardware}."
+    content = {"points": points, "axis": "Training time in seconds" if field == "train_seconds" else "Training FLOPs"}
+    return Chart("cost", f"Test perplexity against {what}", content, note)
 
 
-def _sweep_charts(table: Table) -> dict[str, Chart]:
+def _drift_chart(table: Table, palette: Palette) -> Chart | None:
+    """What each control gains over the row that it was added to, as the test text gets further from train's."""
+    rows = {entry.row.first.key.partition("-")[0]: entry.row for entry in table.ranked}
+    lines, labels = [], []
+    for row in (entry.row for entry in table.ranked if entry.row.first.control):
+        base = rows.get(row.first.settings["part_keys"][0].partition("-")[0])
+        if base and (pair := try_to_compare(row, base)) and (buckets := pair.breakdown.get("time")):
+            labels = [bucket.bucket for bucket in buckets]
+            points = [[at, *scaled(each.difference, each.interval, to_percent)] for at, each in enumerate(buckets)]
+            lines.append(_series(table, row, palette) | {"points": points})
+    if not lines:
+        return None
+    panel = {"lines": lines, "x": "Time since the training cut", "y": "Change in test perplexity (%)", "ticks": labels}
+    note = "Each is set against the same model without its control, with paired 95% intervals."
+    return Chart("lines", "What each control gains as the text gets newer", {"panels": [panel]}, note)
+
+
+def _sweep_charts(table: Table, palette: Palette) -> dict[str, Chart]:
     """A sweep is the rows of one model that differ in one numeric setting."""
     rows = [entry.row for entry in table.ranked]
     swept = sorted({(row.first.model, setting) for row in rows for setting in row.first.overrides})
@@ -183,27 +210,38 @@ def _sweep_charts(table: Table) -> dict[str, Chart]:
                     others.append("tuned")
                 families.setdefault(", ".join(others), {}).setdefault(value, row)
         for fixed, family in sorted(families.items()):
-            if len(family) > 1 and (chart := _sweep_chart(table, model, setting, fixed, family)):
+            if len(family) > 1 and (chart := _sweep_chart(setting, fixed, family, palette)):
                 charts[f"sweep_{file_stem(model, setting)}_{digest([model, setting, fixed])[:6]}"] = chart
     return charts
 
 
-def _sweep_chart(table: Table, model: str, setting: str, others: str, family: dict[float, Row]) -> Chart | None:
+def _sweep_chart(setting: str, others: str, family: dict[float, Row], palette: Palette) -> Chart | None:
     values = sorted(family)
-    sides, infinite = {}, []
+    best = min(family.values(), key=lambda row: row.loss("valid") or math.inf)
+    tests = [exp_or_inf(row.loss() or math.inf) for row in family.values()]
+    limit = min(LARGEST, max(OFF_SCALE * min(tests), statistics.median_low(tests)))
+    sides: dict[str, list[list[float]]] = {}
+    hidden = []
     for side in ("train", "valid", "test"):
-        scores = [(value, exp_or_inf(loss)) for value in values if (loss := family[value].loss(side)) is not None]
-        sides[side] = [(value, score) for value, score in scores if score < LARGEST]
-        if missing := [f"{value:g}" for value, score in scores if score >= LARGEST]:
-            infinite.append(f"{side} at {', '.join(missing)}")
+        sides[side], missing = [], []
+        for value in values:
+            row, loss = family[value], family[value].loss(side)
+            if loss is not None and max(exp_or_inf(loss), exp_or_inf(row.loss() or 0)) > limit * OFF_SCALE:
+                missing.append(f"{value:g}")
+            elif loss is not None:
+                pair = try_to_compare(row, best) if side == "test" and row is not best else None
+                shift = loss - pair.difference if pair else 0
+                bounds = pair and pair.interval and Interval(*(end + shift for end in pair.interval))
+                sides[side].append([value, *scaled(loss, bounds, exp_or_inf)])
+        hidden += [f"{side} at {', '.join(missing)}"] if missing else []
     if not any(sides.values()):
         return None
-    footnote = "Train is scored on a sample."
-    if infinite:
-        footnote += f" Infinite or off the scale: {'; '.join(infinite)}."
-    title = formatting.shorten(f"{model} along {setting} ({others})" if others else f"{model} along {setting}", 70)
-    content = {"setting": setting, "values": values, "sides": sides, "colour": colour(model)}
-    return Chart("sweep", title, table.title, content, footnote)
+    note = "Bars are paired 95% intervals against the value that is best on valid. Train is scored on a sample."
+    if hidden:
+        note += f" Infinite or off the scale: {'; '.join(hidden)}."
+    title = f"{best.first.model} along {setting}" + (f" ({others})" if others else "")
+    content = {"setting": setting, "values": values, "sides": sides, "colour": palette.colour(best.first)}
+    return Chart("sweep", title, content, note)
 
 
 def _share(share: float) -> str:

@@ -11,6 +11,7 @@ from benchmark.board.stats.ranking import Table, TableKey, gather_rows, try_to_c
 from benchmark.board.stats.rows import Row
 from benchmark.board.views import captions
 from benchmark.board.views.charts import breakdown_chart
+from benchmark.board.views.palette import Palette
 from benchmark.board.views.text_table import TextTable, bullets, code_block, markdown
 from benchmark.common.formatting import NONE, change, one_line
 
@@ -24,16 +25,15 @@ def format_comparison(pair: Comparison) -> str:
         markdown(f"On {captions.table_name(first)}{tokens}, {first.context} context."),
         markdown(captions.verdict_sentence(pair)),
         *advice(pair),
-        _side_by_side(pair).as_markdown(),
+        side_by_side(pair).as_markdown(),
     ]
     if notes := [f"Warning: {warning}" for warning in pair.warnings()] + pair.remarks():
         blocks.append(bullets(notes))
     if found := treatment.differences(pair.a, pair.b):
         blocks.append("They were treated differently in:")
         blocks.append(bullets(f"{what}: {ours} against {theirs}" for what, ours, theirs in found))
-    if pair.breakdown():
-        blocks.append(markdown(f"Where they differ; below zero, {pair.a.name} is ahead. These have no intervals."))
-        blocks.append(_breakdown_table(pair).as_markdown())
+    if pair.breakdown:
+        blocks += [markdown(breakdown_caption(pair)), breakdown_table(pair).as_markdown()]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -60,7 +60,7 @@ def run_verdicts(records: Sequence[Record], stored: Sequence[Record]) -> list[st
 
 def plot_breakdown(comparison: Comparison, path: Path) -> bool:
     """Draws where each row is ahead. False, and no file, when the rows share no breakdown."""
-    chart = breakdown_chart(comparison)
+    chart = breakdown_chart(comparison, Palette([comparison.a.first, comparison.b.first]))
     if chart:
         chart.save(Path(path))
     return chart is not None
@@ -77,7 +77,7 @@ def _verdict_lines(pair: Comparison, best_of_several: bool) -> list[str]:
     return [*lines, f"To settle it, run: {pair.command}"] if pair.command else lines
 
 
-def _side_by_side(pair: Comparison) -> TextTable:
+def side_by_side(pair: Comparison) -> TextTable:
     def line(label: str, cell: Callable[[Row], str], ratio: float | None = None) -> list[str]:
         shown_ratio = "" if ratio is None else f"{ratio:,.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
         return [label, cell(pair.a), cell(pair.b), shown_ratio]
@@ -87,8 +87,9 @@ def _side_by_side(pair: Comparison) -> TextTable:
         return line(label, lambda row: captions.format_score(row.loss(side, pair.per), pair.per))
 
     def cost(label: str) -> list[str]:
-        field, show = captions.COSTS[label]
-        return line(label, lambda row: show(row.mean(field)), pair.ratio(field))
+        field, _ = (captions.SIZES | captions.COSTS)[label]
+        comparable = pair.timed_together or "second" not in field
+        return line(label, lambda row: captions.cost(row, label), pair.ratio(field) if comparable else None)
 
     lines = [score("valid"), score("test")]
     if pair.per == "bytes":
@@ -96,7 +97,7 @@ def _side_by_side(pair: Comparison) -> TextTable:
     lines += [
         line("Seeds", lambda row: str(len(row.runs)) if row.seeded else "not needed"),
         line("Width", captions.width),
-        *(cost(label) for label in captions.COSTS if label != "Size"),
+        *(cost(label) for label in captions.SIZES | captions.COSTS if label != "Size"),
         line("Tuning", treatment.tuning_label),
         line("Outside data", lambda row: row.first.outside_data or "none"),
         line("Context", captions.protocol),
@@ -105,11 +106,17 @@ def _side_by_side(pair: Comparison) -> TextTable:
     return TextTable(["", pair.a.name, pair.b.name, "Ratio"], "lrrr", lines)
 
 
-def _breakdown_table(pair: Comparison) -> TextTable:
+def breakdown_caption(pair: Comparison) -> str:
+    return f"Where they differ; below zero, {pair.a.name} is ahead. The intervals are not corrected for their number."
+
+
+def breakdown_table(pair: Comparison) -> TextTable:
     lines = []
-    for facet, buckets in pair.breakdown().items():
-        total = sum(tokens for _, tokens, _ in buckets)
-        for index, (label, tokens, difference) in enumerate(buckets):
+    for facet, buckets in pair.breakdown.items():
+        total = sum(bucket.tokens for bucket in buckets)
+        for index, (label, tokens, difference, bounds) in enumerate(buckets):
             name = "" if index else captions.FACETS.get(facet, facet)
-            lines.append([name, label, f"{tokens / total:.1%}", f"{difference / math.log(2):+.3f}"])
-    return TextTable(["By", "Bucket", "Tokens", "Bits per token"], "llrr", lines)
+            value, *ends = (f"{nats / math.log(2):+.3f}" for nats in (difference, *(bounds or ())))
+            lines.append([name, label, f"{tokens / total:.1%}", value, " to ".join(ends) or NONE])
+    header = ["By", "Bucket", "Tokens", "Bits per token", "95% interval"]
+    return TextTable(header, "llrrr", lines).without_empty_columns()

@@ -57,7 +57,7 @@ def control_section(record: Record, offsets: np.ndarray, texts: dict[str, dict[s
                 formatting.perplexity(loss),
                 captions.format_interval(bounds, "tokens"),
                 NONE if change is None else formatting.change(change),
-                " to ".join(map(formatting.change, change_bounds)) if change_bounds else NONE,
+                formatting.change_between(*change_bounds) if change_bounds else NONE,
             ]
         )
         start, above = span.stop, (loss, bounds)

@@ -1,4 +1,4 @@
-"""The board for programs and papers: JSON, CSV and LaTeX."""
+"""The board for programs: JSON and CSV."""
 
 import csv
 import io
@@ -10,11 +10,9 @@ from benchmark.board.record import FORMAT_VERSION, json_safe
 from benchmark.board.stats.lookup import FILTERS
 from benchmark.board.stats.ranking import RankedRow, Table
 from benchmark.board.stats.rows import to_bits, to_perplexity
-from benchmark.board.stats.treatment import tuning_label
+from benchmark.board.stats.treatment import timed_together, tuning_label
 from benchmark.board.views import captions, text_table
 from benchmark.board.views.literature import published_figures
-from benchmark.board.views.text_table import TextTable
-from benchmark.common import formatting
 
 
 def board_json(tables: Sequence[Table], files: list[str]) -> dict[str, Any]:
@@ -33,6 +31,7 @@ def row_json(table: Table, entry: RankedRow) -> dict[str, Any]:
     low_per_byte, high_per_byte = row.interval("bytes") or (None, None)
     names = ("name", "model", "variant", "kind", *FILTERS, "status", "cause")
     counts = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained")
+    costs = ("train_flops", "peak_memory_bytes", "state_bytes")
     return json_safe(
         {
             **{name: getattr(record, name) for name in names},
@@ -68,6 +67,10 @@ def row_json(table: Table, entry: RankedRow) -> dict[str, Any]:
             "notes": captions.row_remarks(entry, with_notes=True),
             "width": row.width,
             "tuning": tuning_label(row) if record.kind == "neural" else None,
+            "control": record.control or None,
+            **{name: None if (mean := row.mean(name)) is None else round(mean) for name in costs},
+            "uncounted_operations": record.uncounted_operations,
+            "decode_tokens_per_second": row.mean("decode_tokens_per_second"),
         }
     )
 
@@ -84,26 +87,6 @@ def table_csv(table: Table) -> bytes:
     return buffer.getvalue().encode()
 
 
-def table_latex(table: Table) -> bytes:
-    grid = captions.quality_table(table)
-    lines = [
-        [*line, formatting.count(entry.row.mean("parameters")), formatting.duration(entry.row.mean("train_seconds"))]
-        for line, entry in zip(grid.rows, table.entries, strict=True)
-    ]
-    grid = TextTable([*grid.header, "Parameters", "Training time"], grid.align + "rr", lines).without_empty_columns()
-    caption = " ".join([f"{table.title}.", *captions.table_remarks(table), captions.data_sentence(table)])
-    page = [
-        r"% Needs \usepackage{booktabs,graphicx}.",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{text_table.latex(caption)}}}",
-        r"\resizebox{\linewidth}{!}{%",
-        grid.as_latex() + "}",
-        r"\end{table}",
-    ]
-    return ("\n".join(page) + "\n").encode()
-
-
 def _table_json(table: Table) -> dict[str, Any]:
     return {
         "id": table.stem,
@@ -112,6 +95,7 @@ def _table_json(table: Table) -> dict[str, Any]:
         "tokenizer": table.key.tokenizer or None,
         "measure": "perplexity" if table.per == "tokens" else "bits_per_byte",
         "slice": table.key.budget == "smoke",
+        "timed_together": timed_together(table.rows),
         "audit": table.data and json_safe(table.data.audit),
         "fallback_reason": table.data and table.data.fallback_reason,
         "ranks": [

@@ -10,8 +10,9 @@ from benchmark.board.stats.intervals import Interval
 from benchmark.board.stats.ranking import dataset_label
 from benchmark.board.stats.rows import Row
 from benchmark.board.views import captions, text_table
-from benchmark.board.views.charts import COLOURS, Chart
+from benchmark.board.views.charts import Chart
 from benchmark.board.views.control import ControlSection
+from benchmark.board.views.palette import COLOURS
 from benchmark.board.views.text_table import TextTable
 from benchmark.common import formatting
 from benchmark.common.files import json_bytes, write_atomic
@@ -27,7 +28,7 @@ _SHADES = {"past": COLOURS["kneser-ney"], "period": COLOURS["lstm"], "articles":
 
 
 def leakage_report(records: dict[str, Record], folder: Path, control: ControlSection | None = None) -> str:
-    """From a record for each condition, writes leakage.md, .json and .png. Returns the same for a terminal."""
+    """From a record for each condition, writes leakage.md, .json and a figure. Returns the same for a terminal."""
     for name, record in records.items():
         if record.status != "ok":
             raise BoardError(f"The run on {name!r} is {record.status} ({record.cause}). Mend that, and run it again.")
@@ -40,15 +41,17 @@ def leakage_report(records: dict[str, Record], folder: Path, control: ControlSec
         difference, bounds = differences.get(name, (math.nan, None))
         score = [formatting.perplexity(row.loss()), captions.format_interval(row.interval(), "tokens")]
         change = formatting.change(difference) if math.isfinite(difference) else NONE
-        change_interval = " to ".join(map(formatting.change, bounds)) if bounds else NONE
+        change_interval = formatting.change_between(*bounds) if bounds else NONE
         lines.append([CONDITIONS[name], *score, change, change_interval, conditions[name]["effect"] or NONE])
     header = ["Trained on", "Test perplexity", "95% interval", "Change", "Paired 95% interval", "Effect"]
     grid, remarks = TextTable(header, "lrrrrl", lines), _remarks(past)
     title, subtitle = "What a careless split is worth", f"{past.name} on {dataset_label(past.first)}"
 
     points = [_point(name, row, differences.get(name)) for name, row in rows.items()]
-    Chart("leakage", title, subtitle, {"points": points}, "Bars are 95% intervals.").save(folder / "leakage.png")
-    page = [f"# {title}", text_table.markdown(f"{subtitle}. {remarks}"), grid.as_markdown(), f"![{title}](leakage.png)"]
+    chart = Chart("leakage", title, {"points": points}, "Bars are 95% intervals.")
+    chart.save(folder / "leakage.png")
+    page = [f"# {title}", text_table.markdown(f"{subtitle}. {remarks}"), grid.as_markdown()]
+    page.append(chart.as_markdown("leakage.png"))
     printed = [formatting.one_line(f"{title}: {subtitle}"), grid.as_text(), remarks]
     if control:
         page += [f"## {control.title}", text_table.markdown(control.remarks), control.table.as_markdown()]

@@ -7,7 +7,7 @@ from benchmark.board.stats.ranking import RankedRow, Table
 from benchmark.board.views import captions
 from benchmark.board.views.comparison import advice
 from benchmark.board.views.literature import published_figures
-from benchmark.board.views.text_table import TextTable, bullets, markdown
+from benchmark.board.views.text_table import TextTable, bullets, link_text, markdown
 from benchmark.common.formatting import NONE, one_line
 
 EMPTY = "There are no results yet. Make some with `run`."
@@ -18,18 +18,18 @@ INTRODUCTION = (
 )
 
 
-def board_page(tables: Sequence[Table], pictures: Mapping[str, list[tuple[str, str]]]) -> str:
-    """`pictures` has the captions and paths for each table's stem."""
-    blocks = ["# Leaderboard", INTRODUCTION if tables else EMPTY]
+def board_page(tables: Sequence[Table], pictures: Mapping[str, list[str]], sections: Sequence[str] = ()) -> str:
+    """`pictures` has the markdown of the figures for each table's stem. `sections` go after the tables."""
+    blocks = ["# Leaderboard", INTRODUCTION if tables or sections else EMPTY]
     if summaries := summary_tables(tables):
         blocks += ["## Summary", "Test perplexity, with the rank in brackets."]
         for title, grid in summaries.items():
             blocks += [f"**{markdown(title)}**", grid.as_markdown()]
     if len(tables) > 1:
-        blocks.append("\n".join(f"- [{_link_text(table.title)}](#{_anchor(table.title)})" for table in tables))
+        blocks.append("\n".join(f"- [{link_text(table.title)}](#{_anchor(table.title)})" for table in tables))
     for table in tables:
         blocks += _section(table, pictures.get(table.stem, []))
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return "\n\n".join(filter(None, [*blocks, *sections])) + "\n"
 
 
 def terminal_text(tables: Sequence[Table]) -> str:
@@ -47,31 +47,15 @@ def terminal_text(tables: Sequence[Table]) -> str:
 
 
 def summary_tables(tables: Sequence[Table]) -> dict[str, TextTable]:
-    """Models against datasets, for each budget and context."""
-    groups: dict[str, list[Table]] = {}
-    for table in tables:
-        key = table.key
-        if table.per == "tokens" and key.group == "main":
-            slices = ", on slices" if key.budget == "smoke" else ""
-            context = "" if key.context == "document" else f", {key.context} context"
-            groups.setdefault(f"{key.budget} budget{slices}{context}", []).append(table)
-    widest_first = sorted(groups, key=lambda title: (-len(groups[title]), title))
-    return {title: _summary_table(groups[title]) for title in widest_first}
+    return {title: _summary_table(group) for title, group in captions.across_datasets(tables).items()}
 
 
 def _summary_table(tables: list[Table]) -> TextTable:
     columns = [{entry.row.name: entry for entry in table.entries} for table in tables]
-
-    def heading(table: Table) -> str:
-        key = table.key
-        tokenizer = "" if key.tokenizer == "word" else f", {key.tokenizer}"
-        data = f", {key.digest[:8]}" if table.shares_title else ""
-        return f"{key.dataset} ({key.split}{tokenizer}{data})"
-
     fullest_first = sorted(columns, key=lambda column: -sum(bool(entry.rank) for entry in column.values()))
     names = dict.fromkeys(name for column in fullest_first for name in column)
     lines = [[name, *(_summary_cell(column.get(name)) for column in columns)] for name in names]
-    return TextTable(["Model", *map(heading, tables)], "l" + "r" * len(tables), lines)
+    return TextTable(["Model", *map(captions.dataset_heading, tables)], "l" + "r" * len(tables), lines)
 
 
 def _summary_cell(entry: RankedRow | None) -> str:
@@ -83,7 +67,7 @@ def _summary_cell(entry: RankedRow | None) -> str:
     return f"{captions.format_score(entry.row.loss(), 'tokens')} ({entry.rank}{outside})"
 
 
-def _section(table: Table, pictures: list[tuple[str, str]]) -> list[str]:
+def _section(table: Table, pictures: list[str]) -> list[str]:
     blocks = [f"## {markdown(table.title)}", *(f"> {markdown(remark)}" for remark in captions.table_remarks(table))]
     if table.data and table.is_primary:
         findings = [_finding(check, finding) for check, finding in table.data.audit.items()]
@@ -92,12 +76,14 @@ def _section(table: Table, pictures: list[tuple[str, str]]) -> list[str]:
     blocks.append(bullets(captions.remarks_by_row(table, table.is_primary)))
     blocks += _literature(table)
     if table.is_primary:
-        details = captions.cost_table(table), captions.conditions_table(table)
-        blocks += [grid.as_markdown() for grid in details if grid.rows]
+        rows = captions.scored_rows(table)
+        blocks += [grid.as_markdown() for grid in (captions.size_table(rows), captions.cost_table(rows)) if grid.rows]
+        blocks.append(markdown(" ".join(captions.cost_remarks(rows))))
+        blocks += [grid.as_markdown() for grid in [captions.conditions_table(table)] if grid.rows]
     if comparison := table.headline():
         sentences = [captions.verdict_sentence(comparison), *comparison.warnings(), *comparison.remarks()]
         blocks += [f"**Verdict.** {markdown(' '.join(sentences))}", *advice(comparison)]
-    blocks += [f"![{_link_text(caption)}]({path})" for caption, path in pictures]
+    blocks += pictures
     blocks.append(f"This table as [CSV](tables/{table.stem}.csv) and [LaTeX](tables/{table.stem}.tex).")
     return blocks
 
@@ -119,10 +105,6 @@ def _literature(table: Table) -> list[str]:
         )
     lines = [[figure.model, f"{figure.test_perplexity}", figure.context, figure.source] for figure in figures]
     return [remark, TextTable(["Published model", "Test perplexity", "Context", "Source"], "lrll", lines).as_markdown()]
-
-
-def _link_text(label: str) -> str:
-    return markdown(label).replace("[", r"\[").replace("]", r"\]")
 
 
 def _anchor(title: str) -> str:

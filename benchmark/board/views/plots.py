@@ -17,69 +17,99 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 from benchmark.common import formatting
 
 WIDTH = 7.0  # inches: the text width of a two-column paper
-HEADING = 0.5
 GREY = "#555555"
 MARKERS = "osD^vPX<>h"
 DASHES = ("-", "--", "-.", ":")
 STYLE = {
     "text.parse_math": False,  # a dollar in a name is a dollar
-    "font.size": 9,
-    "axes.titlesize": 9,
+    "pdf.fonttype": 42,  # TrueType, which publishers ask for
+    "font.size": 10,
+    "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
-    "legend.fontsize": 8.5,
+    "legend.fontsize": 9.5,
 }
 Series = dict[str, Any]
 
 
-def render(kind: str, title: str, subtitle: str, footnote: str, content: dict[str, Any], stamp: str) -> bytes:
+def render(kind: str, content: dict[str, Any], stamp: str) -> dict[str, bytes]:
+    """The file's content, by its suffix."""
+    metadata = {
+        ".png": {"Software": None, "Comment": stamp},
+        ".pdf": {"Creator": None, "Producer": None, "CreationDate": None, "Keywords": stamp},
+    }
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(layout="constrained")
         body = _KINDS[kind](figure, **content)
-        notes = textwrap.wrap(formatting.one_line(footnote), 125)
-        foot = 0.05 + 0.14 * len(notes)
-        bottom = foot + sum(legend.get_window_extent().height / figure.dpi + 0.08 for legend in figure.legends)
-        height = bottom + body + HEADING
-        figure.set_size_inches(WIDTH, height)
-        figure.set_layout_engine("constrained", rect=(0.005, bottom / height, 0.985, body / height))
-        for legend in figure.legends:
-            legend.set_bbox_to_anchor((0.5, foot / height))
-        figure.text(0.012, 1 - 0.08 / height, formatting.shorten(title, 80), va="top", size=10.5, weight="bold")
-        figure.text(0.012, 1 - 0.28 / height, formatting.shorten(subtitle, 110), va="top", size=8.5, color=GREY)
-        figure.text(0.012, 0.05 / height, "\n".join(notes), va="bottom", size=7.5, color=GREY)
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=200, metadata={"Software": None, "Comment": stamp})
-    return buffer.getvalue()
+        bottom = sum(legend.get_window_extent().height / figure.dpi + 0.08 for legend in figure.legends)
+        figure.set_size_inches(WIDTH, bottom + body)
+        share = bottom / (bottom + body)
+        figure.set_layout_engine("constrained", rect=(0.005, share, 0.985, 1 - share))
+        contents = {}
+        for suffix, facts in metadata.items():
+            figure.savefig(buffer := io.BytesIO(), format=suffix[1:], dpi=200, metadata=facts)
+            figure.set_layout_engine("none")  # laying it out takes most of the time, and once is enough
+            contents[suffix] = buffer.getvalue()
+    return contents
 
 
 # Each of these fills the figure, and returns the height in inches that it needs.
 
 
-def _intervals(figure: Figure, points: list[Series], axis: str) -> float:
+def _differences(figure: Figure, points: list[Series], axis: str) -> float:
     axes = figure.subplots()
-    shown = [point for point in points if point["value"] is not None]
     for place, point in enumerate(points):
-        if point["value"] is None:
-            axes.plot(0.985, place, ">", color=point["colour"], transform=axes.get_yaxis_transform())
+        if point["value"]:
+            value, *bounds = point["value"]
+            axes.plot(bounds, [place] * len(bounds), "|-", color=point["colour"], linewidth=1.6)
+            axes.plot(value, place, **_look(point) | {"markersize": 11 if point["is_users"] else 6})
         else:
-            axes.plot(point["bounds"], [place] * len(point["bounds"]), "|-", color=point["colour"], linewidth=1.6)
-            axes.plot(point["value"], place, "o", color=point["colour"])
-    axes.set_xscale("log")
-    axes.set_xlim(_log_axis(axes.xaxis, [end for point in shown for end in (point["value"], *point["bounds"])]))
-    axes.set_ylim(len(points) - 0.4, -0.6)
+            axes.plot(0.985, place, ">", color=point["colour"], transform=axes.get_yaxis_transform())
+    axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
+    axes.margins(x=0.06)
+    axes.set(xlabel=axis, ylim=(len(points) - 0.4, -0.6))
     axes.set_yticks(range(len(points)), [point["label"] for point in points])
+    for label, point in zip(axes.get_yticklabels(), points, strict=True):
+        label.set_fontweight("bold" if point["is_users"] else "normal")
     scores = axes.secondary_yaxis("right")
     scores.set_yticks(range(len(points)), [point["text"] for point in points])
     for side, spine in ((axes, "left"), (scores, "right")):
         side.tick_params(axis="y", length=0)
         side.spines[spine].set_visible(False)
-    axes.set_xlabel(f"{axis} (log scale; lower is better)")
     axes.grid()
     return 0.6 + 0.26 * len(points)
+
+
+def _lines(figure: Figure, panels: list[dict[str, Any]]) -> float:
+    """Each line has `points` of x, y and perhaps y's bounds, and perhaps a `fit` to draw in place of joining them."""
+    handles = {}
+    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        lines = panel["lines"]
+        for number, line in enumerate(lines):
+            offset = 0.3 * (number + 0.5) / len(lines) - 0.15 if "ticks" in panel else 0  # so that bars do not hide
+            points = [[x + offset, *rest] for x, *rest in line["points"]]
+            style = _look(line) | {"linestyle": DASHES[line["style"] % len(DASHES)]}
+            (handles[line["label"]],) = axes.plot([], [], **style)
+            _plot_with_bars(axes, points, **style | ({"linestyle": ""} if line.get("fit") else {}))
+            if line.get("fit"):
+                axes.plot(*zip(*line["fit"], strict=True), **style | {"marker": ""})
+        if "ticks" in panel:
+            axes.set_xticks(range(len(panel["ticks"])), panel["ticks"], size=9 if len(panels) == 1 else 8)
+        else:
+            axes.set_xscale("log")
+            axes.set_xlim(_log_axis(axes.xaxis, [point[0] for line in lines for point in line["points"]]))
+        if panel["y"].endswith("(%)"):
+            axes.axhline(0, color=GREY, linewidth=0.8, zorder=1)
+        if limits := panel.get("limits"):
+            axes.set_ylim(limits)
+        axes.set(xlabel=panel["x"], ylabel=panel["y"])
+        axes.grid()
+    _legend(figure, list(handles.values()), list(handles))
+    return 3.0
 
 
 def _curves(figure: Figure, lines: list[Series], levels: list[Series]) -> float:
@@ -89,7 +119,7 @@ def _curves(figure: Figure, lines: list[Series], levels: list[Series]) -> float:
     for side, axes in zip(sides, panels, strict=True):
         for line in lines:
             if line[side]:
-                look = _look(line) | {"markersize": 3.5 if len(line[side]) <= 12 else 0}
+                look = _look(line) | ({} if len(line[side]) <= 12 else {"markersize": 0})
                 dashes = DASHES[line["style"] % len(DASHES)]
                 (handles[line["label"]],) = axes.plot(*zip(*line[side], strict=True), linestyle=dashes, **look)
         for level in levels if side == "valid" else ():
@@ -99,6 +129,7 @@ def _curves(figure: Figure, lines: list[Series], levels: list[Series]) -> float:
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: formatting.count(value)))
         axes.grid()
     # The first steps start near the size of the vocabulary, and would flatten everything after them.
+    lines = [line for line in lines if line["in_range"]] or lines
     settled = [value for line in lines for side in sides for _, value in line[side][len(line[side]) // 6 :]]
     panels[0].set_ylim(_log_axis(panels[0].yaxis, settled + [level["value"] for level in levels]))
     panels[0].set_xlim(left=0)
@@ -107,9 +138,9 @@ def _curves(figure: Figure, lines: list[Series], levels: list[Series]) -> float:
     return 2.7
 
 
-def _cost(figure: Figure, points: list[Series]) -> float:
+def _cost(figure: Figure, points: list[Series], axis: str) -> float:
     axes = figure.subplots()
-    axes.set(xscale="log", yscale="log", xlabel="Training time in seconds (log scale)")
+    axes.set(xscale="log", yscale="log", xlabel=f"{axis} (log scale)")
     axes.set_ylabel("Test perplexity (log scale)")
     left, right = _log_axis(axes.xaxis, [point["x"] for point in points])
     axes.set(xlim=(left, right), ylim=_log_axis(axes.yaxis, [point["y"] for point in points]))
@@ -118,58 +149,62 @@ def _cost(figure: Figure, points: list[Series]) -> float:
         if not frontier or y < frontier[-1][1]:
             frontier.append((x, y))
     steps = axes.step(*zip(*frontier, (right, frontier[-1][1]), strict=True), where="post", color=GREY, linewidth=0.9)
-    marks = [axes.plot(p["x"], p["y"], linestyle="", markersize=7.5, mec="white", **_look(p))[0] for p in points]
+    marks = []
+    for point in points:
+        look = _look(point) | {"markersize": 14 if point["is_users"] else 8, "linestyle": "", "mec": "white"}
+        marks += axes.plot(point["x"], point["y"], **look)
     axes.grid()
     _legend(figure, [*marks, *steps], [*(point["label"] for point in points), "frontier"])
     return 2.9
 
 
 def _breakdown(
-    figure: Figure, panels: list[tuple[str, list[tuple[str, float]]]], names: list[str], colours: list[str]
+    figure: Figure, panels: list[tuple[str, list[tuple[str, list[float]]]]], names: list[str], colours: list[str]
 ) -> float:
     columns = 1 if len(panels) == 1 else 2
     heights = [
         1 + max(len(bars) for _, bars in panels[start : start + columns]) for start in range(0, len(panels), columns)
     ]
     grid = figure.subplots(len(heights), columns, squeeze=False, height_ratios=heights).ravel()
-    values = [0.0, *(value for _, bars in panels for _, value in bars)]
-    room = 0.3 * (max(values) - min(values)) or 0.01  # for the labels at the ends of the bars
     for index, (axes, (title, bars)) in enumerate(zip(grid, panels, strict=False)):
-        widths = [value for _, value in bars]
-        drawn = axes.barh(range(len(bars)), widths, height=0.65, color=[colours[value > 0] for value in widths])
-        axes.bar_label(drawn, [f"{value:+.2f}".replace("-", "−") for value in widths], padding=2, size=7.5)
-        axes.set_yticks(range(len(bars)), [label for label, _ in bars], size=8)
+        for place, (_, (value, *bounds)) in enumerate(bars):
+            axes.barh(place, value, height=0.65, color=colours[value > 0], alpha=0.55)
+            axes.plot(bounds, [place] * len(bounds), "|-", color="black", linewidth=0.9, markersize=4)
+        # Each panel has its own scale, set by the bars: a small bucket's interval may be very wide.
+        values = [0.0, *(value for _, (value, *_) in bars)]
+        room = 0.4 * (max(values) - min(values)) or 0.01
+        axes.set_yticks(range(len(bars)), [label for label, _ in bars], size=9)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
         axes.axvline(0, color=GREY, linewidth=0.8)
         axes.xaxis.set_major_locator(MaxNLocator(4))
-        axes.set_xlim(min(values) - room * (1 if min(values) < 0 else 0.1), max(values) + room)
+        axes.set_xlim(min(values) - room, max(values) + room)
         axes.set(title=title, ylim=(heights[index // columns] - 1.4, -0.6))
     for axes in grid[: len(panels)][-columns:]:
         axes.set_xlabel("Difference in bits per token")
     for axes in grid[len(panels) :]:
         axes.remove()
     _legend(figure, [Patch(color=colour) for colour in colours], [f"{name} is ahead" for name in names])
-    return 0.2 + 0.45 * len(heights) + 0.19 * sum(heights)
+    return 0.2 + 0.5 * len(heights) + 0.19 * sum(heights)
 
 
 def _sweep(
-    figure: Figure, setting: str, values: list[float], sides: dict[str, list[tuple[float, float]]], colour: str
+    figure: Figure, setting: str, values: list[float], sides: dict[str, list[list[float]]], colour: str
 ) -> float:
     axes: Axes = figure.subplots()
-    looks = {"train": (GREY, "s--", "white"), "valid": (colour, "o:", "white"), "test": (colour, "o-", colour)}
+    looks = {"train": (GREY, "--", "white"), "valid": (colour, ":", "white"), "test": (colour, "-", colour)}
     drawn = {}
     for side, points in sides.items():
         if points:
-            shade, form, fill = looks[side]
-            (drawn[side],) = axes.plot(*zip(*points, strict=True), form, color=shade, markerfacecolor=fill)
+            shade, dashes, fill = looks[side]
+            drawn[side] = _plot_with_bars(axes, points, color=shade, linestyle=dashes, marker="o", markerfacecolor=fill)
     if values[0] > 0 and values[-1] / values[0] >= 8 and values[len(values) // 2] < 0.4 * values[-1]:
         axes.set_xscale("log")
     ticks = values[:: math.ceil(len(values) / 12)]
     axes.set_xticks(ticks, [f"{value:g}" for value in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set(yscale="log", xlabel=formatting.shorten(setting, 60), ylabel="Perplexity (log scale)")
-    axes.set_ylim(_log_axis(axes.yaxis, [score for points in sides.values() for _, score in points]))
+    axes.set_ylim(_log_axis(axes.yaxis, [y for points in sides.values() for _, *ys in points for y in ys]))
     axes.grid()
     _legend(figure, list(drawn.values()), list(drawn))
     return 2.7
@@ -198,12 +233,21 @@ def _leakage(figure: Figure, points: list[Series]) -> float:
 
 
 def _look(series: Series) -> dict[str, Any]:
-    return {"color": series["colour"], "marker": MARKERS[series["style"] % len(MARKERS)]}
+    look = {"color": series["colour"], "marker": MARKERS[series["style"] % len(MARKERS)], "markersize": 4.5}
+    if series["is_users"]:
+        look |= {"linewidth": 2.4, "zorder": 3} | ({} if series["style"] else {"marker": "*", "markersize": 10})
+    return look
+
+
+def _plot_with_bars(axes: Axes, points: list[list[float]], **look: Any) -> Any:
+    for x, _, *bounds in points:
+        axes.plot([x] * len(bounds), bounds, "_-", color=look["color"], linewidth=1, markersize=5)
+    return axes.plot([point[0] for point in points], [point[1] for point in points], **look)[0]
 
 
 def _legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
     """Beneath the axes, where it can hide nothing."""
-    columns = max(1, min(len(labels), 104 // (max(map(len, labels)) + 8)))
+    columns = max(1, min(len(labels), 92 // (max(map(len, labels)) + 8)))
     rows = math.ceil(len(labels) / columns)
     figure.legend(handles, labels, loc="lower center", borderaxespad=0.2, ncols=math.ceil(len(labels) / rows))
 
@@ -220,13 +264,14 @@ def _log_axis(axis: Axis, values: Sequence[float]) -> tuple[float, float]:
             if len(ticks) <= 8:
                 break
     axis.set_major_locator(FixedLocator([tick for tick in ticks if low <= tick <= high], nbins=9))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}" if value < 1e6 else formatting.flops(value)))
     axis.set_minor_locator(NullLocator())
     return low, high
 
 
 _KINDS: dict[str, Callable[..., float]] = {
-    "intervals": _intervals,
+    "differences": _differences,
+    "lines": _lines,
     "curves": _curves,
     "cost": _cost,
     "breakdown": _breakdown,

@@ -1,8 +1,9 @@
 """A table as plain text, markdown or LaTeX, and users' text escaped for each."""
 
+import html
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from benchmark.common.formatting import NONE, one_line
@@ -17,6 +18,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "…": r"\dots{}",
 }
 
 
@@ -24,6 +26,10 @@ def markdown(text: str) -> str:
     """Escapes only what would take effect, so that the source stays readable in a terminal."""
     active = r"[\\`*<|~$]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:]|^[#>]|^[-+](?= )"
     return re.sub(active, lambda match: f"\\{match[0]}", one_line(text))
+
+
+def link_text(label: str) -> str:
+    return markdown(label).replace("[", r"\[").replace("]", r"\]")
 
 
 def bullets(items: Iterable[str]) -> str:
@@ -68,8 +74,21 @@ class TextTable:
         rule = [end.rjust(len(cell), "-") for cell, end in zip(header, ends, strict=True)]
         return "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *rows))
 
-    def as_latex(self) -> str:
-        header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in (self.header, *self.rows))
+    def as_html(self) -> str:
+        def line(cells: list[str], tag: str) -> str:
+            sides = ("right" if side == "r" else "left" for side in self.align)
+            pairs = zip(cells, sides, strict=True)
+            return "".join(f'<{tag} style="text-align: {side}">{html.escape(cell)}</{tag}>' for cell, side in pairs)
+
+        body = "".join(f"<tr>{line(row, 'td')}</tr>" for row in self.rows)
+        return f"<table><thead><tr>{line(self.header, 'th')}</tr></thead><tbody>{body}</tbody></table>"
+
+    def as_latex(self, bold: Collection[tuple[int, int]] = ()) -> str:
+        """`bold` has the row and the column of some cells."""
+        cells = [[latex(cell) for cell in row] for row in (self.header, *self.rows)]
+        for row, column in bold:
+            cells[row + 1][column] = rf"\textbf{{{cells[row + 1][column]}}}"
+        header, *rows = (" & ".join(row) + r" \\" for row in cells)
         lines = [rf"\begin{{tabular}}{{{self.align}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
         return "\n".join([*lines, r"\end{tabular}"])
 
@@ -77,3 +96,24 @@ class TextTable:
         widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
         pads = [str.rjust if side == "r" else str.ljust for side in self.align]
         return [[pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True)] for line in lines]
+
+
+@dataclass
+class Section:
+    """Paragraphs of plain text, and tables."""
+
+    blocks: list[str | TextTable]
+
+    def as_text(self) -> str:
+        shown = (
+            textwrap.fill(one_line(each), 120) if isinstance(each, str) else each.as_text() for each in self.blocks
+        )
+        return "\n\n".join(filter(None, shown))
+
+    def as_markdown(self) -> list[str]:
+        return [markdown(each) if isinstance(each, str) else each.as_markdown() for each in self.blocks]
+
+    def as_html(self) -> str:
+        return "".join(
+            f"<p>{html.escape(each)}</p>" if isinstance(each, str) else each.as_html() for each in self.blocks
+        )

@@ -53,7 +53,7 @@ def write_board(out: Path, records: Sequence[Record], stale: Collection[str] = (
 def board_files(index: dict[str, Any]) -> list[str]:
     """The pictures and tables that a leaderboard.json lists as its own. A path elsewhere is never one of them."""
     names = index.get("files")
-    own = re.compile(r"figures/[\w-]+\.png|tables/[\w-]+\.(csv|tex)")
+    own = re.compile(r"figures/[\w-]+\.(png|pdf)|tables/[\w-]+\.(csv|tex)")
     return [name for name in names if own.fullmatch(str(name))] if isinstance(names, list) else []
 
 
@@ -77,30 +77,51 @@ def _stamp(path: Path) -> list[int] | None:
 
 
 def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bool) -> tuple[list[str], str]:
+    from benchmark.board.stats.context import context_curves
+    from benchmark.board.stats.ladder import gather_ladders
     from benchmark.board.stats.ranking import build_tables
-    from benchmark.board.views.charts import table_charts
-    from benchmark.board.views.exports import board_json, table_csv, table_latex
+    from benchmark.board.views import context, ladder
+    from benchmark.board.views.charts import Chart, table_charts
+    from benchmark.board.views.exports import board_json, table_csv
+    from benchmark.board.views.latex import latex_files
     from benchmark.board.views.markdown import board_page, terminal_text
+    from benchmark.board.views.palette import Palette
+    from benchmark.board.views.text_table import markdown
 
-    tables = build_tables(records, stale)
-    written = []
-    shown: dict[str, list[tuple[str, str]]] = {}
-    for table in tables:
-        for suffix, content in (("csv", table_csv(table)), ("tex", table_latex(table))):
-            written.append(f"tables/{table.stem}.{suffix}")
-            files.write_if_changed(out / written[-1], content)
-        for name, chart in table_charts(table).items():
-            path = f"figures/{table.stem}_{name}.png"
-            if not chart.is_saved(out / path):
-                if not draw:
-                    continue
-                chart.save(out / path)
-            written.append(path)
-            shown.setdefault(table.stem, []).append((chart.title, path))
-    files.write_if_changed(out / PAGE, board_page(tables, shown).encode())
+    tables, palette = build_tables([record for record in records if record.in_tables], stale), Palette(records)
+    exported = {f"{table.stem}.csv": table_csv(table) for table in tables} | latex_files(tables)
+    written = [f"tables/{name}" for name in exported]
+    for name, content in exported.items():
+        files.write_if_changed(out / "tables" / name, content)
+
+    def figure(chart: Chart | None, name: str) -> str:
+        """Its markdown, if it is there."""
+        path = f"figures/{name}.png"
+        if chart and draw and not chart.is_saved(out / path):
+            chart.save(out / path)
+        if not (chart and chart.is_saved(out / path)):
+            return ""
+        written.extend([path, f"figures/{name}.pdf"])
+        return chart.as_markdown(path)
+
+    shown = {
+        table.stem: [figure(chart, f"{table.stem}_{name}") for name, chart in table_charts(table, palette).items()]
+        for table in tables
+    }
+    in_order = sorted(records, key=lambda record: (record.baseline, record.model != "transformer", record.name))
+    curves, ladders, sections = context_curves(in_order, stale), gather_ladders(in_order, stale), []
+    for each in curves:
+        sections += [f"## Context: {markdown(each.table.title)}", *context.section(each).as_markdown()]
+        sections.append(figure(context.chart(each, palette), f"{each.table.stem}_context"))
+    for group in ladders:
+        sections += [f"## Ladder: {markdown(group.table.title)}", *ladder.section(group).as_markdown()]
+        sections.append(figure(ladder.chart(group, palette), f"{group.table.stem}_ladder"))
+    files.write_if_changed(out / PAGE, board_page(tables, shown, sections).encode())
     for name in set(board_files(files.read_state(out / INDEX))) - set(written):
         (out / name).unlink(missing_ok=True)
-    files.write_if_changed(out / INDEX, files.json_bytes(board_json(tables, written)))
+    index = board_json(tables, written)
+    index |= {"context": [context.to_json(each) for each in curves], "ladders": list(map(ladder.to_json, ladders))}
+    files.write_if_changed(out / INDEX, files.json_bytes(index))
     return written, terminal_text(tables)
 
 

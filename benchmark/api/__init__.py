@@ -1,0 +1,1 @@
+"""The commands as functions. The command line calls these, and their keywords are its flags."""

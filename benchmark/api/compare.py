@@ -1,0 +1,52 @@
+"""`compare`: the verdict on two rows."""
+
+from pathlib import Path
+
+from benchmark.api.models import Model, row_text
+from benchmark.api.results import CompareResult
+from benchmark.board.stats.lookup import compare_rows
+from benchmark.board.store import Store
+from benchmark.board.views import captions
+from benchmark.board.views.comparison import format_comparison, plot_breakdown, side_by_side
+from benchmark.board.views.text_table import Section, TextTable
+from benchmark.common.files import digest, file_stem
+from benchmark.planning.model_specs import row_name
+from benchmark.planning.names import dataset_name
+from benchmark.planning.staleness import stale_keys
+
+
+def compare(
+    a: Model,
+    b: Model,
+    out: str | Path = "runs",
+    *,
+    dataset: str | Path | None = None,
+    split: str | None = None,
+    tokenizer: str | None = None,
+    budget: str | None = None,
+    context: str | None = None,
+    pictures: bool = True,
+) -> CompareResult:
+    """Says whether row `a` is really better than row `b`, in each table that holds both.
+
+    Args:
+        a, b: Rows' names, such as `lstm`, `lstm[layers=2]` or `lstm@1` for a seed; or their classes.
+        dataset, split, tokenizer, budget, context: These choose among the tables.
+        pictures: Whether to draw where the two differ, under `out`.
+    """
+    out = Path(out).expanduser().absolute()
+    records = Store(out).load()
+    names = [row_name(row_text(model), records) for model in (a, b)]
+    dataset = dataset_name(out, dataset, {record.dataset for record in records})
+    filters = {"dataset": dataset, "split": split, "tokenizer": tokenizer, "budget": budget, "context": context}
+    comparisons = compare_rows(records, names[0], names[1], stale_keys(records), **filters)
+    rows, pages, blocks = [], [], list[str | TextTable]()
+    for pair in comparisons:
+        rows.append(pair.to_json())
+        pages.append(format_comparison(pair))
+        path = out / "comparisons" / f"{file_stem(*names)}_{digest(rows[-1])[:8]}.png"
+        if pictures and plot_breakdown(pair, path):
+            pages.append(f"The picture: {path}\n")
+        blocks += [f"On {captions.table_name(pair.a.first)}: {captions.verdict_sentence(pair)}", side_by_side(pair)]
+        blocks.append(" ".join([*pair.warnings(), *pair.remarks()]))
+    return CompareResult(rows=rows, markdown="\n".join(pages), _shown=Section(blocks))

@@ -1,0 +1,122 @@
+"""What the commands return. Each shows as a table, in a terminal and in Jupyter."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from benchmark.board.views.text_table import Section
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(repr=False, kw_only=True)
+class Result:
+    """The result of a command.
+
+    Attributes:
+        rows: One dict for each line of its main table, with the fields of the command's JSON.
+    """
+
+    rows: list[dict[str, Any]]
+    _shown: Section = field(compare=False)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.rows)
+
+    def __repr__(self) -> str:
+        return self._shown.as_text()
+
+    def _repr_html_(self) -> str:
+        return self._shown.as_html()
+
+
+@dataclass(repr=False, kw_only=True)
+class Leaderboard(Result):
+    """All the rows under `out`, as leaderboard.json has them.
+
+    Attributes:
+        path: The board's markdown.
+        failed: A cell of this run failed or was refused, or a dataset that it needed was unavailable.
+        finished: False if `max_time` ran out.
+    """
+
+    path: Path
+    failed: bool = False
+    finished: bool = True
+
+
+@dataclass(repr=False, kw_only=True)
+class CheckResult(Result):
+    """One row for a model that passed the probes: its size, and the seconds and memory that a seed should take."""
+
+    warnings: list[str]
+
+
+@dataclass(repr=False, kw_only=True)
+class CompareResult(Result):
+    """A row for each table that holds both models.
+
+    Attributes:
+        markdown: The whole comparison, as the command prints it.
+    """
+
+    markdown: str
+
+    @property
+    def verdict(self) -> str:
+        """`better` or `worse` if every table says so, and else `no clear difference`."""
+        verdicts = {row["verdict"] for row in self.rows}
+        return verdicts.pop() if len(verdicts) == 1 else "no clear difference"
+
+
+@dataclass(repr=False, kw_only=True)
+class ContextResult(Result):
+    """A row for each model and length."""
+
+    figure: Path | None
+    failed: bool
+    finished: bool
+
+
+@dataclass(repr=False, kw_only=True)
+class LadderResult(Result):
+    """A row for each model and size.
+
+    Attributes:
+        multipliers: The compute that each other model needs to match the first.
+        fits: How far each model's smaller sizes mispredict its largest.
+    """
+
+    multipliers: list[dict[str, Any]]
+    fits: list[dict[str, Any]]
+    remarks: list[str]
+    figure: Path | None
+    failed: bool
+    finished: bool
+
+
+@dataclass(repr=False, kw_only=True)
+class StudyResult(Result):
+    """A row for each baseline.
+
+    Attributes:
+        verdict: `better`, `worse`, `equivalent` or `unsettled`.
+        answers: The verdict as a sentence, then what was found of the cache, context, cost and scale.
+        report: The markdown report; None if time ran out before there was anything to say.
+        evidence: The rows of `with_cache`, `context`, `rungs` and `multipliers`.
+    """
+
+    model: str
+    dataset: str
+    verdict: str
+    finished: bool
+    answers: list[str]
+    report: Path | None
+    evidence: dict[str, list[dict[str, Any]]]
+
+    @property
+    def comparisons(self) -> list[dict[str, Any]]:
+        return self.rows

@@ -1,0 +1,76 @@
+"""Context curves: the same trained models on the same test tokens, given more and more context."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from benchmark.board.record import Record
+from benchmark.board.stats.comparison import difference_over_documents, paired_difference
+from benchmark.board.stats.intervals import Interval
+from benchmark.board.stats.ranking import Table, gather_series
+from benchmark.board.stats.rows import Row
+
+_NEGLIGIBLE = 0.002  # nats
+Difference = tuple[float, Interval | None]
+
+
+@dataclass
+class Curve:
+    """One row of the board at each length."""
+
+    points: dict[int, Row]
+
+    @property
+    def first(self) -> Record:
+        return next(iter(self.points.values())).first
+
+    @property
+    def scored(self) -> dict[int, Row]:
+        return {length: row for length, row in self.points.items() if row.runs}
+
+    @property
+    def stale(self) -> bool:
+        return any(row.stale for row in self.points.values())
+
+    def change(self, length: int, since: int) -> Difference:
+        """Both are the same weights, so the choice of documents is the only noise."""
+        return difference_over_documents(self.points[length], self.points[since], "tokens")
+
+    def against(self, other: "Curve", length: int) -> Difference | None:
+        if length not in self.scored or length not in other.scored:
+            return None
+        return paired_difference(self.points[length], other.points[length], "tokens")
+
+    @property
+    def best_length(self) -> int:
+        return min(self.scored, key=lambda length: self.points[length].loss() or math.inf)
+
+    @property
+    def used_length(self) -> int:
+        """The shortest length that is not clearly worse than the best."""
+        return next(length for length in self.scored if not self._is_clearly_worse(length))
+
+    @property
+    def harmful_length(self) -> int | None:
+        """The first length past the best that is clearly worse."""
+        return next((n for n in self.scored if n > self.best_length and self._is_clearly_worse(n)), None)
+
+    def _is_clearly_worse(self, length: int) -> bool:
+        difference, bounds = self.change(length, self.best_length)
+        return difference > _NEGLIGIBLE and (bounds is None or bounds.low > 0)
+
+
+@dataclass
+class ContextCurves:
+    table: Table  # says what data they are of, and holds no rows
+    curves: list[Curve]  # the first is set against the others
+
+    @property
+    def lengths(self) -> list[int]:
+        return sorted({length for curve in self.curves for length in curve.points})
+
+
+def context_curves(records: Iterable[Record], stale: Collection[str] = ()) -> list[ContextCurves]:
+    """One for each table's data. The curves keep the order of the records."""
+    found = gather_series(records, "context_length", stale)
+    return [ContextCurves(Table(key, []), [Curve(points) for points in rows]) for key, rows in found.items()]

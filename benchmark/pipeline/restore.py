@@ -1,0 +1,51 @@
+"""Builds a trained model again from its checkpoint."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmark.board.store import Store
+from benchmark.errors import UsageError
+from benchmark.models.base.constructor import aside
+from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.wrappers.cache import Cache
+from benchmark.models.wrappers.dynamic import Dynamic
+from benchmark.planning.checkpoints import open_manifest
+from benchmark.registry.loading import load_class, loaded_version
+
+
+def restore(folder: Path) -> LanguageModel:
+    manifest = open_manifest(folder)
+    model: LanguageModel
+    if control := manifest.get("control"):
+        base = restore_part(folder, manifest["base_slot"], manifest["base_key"])
+        model = (Cache if control == "cache" else Dynamic)(base.vocab_size, base, **manifest["settings"])
+    else:
+        model = _build(folder, manifest)
+    model.load_weights(folder)
+    return model.eval()
+
+
+def restore_part(folder: Path, slot: str, key: str) -> LanguageModel:
+    """A model that the checkpoint in `folder` is made from."""
+    if open_manifest(folder.parent / slot)["key"] != key:
+        name = open_manifest(folder)["name"]
+        raise UsageError(f"A part of {name} has been trained again since. Run its --mix or its --model again.")
+    return restore(folder.parent / slot)
+
+
+def _build(folder: Path, manifest: dict[str, Any]) -> LanguageModel:
+    record = Store(folder.parent.parent).get(folder.name)  # it knows where a plug-in's file has moved to
+    source = record.source if record and record.key == manifest["key"] else manifest["source"]
+    model_class = load_class(source)
+    if manifest.get("plug_in_version") not in (None, loaded_version(source)):
+        print(
+            f"warning: the code of {manifest['name']} has changed since it was trained, so its weights may no longer "
+            "fit it. Undo the edit, or train it again with `run`.",
+            file=sys.stderr,
+        )
+    with aside():
+        torch.manual_seed(manifest.get("seed", 0))  # a module may keep random tensors outside its state_dict
+        return model_class(manifest["vocab_size"], **manifest["settings"])

@@ -1,0 +1,1 @@
+"""Models that are made from a trained one, with no training of their own."""

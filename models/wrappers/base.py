@@ -1,0 +1,57 @@
+"""What the wrappers share: the trained model inside, and a way to read a document through it in pieces."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmark.models.base.language_model import END, LanguageModel, State
+
+
+class Wrapper(LanguageModel):
+    most_batch_tokens = 2**20  # when scoring
+
+    def __init__(self, vocab_size: int, base: LanguageModel, **settings: Any) -> None:
+        super().__init__(vocab_size, **settings)
+        self.base = base
+
+    def log_probs(self, features: Tensor) -> Tensor:
+        return self.base.log_probs(features)
+
+    def parameter_counts(self) -> tuple[int, int]:
+        return self.base.parameter_counts()
+
+    # The trained model's weights stay in its own checkpoint.
+    def save_weights(self, folder: Path) -> None:
+        pass
+
+    def load_weights(self, folder: Path) -> None:
+        pass
+
+
+def read_on(model: LanguageModel, tokens: Tensor, state: State, history: int) -> tuple[Tensor, State]:
+    """`model.features` for tokens that follow those of the call before, whatever the kind of model.
+
+    The state of a windowed model is its last `history` tokens, which it reads again.
+    """
+    context = model.context_window
+    if context.per_line:
+        return _read_lines(model, tokens, state)
+    if context.recurrent:
+        return model.features(tokens, state)
+    row = torch.cat([*(state or ()), tokens], dim=1)
+    features, _ = model.features(row.clone())
+    return features[:, -tokens.shape[1] :], (row[:, max(0, row.shape[1] - history) :],)
+
+
+def _read_lines(model: LanguageModel, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+    """For a recurrent model whose state is emptied at each line."""
+    starts = [at for at in (tokens == END).any(0).nonzero()[:, 0].tolist() if at]
+    pieces = []
+    for piece in tokens.tensor_split(starts, dim=1):
+        goes_on = piece[:, 0] != END
+        state = state and tuple(part * goes_on.view(-1, *[1] * (part.dim() - 1)) for part in state)
+        features, state = model.features(piece, state)
+        pieces.append(features)
+    return torch.cat(pieces, dim=1), state
