@@ -6,7 +6,6 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from benchmark.api.run import make_grid
 from benchmark.board.tracking.sync import publish
 from benchmark.budgets import BUDGETS
 from benchmark.cli import options, run
@@ -33,10 +32,7 @@ def main(args: argparse.Namespace) -> int:
     has_gpu = _has_gpu(args)
     args.budget = args.budget or ("full" if has_gpu else "quick")
     shared, repository = options.shared(args), Repository(args.out)
-    asked = {
-        name: getattr(args, name) for name in ("models", "datasets", "all", "config", "mix", "seeds", "tune", "window")
-    }
-    limits, grid = shared.limits(), make_grid(shared, {"command_line": args.command_line}, **asked)
+    limits, grid = shared.limits(), run.grid_of(args)
     if args.push:
         repository.check_upstream()
     if args.summary:

@@ -2,8 +2,9 @@
 
 import argparse
 
-from benchmark.api.run import run
+from benchmark.api.run import make_grid, run
 from benchmark.cli import options
+from benchmark.planning.plan import Grid
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +72,12 @@ def add_max_time(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-time", type=options.seconds, metavar="TIME", help="then stop, leaving the rest for later"
     )
+
+
+def grid_of(args: argparse.Namespace) -> Grid:
+    names = ("models", "datasets", "all", "config", "mix", "seeds", "tune", "window")
+    asked = {name: getattr(args, name) for name in names}
+    return make_grid(options.shared(args), {"command_line": args.command_line}, **asked)
 
 
 def main(args: argparse.Namespace) -> int:

@@ -15,7 +15,7 @@ from benchmark.models.wrappers.dynamic import Dynamic
 from benchmark.pipeline.mixtures import fit_weights, mix
 from benchmark.scoring.scorer import evaluating, score
 
-_CACHE_TOKENS, _DYNAMIC_TOKENS = 30_000, 12_000  # of valid, for each trial
+_CACHE_TOKENS, _DYNAMIC_TOKENS = 20_000, 10_000  # of valid, for each trial
 _GRADIENT_BATCHES, _GRADIENT_ROWS = 100, 16  # of train
 _MOST_MOVES = 6  # of each setting
 _LARGEST_WEIGHT = 0.9
@@ -35,7 +35,7 @@ def fit_cache(base: LanguageModel, valid: Stream, on_batch: Callable[[], None]) 
         weights = fit_weights(nats)
         return float(mix(nats, weights).sum()), float(weights[1])
 
-    start = {"sharpness": 8.0, "recency": 0.5} if Cache(base.vocab_size, base).hidden_size else {"recency": 0.5}
+    start = {"sharpness": 12.0, "recency": 0.5} if Cache(base.vocab_size, base).hidden_size else {"recency": 0.5}
     best = _descend(lambda settings: fitted(**settings)[0], start, {"sharpness": 1.5, "recency": 1.5})
     return Cache(base.vocab_size, base, weight=min(_LARGEST_WEIGHT, fitted(**best)[1]), **best).to(base.device)
 

@@ -30,7 +30,7 @@ from benchmark.scoring.scorer import copy_of
 
 LONG_CONTEXT = 2048  # tokens
 _DECODED_TOKENS = 32
-_STEPS = 2  # of each kind: on the sampled softmax, and on the exact one
+_STEPS = 2
 _HEAVY = re.compile(r"rnn|lstm|gru|attention|fft|solve|linalg_(?!vector_norm)|conv|mm$|mv$|dot$|linear$|dist")
 aten = torch.ops.aten
 
@@ -42,12 +42,9 @@ def training_costs(model: TrainableModel, train: Stream, tokens: int, micro_batc
         batches = TrainingBatches(train, twin.context_window, twin.settings.batch_tokens, micro_batches=micro_batches)
         steps = [batch.to(model.device) for batch in itertools.islice(batches, _STEPS)]
         with _Watch(twin) as watch, _unfused_recurrences():
-            exact_share = twin.settings.exact_share if twin.settings.negatives else 1.0
-            per_token = sum(
-                share * _flops_per_token(twin, steps, progress)
-                for share, progress in ((1 - exact_share, 0.0), (exact_share, 1.0))
-                if share
-            )
+            per_token = _flops_per_token(twin, steps, progress=0.0)
+            if twin.samples_softmax:  # but for the end of training
+                per_token += twin.settings.exact_share * (_flops_per_token(twin, steps[:1], progress=1.0) - per_token)
         # AdamW keeps two numbers for each weight, and Muon one; counting the most keeps optimizers out of the figure.
         moments = 2 * sum(param.nbytes for param in twin.parameters() if param.requires_grad)
         return {

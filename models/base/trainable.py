@@ -84,6 +84,10 @@ class TrainableModel(LanguageModel):
         if 0 < self.settings.negatives * _SAMPLING_PAYS_FROM <= self.vocab_size:
             self._sampler = WordSampler(counts, self.settings.negatives)
 
+    @property
+    def samples_softmax(self) -> bool:
+        return self._sampler is not None
+
     # Under a user's own Trainer, these three do what the harness otherwise does.
     def setup(self, stage: str) -> None:
         data = getattr(getattr(self.trainer, "datamodule", None), "prepared", None)

@@ -20,6 +20,8 @@ from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.wrappers.base import Wrapper, read_on
 
+_CHUNK = 128  # tokens; changes no score
+
 
 class Cache(Wrapper):
     most_batch_tokens = 1024
@@ -47,13 +49,20 @@ class Cache(Wrapper):
 
     @property
     def context_window(self) -> ContextWindow:
-        context = self.base.context_window
-        return ContextWindow(context.window - context.overlap, recurrent=True)
+        return ContextWindow(self._stride * max(1, _CHUNK // self._stride), recurrent=True)
+
+    @property
+    def _stride(self) -> int:
+        return self.base.context_window.window - self.base.context_window.overlap
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         """The model's own features, then each earlier word's share of the cache, then those words."""
         settings, time = self.settings, tokens.shape[1]
-        own, base_state = read_on(self.base, tokens, state and (state[2:] or None), self.base.context_window.overlap)
+        base_state, pieces = state and (state[2:] or None), []
+        for piece in tokens.split(self._stride, dim=1):  # the windows in which it is scored alone
+            own, base_state = read_on(self.base, piece.contiguous(), base_state, self.base.context_window.overlap)
+            pieces.append(own)
+        own = torch.cat(pieces, dim=1)
         own = own if own.is_floating_point() else own.double()  # which holds a count model's indices exactly
         own = own.to(torch.promote_types(own.dtype, torch.float32))
         hidden = functional.normalize(own[..., : self.hidden_size].float(), dim=2)

@@ -28,6 +28,7 @@ class Dynamic(Wrapper):
         lr: float = 0.0004
         decay: float = 0.004  # towards the trained weights
         epsilon: float = 0.3  # added to each weight's gradient size, as a share of their mean
+        clip: float = 50.0  # the largest step of a weight, in multiples of lr
 
     settings: Settings
     trained: Tensor
@@ -83,12 +84,14 @@ class Dynamic(Wrapper):
         """The state is the weights, the tokens of a segment that is not yet whole, and the model's own state."""
         weights, begun = state[:2] if state else (self.trained[None], tokens[:, :0])
         base_state, scored = state and (state[2:] or None), []
+        largest_step = self.settings.lr * self.settings.clip
         for segment in torch.cat([begun, tokens], dim=1).split(self.segment, dim=1):
             is_whole = segment.shape[1] == self.segment
             log_probs, after, gradient = self._read(weights[0], segment, base_state, learn=is_whole)
             scored.append(log_probs)
             if is_whole:
-                weights = weights.lerp(self.trained, self.pull).addcmul_(gradient, self.step_size, value=-1)
+                step = gradient.mul_(self.step_size).clamp_(-largest_step, largest_step)
+                weights = weights.lerp(self.trained, self.pull).sub_(step)
                 base_state = after and tuple(part.detach() for part in after)
         unfinished = segment[:, :0] if is_whole else segment
         return torch.cat(scored, dim=1)[:, begun.shape[1] :], (weights, unfinished, *(base_state or ()))
@@ -99,10 +102,10 @@ class Dynamic(Wrapper):
         The loss is that of the segment's own tokens, so nothing that is still to be scored enters it.
         """
         weights = weights.detach().requires_grad_(learn)
-        parts = weights.split([shape.numel() for shape in self.shapes.values()])
-        params = {name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}
         # cuDNN gives no gradients for a recurrent layer in evaluation mode.
         with torch.set_grad_enabled(learn), torch.backends.cudnn.flags(enabled=False):
+            parts = weights.split([shape.numel() for shape in self.shapes.values()])
+            params = {name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}
             log_probs, state = torch.func.functional_call(_Reader(self.base), params, (tokens, state, self.history))
             if not learn:
                 return log_probs, state, weights[:0]

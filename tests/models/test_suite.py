@@ -45,6 +45,8 @@ VARIANTS = [(name, {}) for name in built_ins()] + [
     ("lstm", SGD | {"schedule": "plateau"}),
     ("transformer", {"positions": "learned", "heads": 2}),
     ("transformer", {"precision": "bf16", "optimizer": "adamw", "schedule": "cosine", "embedding": 16}),
+    ("transformer", {"norm": "rms", "network": "swiglu", "conv": 4}),
+    ("hybrid", {"precision": "bf16", "attention_span": 8}),
     ("transformer", {"window": 1024, "layers": 1, "heads": 1}),
 ]
 

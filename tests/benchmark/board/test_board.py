@@ -10,9 +10,11 @@ import pytest
 from benchmark.board.stats.ranking import build_tables
 from benchmark.board.store import Store
 from benchmark.board.views import plots
-from benchmark.board.views.charts import table_charts
+from benchmark.board.views.charts import Chart, table_charts
 from benchmark.board.views.markdown import terminal_text
+from benchmark.board.views.palette import Palette
 from benchmark.board.views.writer import write_board
+from benchmark.common.files import write_atomic
 
 
 @pytest.fixture
@@ -146,7 +148,7 @@ def test_users_text_stays_text(board, make, tmp_path):
     rows, page = board([make(name, 90, dataset="../my data"), make(dataset="../my data")], pictures=True)
     assert name in rows
     assert r"=a\|b\_\$\\x{\$ \<i>[c]\(d) #%" in page
-    (sheet,), (latex,) = tmp_path.glob("tables/*.csv"), tmp_path.glob("tables/*.tex")
+    (sheet,), (latex,) = tmp_path.glob("tables/*.csv"), tmp_path.glob("tables/my-data*.tex")
     assert next(csv.DictReader(sheet.read_text().splitlines()))["name"].startswith("'=a|b")
     assert r"=a\textbar{}b\_\$\textbackslash{}x\{\$" in latex.read_text()
     assert len(list(tmp_path.glob("figures/my-data*.png"))) == 4
@@ -157,11 +159,12 @@ def test_a_sweep_plots_train_against_test(make):
         return make("katz", test, kind="count", train=make(perplexity=train).test, **fields)
 
     swept = [order(400 / n, 300 / n**2, variant=f"order={n}", overrides={"order": n}) for n in (1, 2)]
-    (table,) = build_tables([*swept, order(150, 10, settings={"order": 5}), make()])
-    (sweep,) = [chart for chart in table_charts(table).values() if chart.kind == "sweep"]
-    assert dict(sweep.content["sides"]["train"]) == pytest.approx({1: 300, 2: 75, 5: 10})
-    assert dict(sweep.content["sides"]["test"]) == pytest.approx({1: 400, 2: 200, 5: 150})
-    assert plots.render(sweep.kind, "", "", "", sweep.content, "").startswith(b"\x89PNG")
+    (table,) = build_tables(records := [*swept, order(150, 10, settings={"order": 5}), make()])
+    (sweep,) = [chart for chart in table_charts(table, Palette(records)).values() if chart.kind == "sweep"]
+    sides = {side: {x: y for x, y, *_ in points} for side, points in sweep.content["sides"].items()}
+    assert sides["train"] == pytest.approx({1: 300, 2: 75, 5: 10})
+    assert sides["test"] == pytest.approx({1: 400, 2: 200, 5: 150})
+    assert plots.render(sweep.kind, sweep.content, "")[".png"].startswith(b"\x89PNG")
 
 
 def test_the_same_records_give_the_same_bytes(make, tmp_path):
@@ -174,11 +177,12 @@ def test_the_same_records_give_the_same_bytes(make, tmp_path):
 def test_only_changed_pictures_are_drawn_and_only_its_own_files_removed(make, tmp_path, monkeypatch):
     drawn = []
 
-    def render(kind, title, subtitle, footnote, content, stamp):
-        drawn.append(subtitle.split(",")[0])
-        return stamp.encode() + b"IEND\xaeB`\x82"
+    def save(chart, path):
+        drawn.append(path.name.split("_")[0])
+        for suffix, ending in {".png": b"IEND\xaeB`\x82", ".pdf": b"%%EOF\n"}.items():
+            write_atomic(path.with_suffix(suffix), chart.stamp.encode() + ending)
 
-    monkeypatch.setattr(plots, "render", render)
+    monkeypatch.setattr(Chart, "save", save)
     ptb, sotu = [make("a"), make("b", 120)], [make("a", dataset="sotu")]
     write_board(tmp_path, ptb + sotu, pictures=False)
     assert not drawn

@@ -147,7 +147,7 @@ def test_the_breakdown_is_the_difference_in_each_bucket(make, score, tmp_path):
         return [make(name, test=score([common, rare], [3, 1], breakdown=breakdown))]
 
     result = compare(row("a", 6.0, 9.0), row("b", 9.0, 7.0))
-    assert result.breakdown() == {"frequency": [("common", 3, -1.0), ("rare", 1, 2.0)]}
+    assert result.breakdown == {"frequency": [("common", 3, -1.0, None), ("rare", 1, 2.0, None)]}
     assert plot_breakdown(result, tmp_path / "where.png")
     assert (tmp_path / "where.png").read_bytes().startswith(b"\x89PNG")
 

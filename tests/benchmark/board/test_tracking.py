@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import signal
@@ -5,14 +6,20 @@ import struct
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
+from pytorch_lightning.loggers import CSVLogger
 
 from benchmark.board.store import Store
-from benchmark.board.tracking.sync import publish
+from benchmark.board.tracking.runs import study_run
+from benchmark.board.tracking.sync import Tracker, publish
 from benchmark.board.views.writer import write_board
+from benchmark.pipeline.job import Job
+from benchmark.planning.cell import Cell, ModelSpec
+from benchmark.scheduling.live_curves import show_progress
 
 # A client that notes each run, starts a service of its own as the real one does, and fails or hangs on request.
 MOCK = """
@@ -61,7 +68,8 @@ def read_run(path):
         if kind in (1, 4):
             record, message = Record.FromString(message), b""
             if record.HasField("run"):
-                run |= {"id": record.run.run_id, "project": record.run.project, **values(record.run.config.update)}
+                run |= {"id": record.run.run_id, "project": record.run.project, "group": record.run.run_group}
+                run |= values(record.run.config.update)
             if record.HasField("history"):
                 run["history"].append(values(record.history.item))
             run["summary"] |= values(record.summary.update)
@@ -139,9 +147,48 @@ def test_without_a_key_each_cell_is_an_offline_run_beside_the_board(out, make, h
     table = json.loads(table_file.read_text())
     rows = [dict(zip(table["columns"], line, strict=True)) for line in table["data"]]
     assert [row["rank"] for row in rows] == [None, 1, 2, 1, 2]
-    assert len(list(out.glob("wandb/offline-run-*/files/media/**/*.png"))) == len(list(out.glob("figures/*"))) > 0
+    assert len(list(out.glob("wandb/offline-run-*/files/media/**/*.png"))) == len(list(out.glob("figures/*.png"))) > 0
     assert not list(home.iterdir())
     assert publish(out) is None
+
+
+def start_training(out, points):
+    """Leaves the files of a cell that is training."""
+    cell = Cell(ModelSpec("lstm", "lstm"), "ptb", "strict", "word", "quick", "document", key="key-0", run_id="mine")
+    (job := Job(out, cell)).create()
+    logger = CSVLogger(job.folder, name="curve", flush_logs_every_n_steps=1)
+    for step, point in enumerate(points):
+        logger.log_metrics({name: value for name, value in point.items() if value is not None}, step)
+
+
+def test_a_curve_appears_while_its_cell_trains_and_a_study_is_one_group(out, make):
+    record, shown = make(key="key-0", run_id="mine"), {}
+    start_training(out, record.curve[:6])
+    with contextlib.closing(Tracker(out, "offline", "mine", "study/lstm")) as tracker:
+        show_progress(tracker, shown)
+        assert eventually(lambda: list(out.glob("wandb/offline-run-*/run-*.wandb"))) and list(shown.values()) == [6]
+        start_training(out, record.curve[4:12])  # resumed from a little earlier
+        show_progress(tracker, shown)
+        assert list(shown.values()) == [12]
+        fill(out, [record, replace(make("rnn"), run_id="earlier")])
+        show_progress(tracker, shown)
+        study = study_run(tracker.group, out / "leaderboard.md", [], {"comparisons": [{"against": "rnn"}]})
+        assert "4 runs saved" in tracker.publish([study])
+    runs = [read_run(path) for path in out.glob("wandb/offline-run-*/run-*.wandb")]
+    assert sorted(run["group"] for run in runs) == ["", "ptb/strict/word/quick/document/rnn", *["study/lstm"] * 2]
+    [run] = [run for run in runs if run.get("model") == "lstm"]
+    assert [step["curve/train_loss"] for step in run["history"]] == [point["train_loss"] for point in record.curve]
+    assert run["summary"]["test_perplexity"] == pytest.approx(100) and publish(out) is None
+
+
+def test_a_client_that_fails_during_training_gets_another_try_at_the_end(out, mock_log, make, monkeypatch):
+    monkeypatch.setenv("MOCK", "fail")
+    with contextlib.closing(Tracker(out, "offline", "mine")) as tracker:
+        for name in ("rnn", "katz", "mle"):
+            tracker.show(make(name), finished=False)
+        assert eventually(lambda: tracker._uploader.has_ended)
+        monkeypatch.setenv("MOCK", "work")
+        assert "2 runs saved" in tracker.publish()
 
 
 def test_a_hanging_client_is_killed_and_the_upload_can_be_retried(out, mock_log, monkeypatch):

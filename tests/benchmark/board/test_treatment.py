@@ -3,12 +3,13 @@ import shlex
 
 import pytest
 
+from benchmark.board.stats.comparison import compare_pair
 from benchmark.board.stats.lookup import compare, compare_rows
 from benchmark.board.stats.ranking import build_tables
 from benchmark.board.stats.rows import Row
 from benchmark.board.stats.study_command import KEPT_FLAGS, study_command
 from benchmark.board.stats.treatment import tuning_label
-from benchmark.board.views.captions import cost_table
+from benchmark.board.views.captions import cost_remarks, scored_rows, size_table
 from benchmark.board.views.comparison import format_comparison, run_verdicts
 from benchmark.board.views.markdown import board_page
 from benchmark.datamodules.request import DataRequest
@@ -149,8 +150,27 @@ def test_a_row_never_shares_the_rank_of_one_that_beats_it(make):
 
 def test_tables_show_the_fitted_width(make):
     records = [make(settings={"width": 160}), make("Mine", 120, settings={"n_embd": 96}, width_setting="n_embd")]
-    grid = cost_table(build_tables(records)[0])
+    grid = size_table(scored_rows(build_tables(records)[0]))
     assert [line[grid.header.index("Width")] for line in grid.rows] == ["160", "96"]
+
+
+def test_times_are_compared_only_within_one_run(make):
+    for run_id, together in (("one", True), ("another", False)):
+        records = [make(run_id="one"), make("Mine", 120, run_id=run_id, train_seconds=600.0)]
+        [table] = build_tables(records)
+        assert bool(cost_remarks(table.rows)) != together
+        assert ("times as long" in " ".join(table.headline().warnings())) == together
+
+
+def test_a_bucket_has_a_paired_interval_over_the_blocks_that_hold_it(make):
+    def row(name, nats):
+        record = make(name, kind="count", breakdown_blocks={"recall": {"near": ([10, 0, 10, 10], nats)}})
+        record.test.breakdown = {"recall": [("near", 30, sum(nats))]}
+        return Row([record])
+
+    [bucket] = compare_pair(row("a", [11.0, 0.0, 22.0, 33.0]), row("b", [10.0, 0.0, 20.0, 30.0])).breakdown["recall"]
+    margin = 4.303 * 0.1 / 3**0.5  # Student's, for the differences 0.1, 0.2 and 0.3
+    assert (bucket.difference, *bucket.interval) == pytest.approx((0.2, 0.2 - margin, 0.2 + margin), abs=1e-3)
 
 
 def test_compare_lists_each_difference_in_treatment(make):

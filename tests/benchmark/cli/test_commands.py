@@ -1,7 +1,6 @@
 """The command line, as a user meets it."""
 
 import dataclasses
-import functools
 import io
 import json
 import math
@@ -13,9 +12,10 @@ from pathlib import Path
 import pytest
 
 import benchmark
+from benchmark.api.options import Options
 from benchmark.board import store
 from benchmark.board.store import Store
-from benchmark.cli import main, options
+from benchmark.cli import main
 from benchmark.planning.staleness import refresh_board, stale_keys
 from benchmark.registry.builtin import built_ins
 from benchmark.scheduling import runner
@@ -36,8 +36,8 @@ def board(tmp_path_factory):
 @pytest.fixture
 def cli(capsys, monkeypatch):
     """Unlike `board`, it computes cells in this process and draws no board, which saves seconds each time."""
-    monkeypatch.setattr(options, "make_executor", InProcess)
-    monkeypatch.setattr(runner, "refresh_board", functools.partial(refresh_board, pictures=False))
+    monkeypatch.setattr(Options, "make_executor", lambda *_: InProcess())
+    monkeypatch.setattr(runner, "refresh_board", lambda out, cells, _: refresh_board(out, cells, pictures=False))
 
     def run(*arguments, status=0):
         capsys.readouterr()

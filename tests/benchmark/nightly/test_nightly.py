@@ -56,10 +56,11 @@ def push_all(checkout, message):
 
 WITHOUT_WORKERS = f"""
 import sys
-from benchmark.cli import main, options
+from benchmark.api.options import Options
+from benchmark.cli import main
 sys.path.append({str(ROOT)!r})
 from tests.benchmark.lab import InProcess
-options.make_executor = InProcess
+Options.make_executor = lambda *_: InProcess()
 sys.exit(main())
 """
 

@@ -13,7 +13,8 @@ import pytest
 import benchmark
 from benchmark.board.store import Store
 from benchmark.board.views import comparison, writer
-from benchmark.cli import parse, run
+from benchmark.cli import parse
+from benchmark.cli.run import grid_of
 from benchmark.common.files import digest
 from benchmark.planning import staleness
 from benchmark.planning.plan import make_plan
@@ -92,7 +93,7 @@ def test_runs_that_start_together_plan_different_rows(lab):
     cells = []
     for folder in (".", "other"):  # both are planned before either has a result
         args = parse(["run", "--model", f"{folder}/mine.py:Mine", "--dataset", f"{folder}/news", *FLAGS])
-        cells += make_plan(run.grid_of(args), Store(args.out)).cells
+        cells += make_plan(grid_of(args), Store(args.out)).cells
     assert [cell.label for cell in cells] == ["Mine on news", "other/mine.py:Mine on other/news"]
 
 
@@ -111,7 +112,7 @@ def test_two_classes_of_one_name_keep_their_rows(lab):
 
 def test_a_class_never_takes_a_baselines_name(lab):
     lab.write("mine.py", MINE.replace("Mine", "lstm"))
-    grid = run.grid_of(parse(["run", "--model", "mine.py:lstm", "--dataset", "corpus"]))
+    grid = grid_of(parse(["run", "--model", "mine.py:lstm", "--dataset", "corpus"]))
     assert [spec.name for spec in grid.specs] == ["mine.py:lstm"]
 
 

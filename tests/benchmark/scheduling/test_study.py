@@ -4,9 +4,13 @@ import json
 
 import pytest
 
+import benchmark
 from benchmark.board.stats import sequential
+from benchmark.board.views.report import Findings
 from benchmark.budgets import BUDGETS
+from benchmark.pipeline import controls
 from benchmark.planning import presets
+from benchmark.scheduling.findings import gather_findings
 from benchmark.training import tuning
 from tests.benchmark.lab import lab_in
 from tools import tune_presets
@@ -39,6 +43,7 @@ class Learning(Bigram):
 def lab(tmp_path, monkeypatch):
     monkeypatch.setitem(BUDGETS, "quick", BUDGETS["smoke"])  # as small, but with verdicts
     monkeypatch.setattr(tuning, "_MOST_MOVES", {"lr": 10})
+    monkeypatch.setattr("benchmark.api.study.gather_findings", lambda study, _: (Findings(study.decisions), True))
     monkeypatch.setattr(presets, "PRESETS_FILE", tmp_path / "presets.json")
     monkeypatch.setattr(tune_presets, "PRESETS_FILE", tmp_path / "presets.json")
     presets.PRESETS_FILE.write_text("[]")
@@ -67,6 +72,27 @@ def test_a_study_tunes_adds_seeds_answers_and_is_not_repeated(lab):
     assert answer["verdict"] == second["verdict"]
 
 
+def test_a_study_with_a_ladder_writes_a_report_that_answers_every_question(lab, monkeypatch):
+    monkeypatch.setattr(tuning, "_MOST_MOVES", {"lr": 1})
+    monkeypatch.setattr("benchmark.api.study.gather_findings", gather_findings)
+    monkeypatch.setattr(controls, "_MOST_MOVES", 0)
+    monkeypatch.setattr("benchmark.scheduling.ladder.RUNG_SCALES", [1, 2, 3])
+    keywords = {"split": "standard", "devices": "cpu", "wandb": "off"}
+    result = benchmark.study("mine.py:Bigram", "corpus", against="rnn", margin=90, ladder=True, **keywords)
+    assert result.finished and list(result.to_pandas()["against"]) == ["rnn[tuned]"]
+    assert {name: len(rows) for name, rows in result.evidence.items()} == {
+        "with_cache": 1, "context": 6, "rungs": 6, "multipliers": 1,
+    }  # fmt: skip
+    page = result.report.read_text()
+    assert page.index("is equivalent to rnn") < page.index("With a cache on both sides") < page.index("## Scores")
+    assert all(
+        f"## {question}" in page for question in ("Does it use its context?", "What does it cost?", "Does it hold")
+    )
+    command = next(line for line in page.splitlines() if line.startswith("    pplboard study")).split()[1:]
+    again = lab.cli(*command)
+    assert again.count("Plan: 0 to run") == again.count("Plan:") and result.report.read_text() == page
+
+
 def test_the_baseline_is_the_best_on_valid_and_is_tuned_too(lab, monkeypatch):
     monkeypatch.setattr("benchmark.scheduling.study.built_ins", lambda: ["unigram", "rnn"])
     output = lab.cli("study", "mine.py:Bigram", "--margin", "90", *lab.data)
@@ -82,9 +108,9 @@ def test_a_shipped_search_spares_the_baselines_own(lab, monkeypatch):
     lab.cli("leaderboard")
     assert lab.rows()["rnn"]["stale"]
 
-    assert "is equivalent to rnn within" in lab.cli(
-        "study", "mine.py:Bigram", "--against", "rnn", "--margin", "90", *lab.data
-    )
+    monkeypatch.setattr("benchmark.scheduling.study.built_ins", lambda: ["unigram", "rnn"])
+    output = lab.cli("study", "mine.py:Bigram", "--margin", "90", *lab.data)
+    assert "is equivalent to rnn within" in output and output.index("seed 1") < output.index("] rnn on")
     baseline = next(record for record in lab.records() if record.name == "rnn")
     assert baseline.tuning["shipped"] and baseline.settings["lr"] == presets.best_settings(baseline.tuning)["lr"]
 

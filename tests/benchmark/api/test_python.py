@@ -1,0 +1,147 @@
+"""The commands from Python: in a function, and in a notebook's kernel."""
+
+import inspect
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import benchmark
+from benchmark.api.models import model_text
+from benchmark.api.options import RUNNING, Options
+from benchmark.cli import options, parse
+from tests.benchmark.lab import lab_in
+
+DATA = {"split": "standard", "budget": "smoke", "devices": "cpu"}
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with lab_in(tmp_path) as lab:
+        yield lab
+
+
+def test_a_class_from_a_function_is_checked_run_compared_and_loaded(lab):
+    gain = 2
+
+    def scaled(x):
+        return gain * x
+
+    class Base(nn.Module):
+        def forward(self, tokens):
+            return self.head(scaled(self.words(tokens)))
+
+    class Mine(Base):
+        def __init__(self, vocab_size, width=16):
+            super().__init__()
+            self.words, self.head = nn.Embedding(vocab_size, width), nn.Linear(width, vocab_size)
+
+    assert benchmark.check(Mine, "corpus", **DATA).rows[0]["parameters"] > 0
+    board = benchmark.run(
+        [Mine, benchmark.KneserNey], [Path("corpus")], wandb="off", set={"kneser-ney.order": [2, 3]}, **DATA
+    )
+    frame = board.to_pandas().set_index("name")
+    assert set(frame.index) == {"Mine", "kneser-ney[order=2]", "kneser-ney[order=3]"} and not board.failed
+    assert frame.loc["Mine", ["train_flops", "peak_memory_bytes", "state_bytes", "decode_tokens_per_second"]].min() > 0
+    assert "<td" in board._repr_html_() and "Mine" in repr(board) and benchmark.leaderboard().rows == board.rows
+    assert benchmark.compare(Mine, "kneser-ney[order=2]").verdict == "no clear difference"
+    assert benchmark.load("Mine").module(torch.zeros(1, 3, dtype=torch.int64)).shape[:2] == (1, 3)
+    assert "Plan: 0 to run, 3 already done" in lab.cli(*lab.records()[0].command.split()[1:])
+
+    gain = 3
+    changed = benchmark.run(Mine, "corpus", wandb="off", **DATA).to_pandas().set_index("name")
+    assert changed.loc["Mine", "test_perplexity"] != frame.loc["Mine", "test_perplexity"]
+
+
+def test_a_layer_is_known_by_its_first_argument_or_by_its_mark(tmp_path):
+    def by_name(width):
+        return nn.Linear(width, width)
+
+    def unclear(size):
+        return nn.Linear(size, size)
+
+    texts = [
+        model_text(model, tmp_path) for model in (by_name, unclear, benchmark.layer(unclear), benchmark.layer(nn.GRU))
+    ]
+    assert [text.startswith("layer:") for text in texts] == [True, False, True, True]
+    assert texts[-1] == "layer:torch.nn.modules.rnn:GRU"
+
+
+def test_what_cannot_reach_a_worker_is_named(tmp_path):
+    table = torch.ones(3)
+
+    def with_tensor(vocab_size):
+        return nn.Embedding.from_pretrained(table)
+
+    for model, message in (
+        (with_tensor, "`table`, a Tensor"),
+        (nn.Linear(2, 2), "Linear object"),
+        (lambda v: v, "lambda"),
+    ):
+        with pytest.raises(benchmark.UsageError, match=message):
+            model_text(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"budjet": "smoke"}, "Did you mean 'budget'"),
+        ({"budget": "smok"}, "Did you mean 'smoke'"),
+        ({"seeds": 0}, "seeds has a wrong value"),
+        ({"wandb": False}, "wandb"),
+        ({"max_time": "soon"}, "not a length of time"),
+        ({"tokenizer": "words"}, "Unknown tokenizer"),
+    ],
+)
+def test_a_bad_keyword_is_named(tmp_path, keywords, message):
+    with pytest.raises((benchmark.UsageError, benchmark.DataError), match=message):
+        benchmark.run("unigram", "sotu", out=tmp_path, **keywords)
+
+
+@pytest.mark.parametrize("command", [["run"], ["study", "lstm"], ["ladder", "lstm"]])
+def test_flags_and_keywords_have_the_same_defaults(command):
+    args = parse(command)
+    own = inspect.signature(getattr(benchmark, command[0])).parameters
+    assert set(options.keywords(args)) == {*own, *RUNNING, "command_line"} - {"flags"}
+    typed = options.shared(args)
+    assert typed.folder == Options().folder and typed == Options(out=typed.out, corpus=dict.fromkeys(typed.corpus))
+    assert all((each.default or None) in (getattr(args, name, None) or None, each.empty) for name, each in own.items())
+
+
+NOTEBOOK = [
+    "import benchmark\nfrom torch import nn\nKERNEL = 3\nx = object()",
+    "class Conv(nn.Module):\n    pass",
+    """
+class Conv(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.conv = nn.Conv1d(width, width, KERNEL, padding=KERNEL - 1)
+
+    def forward(self, x):
+        return self.conv(x.mT).mT[:, : x.shape[1]]
+""",
+    "benchmark.run([Conv, 'unigram'], 'corpus', split='standard', budget='smoke', devices='cpu', wandb='off')",
+]
+
+
+def test_a_layer_from_a_notebook_cell_is_trained_by_real_workers(lab, monkeypatch):
+    manager = pytest.importorskip("jupyter_client.manager", reason="needs ipykernel")
+    for name in ("JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(name, str(lab.folder / "jupyter"))
+    spec = {"argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"], "display_name": "test"}
+    lab.write("jupyter/kernels/test/kernel.json", json.dumps(spec))
+    kernel, client = manager.start_new_kernel(kernel_name="test", cwd=lab.folder, startup_timeout=300)
+    outputs = []
+    try:
+        for cell in NOTEBOOK:
+            reply = client.execute_interactive(cell, output_hook=outputs.append, timeout=600)["content"]
+            assert reply["status"] == "ok", reply
+    finally:
+        client.stop_channels()
+        kernel.shutdown_kernel(now=True)
+    [shown] = [output["content"]["data"] for output in outputs if output["msg_type"] == "execute_result"]
+    assert "<table>" in shown["text/html"] and ">Conv</td>" in shown["text/html"]
+    assert lab.rows()["Conv"]["status"] == "ok" and "KERNEL = 3" in Path("runs/code/Conv.py").read_text()
