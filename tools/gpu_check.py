@@ -115,6 +115,7 @@ def check(args: argparse.Namespace, folder: Path, report: Report) -> None:
         steps.bf16_against_fp32,
         steps.sharing_a_gpu,
         steps.cpu_against_gpu_scores,
+        steps.controls_and_context,
         steps.peer_benchmark,
     ):
         report.step(step)

@@ -58,6 +58,7 @@ class Steps:
                 passed = record.status == "ok"
                 if passed and model.kind == "neural":
                     passed = record.device == self.device_type and _valid_loss(record) < unigram
+                    passed &= bool(record.train_flops and record.peak_memory_bytes and record.state_bytes)
                 yield passed, _describe(record)
 
     def probes(self) -> Iterator[Finding]:
@@ -121,6 +122,19 @@ class Steps:
                     seen = f"a token's loss differs by {gaps.mean():.1e} on average and {gaps.max():.1e} at most"
                     label = f"{record.name} on {record.dataset}, cpu against {record.device}"
                     yield bool(gaps.mean() <= SCORING_TOLERANCE), f"{label}: {seen}"
+
+    def controls_and_context(self) -> Iterator[Finding]:
+        """On the rows that `every_model` trained."""
+        if not self.on_gpu:
+            yield None, "the tests run these on the CPU"
+            return
+        names = [f"{model}+{control}" for model in ("lstm", "hybrid") for control in ("cache", "dynamic")]
+        records = self._run("models", *(f"--model={name}" for name in names))
+        for name in names:
+            yield _valid_loss(records[name]) < _valid_loss(records[name.partition("+")[0]]), _describe(records[name])
+        flags = [f"--out={self.folder / 'models'}", f"--dataset={self.corpora[0].dataset}", f"--devices={self.device}"]
+        status, output = self._call("benchmark", "context", "transformer", "hybrid", "--lengths=16,256", *flags)
+        yield status == 0, f"context\n{output}"
 
     def peer_benchmark(self) -> Iterator[Finding]:
         corpus = self.corpora[0]

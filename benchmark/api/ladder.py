@@ -44,7 +44,7 @@ def ladder(
         refresh_board(options.folder)
         if message := tracker.publish():
             print(message)
-    ending = {"failed": any(record.status != "ok" for record in records), "finished": finished}
+    ending: dict[str, Any] = {"failed": any(record.status != "ok" for record in records), "finished": finished}
     if not (found := gather_ladders(records)):
         return LadderResult(rows=[], multipliers=[], fits=[], remarks=[], figure=None, _shown=Section([]), **ending)
     figure: Path | None = None

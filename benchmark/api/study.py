@@ -92,7 +92,7 @@ def study(
         answers=answers,
         report=report,
         evidence=evidence,
-        _shown=Section([*answers, *([findings.scores(), f"The report: {report}"] if report else [])]),
+        _shown=Section([*answers, findings.scores(), f"The report: {report}"] if report else [*answers]),
     )
 
 

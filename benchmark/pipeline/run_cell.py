@@ -105,9 +105,9 @@ class CellRun:
             notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in best.items()))
         model, history = self._fit(settings, cell.seed, self.job.folder, "training", runs - 1, runs)
         model.notes += notes
-        train_stream = stream_of(self.data.train, cell.context)
+        shards = self.job.micro_batches * (distributed.get_world_size() if distributed.is_initialized() else 1)
         return model, {
-            **training_costs(model, train_stream, history.tokens, self.job.micro_batches),
+            **training_costs(model, stream_of(self.data.train, cell.context), history.tokens, shards),
             "tokens_trained": history.tokens,
             "train_seconds": history.seconds,
             "curve": history.curve,

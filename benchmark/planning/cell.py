@@ -13,7 +13,7 @@ from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import kind_of
 from benchmark.registry.revisions import SCORER_VERSION, code_digest
 
-CONTROLS = ("cache", "dynamic")
+CONTROLS: tuple[str, ...] = ("cache", "dynamic")
 _USUAL_SEARCH_TRIALS = 11
 _USUAL_RUNG_TRIALS = 3
 

@@ -3,9 +3,11 @@
 A pickle would do for a worker, but it could not be read, hashed, or opened safely by anyone else.
 """
 
+import argparse
 import ast
 import builtins
 import contextlib
+import dataclasses
 import inspect
 import linecache
 import symtable
@@ -13,7 +15,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from benchmark.common.paths import PACKAGE
@@ -82,6 +84,13 @@ class _Extraction:
         with contextlib.suppress(ValueError, SyntaxError):
             if type(copy := ast.literal_eval(repr(value))) is type(value) and copy == value:
                 return self.statements.append(f"{name} = {value!r}")
+        if dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace | argparse.Namespace):  # a config
+            kind = type(value)
+            self.add(kind.__name__, kind)
+            for field, item in vars(value).items():
+                self.add(f"{name}_{field}", item)
+            fields = ", ".join(f"{field}={name}_{field}" for field in vars(value))
+            return self.statements.append(f"{name} = {kind.__name__}({fields})")
         if type(value).__module__ == "torch" and type(value).__name__ in ("dtype", "device"):
             self.add("torch", sys.modules["torch"])
             return self.statements.append(f"{name} = {'torch.' * (type(value).__name__ == 'device')}{value!r}")

@@ -5,7 +5,7 @@ import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from benchmark.models.ngram.base import CountModel
 from benchmark.models.optim.precision import true_float32
 from benchmark.models.wrappers.base import Wrapper
 
+ModelT = TypeVar("ModelT", bound=LanguageModel)
 _LOGITS_IN_A_BATCH = 2**24  # for a model that returns whole logits
 
 
@@ -154,7 +155,7 @@ def is_built_in(model: LanguageModel) -> bool:
     return type(model).__module__.startswith(f"{PACKAGE}.")
 
 
-def copy_of(model: LanguageModel) -> LanguageModel:
+def copy_of(model: ModelT) -> ModelT:
     # Activations that a module kept from training cannot be copied with their graph.
     memo: dict[int, Any] = {}
     for module in model.modules():

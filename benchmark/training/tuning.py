@@ -19,6 +19,8 @@ TUNING_SEED = 1_000_000
 FACTORS = {"lr": 2, "input_scale": 4, "weight_decay": 2}  # between neighbours, in the order of the search
 DROPOUTS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
 _MOST_MOVES = {"lr": 10, "input_scale": 3, "weight_decay": 4, "dropout": len(DROPOUTS)}
+_MOST_ROUNDS = 3
+_WORTH_A_ROUND = 0.02  # nats, or about three times the noise between seeds
 _SMALL_WEIGHT_DECAY = 0.05  # the neighbour of none
 _RANDOM_LR_RANGE = 4  # times above and below the model's own rate
 
@@ -35,26 +37,44 @@ class Search:
 
 
 def bracket_search(defaults: dict[str, Any], loss_of: LossOf) -> Search:
-    """Moves one setting at a time to its better neighbour, until it has none."""
+    """Moves one setting at a time to its better neighbour, until it has none.
+
+    If the later settings gained much, the earlier ones may no longer be at their best, and it goes round again.
+    """
     best = {name: defaults[name] for name in _MOST_MOVES if isinstance(defaults.get(name), float)}
     if best.get("input_scale") == 0:  # a module that keeps its own scale
         del best["input_scale"]
     search = Search([])
-    for name in list(best):
-        for _ in range(_MOST_MOVES[name]):
-            around = [best, *(best | {name: value} for value in _neighbours(name, best[name]))]
-            search.trials += [trial for trial in around if trial not in search.trials]
-            losses = [loss for trial in around if (loss := loss_of(trial)) is not None]
-            if len(losses) < len(around):
+    for _ in range(_MOST_ROUNDS):
+        losses = []
+        for name in list(best):
+            if (found := _move(name, best, loss_of, search)) is None:
                 return search
-            winner = around[1] if math.isinf(min(losses)) else around[losses.index(min(losses))]
-            if winner == best:
-                search.converged |= name == "lr" and losses[0] < min(losses[1:])  # a model may ignore the rate
-                break
-            best = winner
-        if loss_of(best) == math.inf:
+            best, loss = found
+            if loss == math.inf:
+                return search
+            losses.append(loss)
+        if losses[0] - losses[-1] <= _WORTH_A_ROUND:
             break
     return search
+
+
+def _move(name: str, best: Settings, loss_of: LossOf, search: Search) -> tuple[Settings, float] | None:
+    """The best settings along this one, and their loss. None if that needs a trial that has not run."""
+    if name == "lr":
+        search.converged = False
+    for _ in range(_MOST_MOVES[name]):
+        around = [best, *(best | {name: value} for value in _neighbours(name, best[name]))]
+        search.trials += [trial for trial in around if trial not in search.trials]
+        losses = [loss for trial in around if (loss := loss_of(trial)) is not None]
+        if len(losses) < len(around):
+            return None
+        winner = around[1] if math.isinf(min(losses)) else around[losses.index(min(losses))]
+        if winner == best:
+            search.converged |= name == "lr" and losses[0] < min(losses[1:])  # a model may ignore the rate
+            break
+        best = winner
+    return best, min(losses)
 
 
 def _neighbours(name: str, value: float) -> list[float]:

@@ -137,7 +137,7 @@ def multiplier(model: Ladder, against: Ladder) -> Multiplier:
         _, lows, highs = _ratios(model, against, *resampled, at_top)
         low, high = np.quantile(lows, TAIL, method="lower"), np.quantile(highs, 1 - TAIL, method="higher")
         ratios.append(Ratio(None if math.isnan(value) else float(value), float(low), float(high)))
-    found = Multiplier(model, against, *ratios)
+    found = Multiplier(model, against, ratios[0], ratios[1])
     if ratios[0].side * ratios[1].side < 0:
         found.crossing_flops = _crossing(model, against)
     return found

@@ -60,7 +60,8 @@ def table_charts(table: Table, palette: Palette) -> dict[str, Chart]:
     if table.per == "tokens":
         headline = table.headline()
         charts |= {"curves": _curve_chart(table, palette), "cost": _cost_chart(table, palette)}
-        charts |= {"breakdown": headline and breakdown_chart(headline, palette), "drift": _drift_chart(table, palette)}
+        charts["breakdown"] = breakdown_chart(headline, palette) if headline else None
+        charts["drift"] = _drift_chart(table, palette)
         charts |= _sweep_charts(table, palette)
     return {name: chart for name, chart in charts.items() if chart}
 
@@ -231,7 +232,7 @@ def _sweep_chart(setting: str, others: str, family: dict[float, Row], palette: P
             elif loss is not None:
                 pair = try_to_compare(row, best) if side == "test" and row is not best else None
                 shift = loss - pair.difference if pair else 0
-                bounds = pair and pair.interval and Interval(*(end + shift for end in pair.interval))
+                bounds = Interval(*(end + shift for end in pair.interval)) if pair and pair.interval else None
                 sides[side].append([value, *scaled(loss, bounds, exp_or_inf)])
         hidden += [f"{side} at {', '.join(missing)}"] if missing else []
     if not any(sides.values()):

@@ -1,5 +1,6 @@
 """Tables for a paper: a table of the board, chosen rows across datasets, and an ablation as a grid."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -76,12 +77,12 @@ def _ablation_grid(table: Table, model: str) -> str:
     """For the rows of a model that differ in one or two settings: the first down, and the second across."""
     rows = [entry.row for entry in table.ranked if entry.row.first.model == model and not entry.row.first.trials]
     names = sorted({name for row in rows for name in row.first.overrides})
-    values = {name: {row.first.settings.get(name) for row in rows} - {None} for name in names}
+    values: dict[str, set[Any]] = {name: {row.first.settings.get(name) for row in rows} - {None} for name in names}
     swept = [name for name in names if len(values[name]) > 1]
     if not 1 <= len(swept) <= 2:
         return ""
     by_value = {tuple(row.first.settings.get(name) for name in swept): row for row in rows}
-    down, across = sorted(values[swept[0]]), [(value,) for name in swept[1:] for value in sorted(values[name])] or [()]
+    down, across = sorted(values[swept[0]]), list(itertools.product(*(sorted(values[name]) for name in swept[1:])))
     cells = [[by_value.get((first, *second)) for second in across] for first in down]
     header = [swept[0], *(f"{swept[1]}={_spelt(second[0])}" if second else "Test perplexity" for second in across)]
     lines = [[_spelt(first), *map(_score, line)] for first, line in zip(down, cells, strict=True)]

@@ -66,7 +66,7 @@ def _differences(figure: Figure, points: list[Series], axis: str) -> float:
         if point["value"]:
             value, *bounds = point["value"]
             axes.plot(bounds, [place] * len(bounds), "|-", color=point["colour"], linewidth=1.6)
-            axes.plot(value, place, **_look(point) | {"markersize": 11 if point["is_users"] else 6})
+            axes.plot(value, place, **_look(point, markersize=11 if point["is_users"] else 6))
         else:
             axes.plot(0.985, place, ">", color=point["colour"], transform=axes.get_yaxis_transform())
     axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
@@ -151,7 +151,7 @@ def _cost(figure: Figure, points: list[Series], axis: str) -> float:
     steps = axes.step(*zip(*frontier, (right, frontier[-1][1]), strict=True), where="post", color=GREY, linewidth=0.9)
     marks = []
     for point in points:
-        look = _look(point) | {"markersize": 14 if point["is_users"] else 8, "linestyle": "", "mec": "white"}
+        look = _look(point, markersize=14 if point["is_users"] else 8, linestyle="", mec="white")
         marks += axes.plot(point["x"], point["y"], **look)
     axes.grid()
     _legend(figure, [*marks, *steps], [*(point["label"] for point in points), "frontier"])
@@ -232,11 +232,11 @@ def _leakage(figure: Figure, points: list[Series]) -> float:
     return 0.7 + 0.45 * len(points)
 
 
-def _look(series: Series) -> dict[str, Any]:
+def _look(series: Series, **changes: Any) -> dict[str, Any]:
     look = {"color": series["colour"], "marker": MARKERS[series["style"] % len(MARKERS)], "markersize": 4.5}
     if series["is_users"]:
         look |= {"linewidth": 2.4, "zorder": 3} | ({} if series["style"] else {"marker": "*", "markersize": 10})
-    return look
+    return look | changes
 
 
 def _plot_with_bars(axes: Axes, points: list[list[float]], **look: Any) -> Any:

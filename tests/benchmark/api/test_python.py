@@ -3,6 +3,7 @@
 import inspect
 import json
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -25,10 +26,14 @@ def lab(tmp_path):
 
 
 def test_a_class_from_a_function_is_checked_run_compared_and_loaded(lab):
-    gain = 2
+    @dataclass
+    class Config:
+        gain: int = 2
+
+    config = Config()
 
     def scaled(x):
-        return gain * x
+        return config.gain * x
 
     class Base(nn.Module):
         def forward(self, tokens):
@@ -51,7 +56,7 @@ def test_a_class_from_a_function_is_checked_run_compared_and_loaded(lab):
     assert benchmark.load("Mine").module(torch.zeros(1, 3, dtype=torch.int64)).shape[:2] == (1, 3)
     assert "Plan: 0 to run, 3 already done" in lab.cli(*lab.records()[0].command.split()[1:])
 
-    gain = 3
+    config.gain = 3
     changed = benchmark.run(Mine, "corpus", wandb="off", **DATA).to_pandas().set_index("name")
     assert changed.loc["Mine", "test_perplexity"] != frame.loc["Mine", "test_perplexity"]
 

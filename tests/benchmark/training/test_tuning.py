@@ -48,6 +48,15 @@ def test_every_model_gets_its_own_settings_and_then_the_same_points():
     assert random_search({"lr": 0.001}, 3).trials == [{"lr": trial["lr"]} for trial in one[:3]]
 
 
+def test_a_large_gain_from_a_later_setting_reopens_the_earlier_ones(tmp_path):
+    def loss(trial):
+        best_rate = 0.04 if trial["dropout"] == 0 else 0.01
+        return 1 + trial["dropout"] + 0.001 * abs(math.log(trial["lr"] / best_rate))
+
+    best, record = search(loss, tmp_path, {"lr": 0.01, "dropout": 0.05})
+    assert best == {"lr": 0.04, "dropout": 0.0} and record["converged"]
+
+
 def test_the_search_ends_at_the_optimum_with_a_worse_rate_on_each_side(tmp_path):
     best, record = search(bowl, tmp_path)
     assert best == BEST and record["converged"]
