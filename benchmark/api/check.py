@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from benchmark.api.models import Model, model_text
+from benchmark.api.models import Model, model_texts
 from benchmark.api.options import DATA, Options
 from benchmark.api.results import CheckResult
 from benchmark.board.views.text_table import Section, TextTable
@@ -34,7 +34,7 @@ def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResu
     options = Options.of(flags, (*DATA, "devices"))
     [request] = options.requests([os.fspath(dataset)])
     with tempfile.TemporaryDirectory() as folder:
-        spec = one_trainable_model("check", model_text(model, Path(folder)), options.set)
+        spec = one_trainable_model("check", model_texts([model], Path(folder))[0], options.set)
         data = prepare(dataclasses.replace(request, limits=BUDGETS[options.budget].limits))
         dry_run = check_model(spec, data, options.budget, options.devices)
     assert dry_run.model

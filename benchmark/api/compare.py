@@ -36,7 +36,7 @@ def compare(
     """
     out = Path(out).expanduser().absolute()
     records = Store(out).load()
-    names = [row_name(row_text(model), records) for model in (a, b)]
+    names = [row_name(row_text(model, out), records) for model in (a, b)]
     dataset = dataset_name(out, dataset, {record.dataset for record in records})
     filters = {"dataset": dataset, "split": split, "tokenizer": tokenizer, "budget": budget, "context": context}
     comparisons = compare_rows(records, names[0], names[1], stale_keys(records), **filters)

@@ -23,6 +23,8 @@ from benchmark.planning.plan import Grid, is_done
 from benchmark.planning.staleness import stale_keys
 from benchmark.scheduling.runner import run_plan
 
+_FLAGS = (*HARDWARE, *FILTERS, "out", "data_dir", "max_time")
+
 
 def context(models: Model | Sequence[Model], *, lengths: Sequence[int] = (), **flags: Any) -> ContextResult:
     """Scores trained rows on the same test tokens, given more and more context.
@@ -32,15 +34,13 @@ def context(models: Model | Sequence[Model], *, lengths: Sequence[int] = (), **f
         lengths: In tokens. By default 16, 32 and so on to 2,048, or to the longest document.
         **flags: `out` and `devices`; and `dataset`, `split`, `tokenizer`, `budget` or `context` to choose a table.
     """
-    names, lengths = (
-        [row_text(model) for model in listed(models)],
-        sorted({*checked(listed(lengths), list[Positive], "lengths")}),
-    )
-    if not names or max(lengths, default=0) > LONGEST:
+    lengths = sorted({*checked(listed(lengths), list[Positive], "lengths")})
+    if not listed(models) or max(lengths, default=0) > LONGEST:
         raise UsageError(f"context takes one or more rows, and lengths of at most {LONGEST:,} tokens.")
+    filters = {name: flags.get(name) for name in FILTERS}
+    options = Options.of({name: flags[name] for name in flags if name not in FILTERS}, _FLAGS)
+    names = [row_text(model, options.folder) for model in listed(models)]
     command = command_line("context", names, {"lengths": ",".join(map(str, lengths)) or None} | flags)
-    filters = {name: flags.pop(name, None) for name in FILTERS}
-    options = Options.of(flags, (*HARDWARE, "out", "data_dir", "max_time"))
     out, limits = options.folder, options.limits()
     stored = Store(out).load()
     filters["dataset"] = dataset_name(out, filters["dataset"], {record.dataset for record in stored})

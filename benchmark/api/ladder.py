@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmark.api.models import Model, model_text
+from benchmark.api.models import Model, model_texts
 from benchmark.api.options import RUNNING, Options, Positive, checked, command_line, listed
 from benchmark.api.results import LadderResult
+from benchmark.board.record import Record
 from benchmark.board.stats.ladder import gather_ladders
 from benchmark.board.store import Store
 from benchmark.board.views import ladder as view
@@ -31,7 +32,7 @@ def ladder(
         **flags: The other flags of `pplboard ladder`, such as `budget`, `out` and `wandb`.
     """
     options, seeds = Options.of(flags, RUNNING), checked(seeds, Positive, "seeds")
-    names = [model_text(model, options.folder) for model in listed(models)]
+    names = model_texts(listed(models), options.folder)
     if not (specs := choose_specs(False, names, [], options.set, 0, options.folder)):
         raise UsageError("ladder takes one or more models.")
     for spec in specs:
@@ -42,15 +43,22 @@ def ladder(
         with following(tracker):
             records, finished = run_ladder(experiment, specs, seeds)
         refresh_board(options.folder)
+        result = _result(records, finished, options.folder)
         if message := tracker.publish():
             print(message)
+    return result
+
+
+def _result(records: list[Record], finished: bool, out: Path) -> LadderResult:
     ending: dict[str, Any] = {"failed": any(record.status != "ok" for record in records), "finished": finished}
     if not (found := gather_ladders(records)):
         return LadderResult(rows=[], multipliers=[], fits=[], remarks=[], figure=None, _shown=Section([]), **ending)
+    if len(found) > 1:
+        raise UsageError("A model that learns from the text that it scores can share a ladder only with another.")
     figure: Path | None = None
-    if chart := view.chart(found[0], Palette(Store(options.folder).load_all())):
-        stem = file_stem("ladder", *(spec.name for spec in specs))[:80]
-        chart.save(figure := options.folder / "comparisons" / f"{stem}_{digest(found[0].table.key)[:8]}.png")
+    if chart := view.chart(found[0], Palette(Store(out).load_all())):
+        stem = file_stem("ladder", *(each.first.name for each in found[0].ladders))[:80]
+        chart.save(figure := out / "comparisons" / f"{stem}_{digest(found[0].table.key)[:8]}.png")
     facts, shown = view.to_json(found[0]), Section([found[0].table.title, *view.section(found[0]).blocks])
     parts = {name: facts[name] for name in ("multipliers", "fits", "remarks")}
     return LadderResult(rows=facts["rungs"], figure=figure, _shown=shown, **parts, **ending)

@@ -2,8 +2,7 @@
 
 import inspect
 import os
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from benchmark.common.files import write_if_changed
 from benchmark.errors import UsageError
 from benchmark.registry.builtin import built_ins
-from benchmark.registry.extract import extract_source, is_importable, is_installed
+from benchmark.registry.extract import extract_source, file_of, is_importable, is_installed
 
 
 @dataclass(frozen=True)
@@ -30,37 +29,52 @@ def layer(function: Callable[..., Any]) -> Layer:
     return Layer(function)
 
 
-def model_text(model: Model, out: Path) -> str:
+def model_texts(models: Sequence[Model], out: Path) -> list[str]:
     """Workers are other processes, so what a script or a notebook defines is written to a file under `out`."""
-    if isinstance(model, str | os.PathLike):
-        return os.fspath(model)
+    texts, sources = [], dict[Path, str]()
+    for model in models:
+        if isinstance(model, str | os.PathLike):
+            texts.append(os.fspath(model))
+            continue
+        function, text = _function(model), row_text(model, out)
+        if text not in built_ins() and not is_importable(function):
+            source = extract_source(function, out)
+            if sources.setdefault(_file_for(function, out), source) != source:
+                raise UsageError(
+                    f"Two different models are called {function.__name__}. Rename one, or sweep a setting with `set`."
+                )
+        is_layer = isinstance(model, Layer) or (text not in built_ins() and _is_layer(function))
+        texts.append(f"layer:{text}" if is_layer else text)
+    for file, source in sources.items():
+        write_if_changed(file, source.encode())
+    return texts
+
+
+def row_text(model: Model, out: Path) -> str:
+    """With the file, so that another class of the same name cannot answer for it."""
+    if isinstance(model, str):
+        return model
+    function = _function(model)
+    name, module = function.__name__, function.__module__
+    for built_in, entry in built_ins().items():
+        if (entry.module, entry.class_name) == (module, name):
+            return built_in
+    file = file_of(function) if is_importable(function) else _file_for(function, out)
+    return f"{module if file is None or (is_installed(file) and is_importable(function)) else _short(file)}:{name}"
+
+
+def _function(model: Any) -> Any:
     function = model.function if isinstance(model, Layer) else model
     if not (inspect.isclass(function) or inspect.isfunction(function)) or not function.__name__.isidentifier():
         raise UsageError(
             f"A model cannot be a {'lambda' if inspect.isfunction(function) else type(function).__name__} object. "
             "Give a name, a class, or a function made with `def` that builds the module: each run needs a new one."
         )
-    name, module = function.__name__, function.__module__
-    for built_in, entry in built_ins().items():
-        if (entry.module, entry.class_name) == (module, name):
-            return built_in
-    prefix = "layer:" if isinstance(model, Layer) or _is_layer(function) else ""
-    if is_importable(function):
-        file = Path(inspect.getfile(sys.modules[module]))
-        return f"{prefix}{module if is_installed(file) else _short(file)}:{name}"
-    file = out / "code" / f"{name}.py"
-    write_if_changed(file, extract_source(function, out).encode())
-    return f"{prefix}{_short(file)}:{name}"
+    return function
 
 
-def row_text(model: Model) -> str:
-    """A stored row may be named by its class."""
-    function = model.function if isinstance(model, Layer) else model
-    if isinstance(function, str):
-        return function
-    found = [name for name, entry in built_ins().items() if entry.module == getattr(function, "__module__", "")]
-    found = [name for name in found if built_ins()[name].class_name == function.__name__]
-    return found[0] if found else getattr(function, "__name__", str(function))
+def _file_for(function: Any, out: Path) -> Path:
+    return out / "code" / f"{function.__name__}.py"
 
 
 def _is_layer(function: Callable[..., Any]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from benchmark.api.models import Model, model_text
+from benchmark.api.models import Model, model_texts
 from benchmark.api.options import RUNNING, Options, Positive, checked, command_line, listed
 from benchmark.api.results import Leaderboard
 from benchmark.board.store import Store
@@ -84,7 +84,7 @@ def leaderboard(out: str | Path = "runs", *, wandb: str = "off", **flags: Any) -
 
 def make_grid(options: Options, flags: dict[str, Any], **asked: Any) -> Grid:
     """`asked` has the keywords of `run` that say what to run."""
-    models = [model_text(model, options.folder) for model in listed(asked["models"])]
+    models = model_texts(listed(asked["models"]), options.folder)
     datasets, configs, mixtures = (
         [os.fspath(each) for each in listed(asked[key])] for key in ("datasets", "config", "mix")
     )

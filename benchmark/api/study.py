@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from benchmark.api.check import check_model
-from benchmark.api.models import Model, model_text
+from benchmark.api.models import Model, model_texts
 from benchmark.api.options import RUNNING, Options, checked, command_line, listed
 from benchmark.api.results import StudyResult
 from benchmark.board.stats.sequential import sentence
@@ -54,7 +54,7 @@ def study(
     """
     options = Options.of(flags, RUNNING)
     margin = checked(margin, Annotated[float, msgspec.Meta(ge=0, lt=100)], "margin")
-    names = [model_text(each, options.folder) for each in (model, *listed(against))]
+    names = model_texts([model, *listed(against)], options.folder)
     specs = _specs(names, options, ladder)
     asked = {"dataset": dataset, "against": names[1:], "margin": margin, "ladder": ladder}
     command = command_line("study", names[:1], asked | flags)
@@ -64,13 +64,15 @@ def study(
         _check_and_estimate(running, options, ladder)
 
     place = [[spec.name for spec in specs], data.name, data.split, data.tokenizer_name, options.budget, options.context]
-    name = f"{file_stem(specs[0].name, data.name)}_{digest(place)[:8]}"
+    name = f"{file_stem(specs[0].name, data.name)}_{digest([place, ladder])[:8]}"
     with options.tracker(experiment.grid.run_id, f"study/{name}") as tracker:
         with following(tracker):
             finished, findings = running.run(), Findings(running.decisions)
             if finished:
                 print("", *map(sentence, running.decisions), "Now for the rest of the report.\n", sep="\n", flush=True)
                 findings, finished = gather_findings(running, ladder)
+        if not finished:
+            findings.gaps.append("Time is up, so this is not complete. The same command goes on from here.")
         refresh_board(options.folder)
         comparisons, evidence = [decision.to_json() for decision in running.decisions], _evidence(findings)
         report, runs = None, []
@@ -81,8 +83,8 @@ def study(
         if message := tracker.publish(runs):
             print(message)
 
-    answers = findings.answers() or [f"The study of {specs[0].name} on {data.name} is unsettled."]
-    answers += [] if finished else ["Time is up. The same command goes on from here."]
+    answers = [] if running.decisions else [f"The study of {specs[0].name} on {data.name} is unsettled."]
+    answers += findings.answers()
     return StudyResult(
         rows=comparisons,
         model=specs[0].name,

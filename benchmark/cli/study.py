@@ -37,7 +37,7 @@ def main(args: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):  # so that the answer is the first thing on stdout
         result = study(**options.keywords(args))
     if args.json:
-        names = ("model", "dataset", "verdict", "finished", "comparisons", "report")
+        names = ("model", "dataset", "verdict", "finished", "comparisons", "answers", "report")
         options.print_json({name: getattr(result, name) for name in names} | result.evidence)
     else:
         report = [f"The report: {result.report}"] if result.report else []

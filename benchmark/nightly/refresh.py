@@ -81,6 +81,8 @@ def run_nightly(
     board, records = refresh_board(out, cells), store.load_all()
     stale = stale_keys(records, cells)
     failures = {record.slot: record for outcome in outcomes for record in outcome.records if record.status != "ok"}
+    # That a model cannot take some length of context is a result.
+    failures = {slot: each for slot, each in failures.items() if not (each.context_length and each.status == "refused")}
     return NightlyReport(
         check,
         len({cell.slot for outcome in outcomes for cell in outcome.computed}),

@@ -31,6 +31,7 @@ from benchmark.scoring.scorer import copy_of
 LONG_CONTEXT = 2048  # tokens
 _DECODED_TOKENS = 32
 _STEPS = 2
+_NOTICEABLE = 0.03  # a share of the FLOPs
 _HEAVY = re.compile(r"rnn|lstm|gru|attention|fft|solve|linalg_(?!vector_norm)|conv|mm$|mv$|dot$|linear$|dist")
 aten = torch.ops.aten
 
@@ -43,6 +44,9 @@ def training_costs(model: TrainableModel, train: Stream, tokens: int, micro_batc
         steps = [batch.to(model.device) for batch in itertools.islice(batches, _STEPS)]
         with _Watch(twin) as watch, _unfused_recurrences():
             per_token = _flops_per_token(twin, steps, progress=0.0)
+            # Each element is multiplied and summed, in the forward pass and twice in the backward one.
+            if 6 * watch.outer_products > _NOTICEABLE * per_token * sum(len(batch.targets) for batch in steps):
+                watch.uncounted.add("elementwise outer products")
             if twin.samples_softmax:  # but for the end of training
                 per_token += twin.settings.exact_share * (_flops_per_token(twin, steps[:1], progress=1.0) - per_token)
         # AdamW keeps two numbers for each weight, and Muon one; counting the most keeps optimizers out of the figure.
@@ -86,7 +90,7 @@ def _window_bytes(model: LanguageModel, tokens: list[int]) -> int:
     if isinstance(model, CountModel) or context.train_overlap:
         return 8 * context.overlap
     length = context.window if getattr(model, "pads", False) else context.window - 1  # unlike any layer's size
-    with sdpa_kernel(SDPBackend.MATH), _KeysAndValues(length) as attention:
+    with _unfused_attention(), _KeysAndValues(length) as attention:
         model.features(torch.tensor(np.resize(tokens, (1, max(1, length))), device=model.device))
     return context.window * (8 + attention.bytes // max(1, length))
 
@@ -106,12 +110,24 @@ def _unfused_recurrences() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _unfused_attention() -> Iterator[None]:
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+
+
 class _Watch(TorchDispatchMode):
     """Notes the most bytes that tensors hold at once, and the heavy operations that have no FLOP formula."""
 
     def __init__(self, model: LanguageModel) -> None:
         super().__init__()
         self.held = self.peak = 0
+        self.outer_products = 0  # the elements of those that broadcasting made
         self.uncounted: set[str] = set()
         self._storages: set[int] = set()
         for tensor in (*model.parameters(), *model.buffers()):
@@ -123,6 +139,8 @@ class _Watch(TorchDispatchMode):
         is_custom = func.namespace not in ("aten", "prim", "prims", "profiler")
         if not counted and (is_custom or _HEAVY.search(operation.__name__.removesuffix("_"))):
             self.uncounted.add(operation.__name__)
+        if operation is aten.mul and all(result.numel() > getattr(each, "numel", int)() for each in args):
+            self.outer_products += result.numel()
         for tensor in tree_leaves(result):
             if isinstance(tensor, Tensor) and tensor.layout == torch.strided:
                 self._add(tensor)

@@ -34,6 +34,10 @@ def mix(nats: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return -np.logaddexp.reduce(np.log(weights)[:, None] - nats, axis=0)
 
 
+def _sum(values: list[Any]) -> Any:
+    return None if None in values else sum(values)
+
+
 def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Store) -> Record:
     parts, losses = [], []
     for part in cells:
@@ -76,5 +80,5 @@ def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Stor
         ],
         versions={name: version for part in parts for name, version in part.versions.items()},
         device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
-        **{name: sum(getattr(part, name) for part in parts) for name in summed},
+        **{name: _sum([getattr(part, name) for part in parts]) for name in summed},
     )

@@ -104,6 +104,8 @@ class CellRun:
             settings = settings | best
             notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in best.items()))
         model, history = self._fit(settings, cell.seed, self.job.folder, "training", runs - 1, runs)
+        if model.settings.batch_tokens < getattr(model.settings, "window", 0):
+            notes.append(f"its window is longer than batch_tokens, {model.settings.batch_tokens}, so a step is larger")
         model.notes += notes
         shards = self.job.micro_batches * (distributed.get_world_size() if distributed.is_initialized() else 1)
         return model, {

@@ -81,6 +81,8 @@ def choose_specs(
     for text in models:
         text, control = (text, "") if text in known else _without_control(text)
         if control and text not in known and (row := _stored_row(text, out)):
+            if window or tune:
+                raise UsageError(f"{text} is a stored row, which --window and --tune cannot change. Give its file.")
             stored.append(row.with_control(control))
             continue
         spec = typed[text] = known.get(text) or _named_apart(ModelSpec(*identify(text, known)), out)
@@ -114,7 +116,7 @@ def _without_control(text: str) -> tuple[str, str]:
 
 def _stored_row(name: str, out: Path | None) -> ModelSpec | None:
     """A control may be added to a row by its name on the board, such as `Mine[tuned]`."""
-    if out is None or name in (*built_ins(), *entry_points()):
+    if out is None or name in (*built_ins(), *entry_points()) or (":" in name and "[" not in name):
         return None
     records = [record for record in Store(out).load() if record.name == name and record.kind in ("count", "neural")]
     return ModelSpec.of(max(records, key=lambda record: record.created)) if records else None
@@ -133,7 +135,7 @@ def _named_apart(spec: ModelSpec, out: Path | None) -> ModelSpec:
 
 def row_name(text: str, records: Sequence[Record]) -> str:
     """A stored plug-in may be named as it was to `run`, but another file's result must not answer for it."""
-    if match := _WITH_CONTROL.fullmatch(text):
+    if (match := _WITH_CONTROL.fullmatch(text)) and all(record.name != text for record in records):
         model, bracket, variant = row_name(match["model"], records).partition("[")
         return f"{model}+{match['control']}{bracket}{variant}{match['variant']}"
     text = text.removeprefix("layer:")

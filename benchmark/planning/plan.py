@@ -1,6 +1,5 @@
 """Lays out a run's cells, and finds which of them the store already holds."""
 
-import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -97,7 +96,7 @@ def add_cells(plan: Plan, grid: Grid, data: Prepared, store: Store) -> None:
     for spec in grid.specs:
         add_row(spec)
     for text in grid.mixtures:
-        specs = [_mixture_part(name.strip(), grid, data, store) for name in _split_mixture(text)]
+        specs = [_mixture_part(name.strip(), grid, data, store) for name in _split_mixture(text, grid)]
         by_seed = [add_row(spec) for spec in specs]
         mixture = ModelSpec("+".join(spec.name for spec in specs), "mix:" + "+".join(spec.name for spec in specs))
         for seed in range(max(map(len, by_seed))):
@@ -144,8 +143,14 @@ def _make_cell(spec: ModelSpec, grid: Grid, data: Prepared, seed: int) -> Cell:
     return replace(cell, code_digest=code, key=key, work=work, command=grid.command, tuning=tuning)
 
 
-def _split_mixture(text: str) -> list[str]:
-    names = re.split(rf"\+(?!\s*(?:{'|'.join(CONTROLS)})\b)", text)
+def _split_mixture(text: str, grid: Grid) -> list[str]:
+    names: list[str] = []
+    for part in text.split("+"):
+        word = part.strip().partition("[")[0]
+        if names and word in CONTROLS and all(spec.model != word for spec in grid.specs):
+            names[-1] += f"+{part.strip()}"
+        else:
+            names.append(part)
     if len(set(names)) < 2 or not all(map(str.strip, names)):
         raise UsageError(f"--mix {text} needs two or more different rows, joined by +. For example: kneser-ney+lstm")
     return names

@@ -52,7 +52,8 @@ def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[s
             stale.add(record.key)
 
     # A dataset's current text, and a row's current version, are those of this run's cells or else of the newest result.
-    scored = [record for record in records if record.data]
+    # A point of a context curve may be new and yet of old data, so it has no say, and follows its part.
+    scored = [record for record in records if record.data and not record.context_length]
     scored.sort(key=lambda record: (keys.get(record.slot) == record.key, max(record.created, record.confirmed)))
     versions = {_data_place: lambda record: record.data.digest, row_of: lambda record: version_of(record.key)}
     for place, version in versions.items():

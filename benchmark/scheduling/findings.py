@@ -4,41 +4,66 @@ from dataclasses import replace
 
 from benchmark.board.stats.context import context_curves
 from benchmark.board.stats.ladder import gather_ladders
-from benchmark.board.stats.sequential import Decision
+from benchmark.board.store import Store, shipped_records
 from benchmark.board.views.report import Findings
+from benchmark.planning import checkpoints
+from benchmark.planning.cell import ModelSpec
 from benchmark.planning.context_plan import default_lengths
+from benchmark.planning.plan import is_done
 from benchmark.planning.presets import best_settings
+from benchmark.scheduling.experiment import Experiment
 from benchmark.scheduling.ladder import run_ladder
 from benchmark.scheduling.study import Study
 
 
 def gather_findings(study: Study, with_ladder: bool) -> tuple[Findings, bool]:
     """And False if time ran out. A failure here leaves a gap in the report, and the verdict stands."""
-    experiment, (model, *baselines), findings = study.experiment, study.compared, Findings(study.decisions)
+    findings = Findings(study.decisions)
+    finished = _add_cache_and_context(study, findings) and (not with_ladder or _add_ladder(study, findings))
+    return findings, finished
+
+
+def _add_cache_and_context(study: Study, findings: Findings) -> bool:
+    experiment, lengths = study.experiment, default_lengths(study.experiment.data, study.experiment.grid.context)
     seeds = [max(1, decision.seeds, len(decision.model.runs)) for decision in study.decisions]
     cached = [(spec.with_control("cache"), n) for spec, n in zip(study.compared, [max(seeds), *seeds], strict=True)]
-    lengths = default_lengths(experiment.data, experiment.grid.context)
     limited = [(replace(spec, context_length=length), 1) for spec in study.compared for length in lengths]
-    outcome = experiment.run([*cached, *limited])
+    rows = [row for row in (*cached, *limited) if not _needs_training(experiment, *row)]
+    findings.gaps += dict.fromkeys(
+        f"{spec.base.name} has a result here but no weights, so some of its evidence is missing. For that, repeat the "
+        "study in a new --out, without --published-baselines."
+        for spec, count in (*cached, *limited)
+        if spec.base and (spec, count) not in rows
+    )
+    outcome = experiment.run(rows)
     if outcome.unfinished:
-        return findings, False
-
+        return False
     failures = [record for record in outcome.failures if record.control]
     findings.gaps += dict.fromkeys(f"{record.name} has no score. {record.cause}" for record in failures)
-    failed = {record.name for record in failures}
-
-    def with_caches(number: int) -> Decision | None:
-        (ours, _), (theirs, count) = cached[0], cached[1 + number]
-        return None if failed & {ours.name, theirs.name} else study.decide(ours, theirs, count)
-
-    findings.cached = [with_caches(number) for number in range(len(baselines))]
+    usable = {spec.name for spec, _ in rows if spec.control} - {record.name for record in failures}
+    (ours, _), *others = cached
+    findings.cached = [study.decide(ours, spec, n) if {ours.name, spec.name} <= usable else None for spec, n in others]
     findings.context = next(iter(context_curves(outcome.records)), None)
-    if not with_ladder:
-        return findings, True
-    specs = [spec for spec in (model, *baselines) if spec.kind == "neural"]
-    if len(specs) < len(study.compared):
-        findings.gaps.append("A count model has no sizes, and is left off the ladder.")
-    tuned = [best_settings(experiment.records(spec, 1)[0].tuning) if spec.search else {} for spec in specs]
-    records, finished = run_ladder(experiment, specs, starts=tuned)
+    return True
+
+
+def _needs_training(experiment: Experiment, spec: ModelSpec, seeds: int) -> bool:
+    """Whether a result that the verdict rests on would have to be replaced, since its weights are not here."""
+    published = {record.key for record in shipped_records()} if experiment.published_baselines else set()
+    store = Store(experiment.out)
+    return any(
+        checkpoints.condition(experiment.out, cell.base_slot, cell.base_key) != "sound"
+        for cell in experiment.cells(spec, seeds)
+        if not (cell.key in published or is_done(cell, store))
+    )
+
+
+def _add_ladder(study: Study, findings: Findings) -> bool:
+    specs = [spec for spec in study.compared if spec.kind == "neural"]
+    tuned = [best_settings(study.experiment.records(spec, 1)[0].tuning) if spec.search else {} for spec in specs]
+    if len(specs) == 1 and study.model.model != "transformer":
+        findings.gaps.append("A count model has no sizes, so on the ladder transformer stands in for it.")
+        specs, tuned = [*specs, ModelSpec("transformer", "transformer")], [*tuned, {}]
+    records, finished = run_ladder(study.experiment, specs, starts=tuned)
     findings.ladders = next(iter(gather_ladders(records)), None)
-    return findings, finished
+    return finished

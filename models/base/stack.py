@@ -15,7 +15,7 @@ from benchmark.models.layers.dropout import dropout
 # Where every model on this stack starts, before it is tuned.
 STACK_PRESETS: dict[str, dict[str, Any]] = {
     "smoke": {"lr": 0.02, "batch_tokens": 256},
-    "quick": {"lr": 0.012, "weight_decay": 0.2, "dropout": 0.05},
+    "quick": {"lr": 0.012, "weight_decay": 0.2, "dropout": 0.0},
     "quick-large": {"lr": 0.008, "weight_decay": 0.05, "dropout": 0.0},
     "long": {
         "lr": 0.008, "weight_decay": 0.3, "dropout": 0.15, "layers": 3, "batch_tokens": 2048, "softmax": "adaptive",

@@ -26,8 +26,8 @@ class LimitedContext(Wrapper):
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         context = self.base.context_window
-        if not context.recurrent:
-            return self.base.features(tokens)
+        if not context.recurrent or isinstance(self.base, Wrapper):  # a control takes any length at once
+            return self.base.features(tokens)[0], None
         pieces = []
         for piece in tokens.split(context.window, dim=1):
             features, state = read_on(self.base, piece.contiguous(), state, 0)

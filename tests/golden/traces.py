@@ -16,6 +16,7 @@ from benchmark.board.record import Record
 from benchmark.board.store import Store
 from benchmark.budgets import BUDGETS, RECIPE
 from benchmark.datamodules.request import DataRequest
+from benchmark.models.base.stack import STACK_PRESETS
 from benchmark.pipeline.job import Job
 from benchmark.pipeline.mixtures import score_mixture
 from benchmark.planning.cell import Cell, ModelSpec
@@ -89,7 +90,8 @@ def _cases(name: str, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
     small = {key: value for key, value in SMALL.items() if kind_of(source) == "neural"}
     presets = load_class(source).presets
     yield "defaults", small
-    for preset, settings in presets.items():
+    # The newer layers share the transformer's presets, so options.json runs what those switch on in fewer cells.
+    for preset, settings in presets.items() if presets is not STACK_PRESETS else ():
         budget = preset.removesuffix("-large")
         defaults = dataclasses.asdict(load_class(source).Settings())
         undone = {key: defaults[key] for key in presets.get("smoke", {})}  # every trace runs at smoke

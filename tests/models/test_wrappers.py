@@ -111,3 +111,10 @@ def test_a_context_longer_than_every_document_limits_nothing(name):
     np.testing.assert_allclose(
         score(LimitedContext(VOCAB, base, length=256), TEXT).nats, score(base, TEXT).nats, atol=1e-4
     )
+
+
+def test_a_cache_takes_a_limited_context_longer_than_its_own_chunks():
+    cache = Cache(VOCAB, build("lstm", {}), sharpness=5)
+    np.testing.assert_allclose(
+        score(LimitedContext(VOCAB, cache, length=256), TEXT).nats, score(cache, TEXT).nats, atol=1e-4
+    )

@@ -94,7 +94,8 @@ class Comparison:
             difference, bounds = fmean(losses[0]) - fmean(losses[1]), None
             blocks, others = (row.bucket_blocks(facet, label) for row in (self.a, self.b))
             if blocks and others and (bounds := interval(*_filled(blocks[1] - others[1], blocks[0]))):
-                bounds = bounds.widened(difference, _seed_margin(self.a, self.b, *losses))
+                same_weights = self.a.first.settings.get("part_keys") == [self.b.first.key]
+                bounds = bounds.widened(difference, 0.0 if same_weights else _seed_margin(self.a, self.b, *losses))
             facets.setdefault(facet, []).append(Bucket(label, tokens, difference, bounds))
         return facets
 

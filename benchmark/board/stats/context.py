@@ -73,4 +73,22 @@ class ContextCurves:
 def context_curves(records: Iterable[Record], stale: Collection[str] = ()) -> list[ContextCurves]:
     """One for each table's data. The curves keep the order of the records."""
     found = gather_series(records, "context_length", stale)
-    return [ContextCurves(Table(key, []), [Curve(points) for points in rows]) for key, rows in found.items()]
+    return [
+        ContextCurves(Table(key, []), [Curve(_of_same_weights(points, stale)) for points in rows])
+        for key, rows in found.items()
+    ]
+
+
+def _of_same_weights(points: dict[int, Row], stale: Collection[str]) -> dict[int, Row]:
+    """Commands may have scored other seeds at other lengths, or weights that have since been replaced."""
+    points = {length: row for length, row in points.items() if not row.stale} or points
+    scored = sorted((row for row in points.values() if row.runs), key=lambda row: row.first.created, reverse=True)
+    shared: set[str] = set()
+    for row in scored:
+        shared = shared & _weights(row.runs) or shared or _weights(row.runs)
+    kept = {length: [run for run in row.runs if _weights([run]) <= shared] for length, row in points.items()}
+    return {n: Row(kept[n], stale) if row.runs else row for n, row in points.items() if kept[n] or not row.runs}
+
+
+def _weights(records: Iterable[Record]) -> set[str]:
+    return {key for record in records for key in record.settings["part_keys"]}

@@ -59,18 +59,23 @@ class Ladder:
         return next(iter(self.rungs.values())).first
 
     @cached_property
-    def rows(self) -> list[Row]:
-        """Those that can be fitted, smallest first."""
+    def measured(self) -> list[Row]:
+        """Those with a score and a count of FLOPs, smallest first."""
         rows = [row for row in self.rungs.values() if row.mean("train_flops") and not (row.stale or row.zero_tokens)]
         return sorted(rows, key=lambda row: row.mean("train_flops") or 0)
 
     @property
+    def rows(self) -> list[Row]:
+        """Those that are fitted. Past its lowest loss, a model has spent its compute on overfitting."""
+        return self.measured and self.measured[: 1 + int(_losses(self.measured).argmin())]
+
+    @property
     def flops(self) -> np.ndarray:
-        return np.array([row.mean("train_flops") for row in self.rows])
+        return _flops(self.rows)
 
     @property
     def losses(self) -> np.ndarray:
-        return np.array([row.loss() for row in self.rows])
+        return _losses(self.rows)
 
     @cached_property
     def fit(self) -> Fit | None:
@@ -83,10 +88,10 @@ class Ladder:
     @property
     def prediction_error(self) -> float | None:
         """The largest rung's loss as the others predict it, less its real loss."""
-        if len(set(self.flops[:-1])) < FEWEST_RUNGS:
+        flops, losses = _flops(self.measured), _losses(self.measured)
+        if len(set(flops[:-1])) < FEWEST_RUNGS:
             return None
-        fit = fit_power_law(self.flops[:-1], self.losses[None, :-1])
-        return float(fit.loss_at(self.flops[-1])[0] - self.losses[-1])
+        return float(fit_power_law(flops[:-1], losses[None, :-1]).loss_at(flops[-1])[0] - losses[-1])
 
     def resampled_fit(self, draws: np.ndarray, random: np.random.Generator) -> Fit:
         """`draws` says how often each resample holds each unit of test text. The noise of training is added."""
@@ -99,6 +104,14 @@ class Ladder:
         misfit = (residuals**2).sum() / max(1, len(residuals) - FEWEST_RUNGS)
         noise = np.sqrt(np.maximum(seed_variance, misfit)) * random.standard_t(SEED_SPREAD_FREEDOM, losses.shape)
         return fit_power_law(self.flops, losses + noise)
+
+
+def _flops(rows: list[Row]) -> np.ndarray:
+    return np.array([row.mean("train_flops") for row in rows])
+
+
+def _losses(rows: list[Row]) -> np.ndarray:
+    return np.array([row.loss() for row in rows])
 
 
 class Ratio(NamedTuple):

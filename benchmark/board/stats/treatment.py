@@ -70,6 +70,8 @@ def confounds(leader: Row, other: Row) -> list[str]:
     if is_larger:
         a, b = (row.name if same_vocabulary else f"{row.name} ({row.first.tokenizer})" for row in (leader, other))
         found.append(f"{a} has {size:,.1f} times the parameters of {b}, and {body:,.1f} without embeddings")
+    if (_control(leader), _control(other)) == ("continuous cache", "unigram cache"):
+        found.append(f"{leader.name} has a continuous cache and {other.name} only a unigram one")
     # Between rows of one model, the settings are what is being compared.
     if leader.first.model != other.first.model and tuning_effort(leader) > tuning_effort(other):
         ours_label, theirs_label = tuning_label(leader), tuning_label(other)
@@ -98,7 +100,7 @@ def ratio(a: Row, b: Row, field: str) -> float | None:
 
 def timed_together(rows: Iterable[Row]) -> bool:
     """Whether their times can be compared: one command took them all, on one device that nothing else shared."""
-    conditions = {(run.run_id, run.hardware) for row in rows for run in row.runs}
+    conditions = {(run.run_id or run.slot, run.hardware) for row in rows for run in row.runs}
     return len(conditions) <= 1 and not any(SHARED in hardware for _, hardware in conditions)
 
 

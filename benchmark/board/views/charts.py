@@ -2,13 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from benchmark.board.record import exp_or_inf
-from benchmark.board.stats.comparison import Comparison
+from benchmark.board.stats.comparison import UNCLEAR, Comparison, paired_difference
 from benchmark.board.stats.intervals import Interval
 from benchmark.board.stats.ranking import Table, try_to_compare
 from benchmark.board.stats.rows import Row
@@ -55,13 +55,14 @@ class Chart:
         return f"![{link_text(self.title)}]({path})\n\n{caption} ([PDF]({path.removesuffix('.png')}.pdf))"
 
 
-def table_charts(table: Table, palette: Palette) -> dict[str, Chart]:
+def table_charts(table: Table, palette: Palette, others: Sequence[Table] = ()) -> dict[str, Chart]:
+    """`others` may hold the rows that this table's controls were added to."""
     charts = {"intervals": _difference_chart(table, palette)}
     if table.per == "tokens":
         headline = table.headline()
         charts |= {"curves": _curve_chart(table, palette), "cost": _cost_chart(table, palette)}
         charts["breakdown"] = breakdown_chart(headline, palette) if headline else None
-        charts["drift"] = _drift_chart(table, palette)
+        charts["drift"] = _drift_chart(table, palette, others)
         charts |= _sweep_charts(table, palette)
     return {name: chart for name, chart in charts.items() if chart}
 
@@ -123,15 +124,16 @@ def _difference_chart(table: Table, palette: Palette) -> Chart | None:
     to_axis = to_percent if table.per == "tokens" else _to_bits
     points = []
     for entry in table.ranked:
-        pair = try_to_compare(entry.row, reference) if entry.row in shown else None
-        value = [0.0] if entry.row is reference else pair and scaled(pair.difference, pair.interval, to_axis)
+        value = [0.0] if entry.row is reference else None
+        if not value and entry.row in shown and try_to_compare(entry.row, reference):
+            value = scaled(*paired_difference(entry.row, reference, table.per), to_axis)
         text = f"{captions.format_score(table.loss(entry.row), table.per)} ({entry.rank})"
         points.append(_series(table, entry.row, palette) | {"value": value, "text": text})
     measure, name = captions.MEASURES[table.per], table.label(reference)
     note = "Lines are paired 95% intervals. On the right: each score, with its rank."
     if len(shown) < len(points):
         note += " An arrow marks a score off the scale."
-    axis = f"Test {measure} against {formatting.shorten(name, 30)}{' (%)' * (table.per == 'tokens')}; lower is better"
+    axis = f"Change in test {measure} from {formatting.shorten(name, 24)}{' (%)' * (table.per == 'tokens')}"
     return Chart("differences", f"Test {measure}, as a difference from {name}", {"points": points, "axis": axis}, note)
 
 
@@ -176,13 +178,15 @@ def _cost_chart(table: Table, palette: Palette) -> Chart | None:
     return Chart("cost", f"Test perplexity against {what}", content, note)
 
 
-def _drift_chart(table: Table, palette: Palette) -> Chart | None:
+def _drift_chart(table: Table, palette: Palette, others: Sequence[Table]) -> Chart | None:
     """What each control gains over the row that it was added to, as the test text gets further from train's."""
-    rows = {entry.row.first.key.partition("-")[0]: entry.row for entry in table.ranked}
+    rows = {entry.row.first.key.partition("-")[0]: entry.row for each in (table, *others) for entry in each.ranked}
     lines, labels = [], []
     for row in (entry.row for entry in table.ranked if entry.row.first.control):
         base = rows.get(row.first.settings["part_keys"][0].partition("-")[0])
-        if base and (pair := try_to_compare(row, base)) and (buckets := pair.breakdown.get("time")):
+        # No verdict is drawn, so a control that is ranked apart can be set against its model too.
+        pair = base and Comparison(row, base, "tokens", (row.loss() or 0) - (base.loss() or 0), None, UNCLEAR, [])
+        if isinstance(pair, Comparison) and (buckets := pair.breakdown.get("time")):
             labels = [bucket.bucket for bucket in buckets]
             points = [[at, *scaled(each.difference, each.interval, to_percent)] for at, each in enumerate(buckets)]
             lines.append(_series(table, row, palette) | {"points": points})

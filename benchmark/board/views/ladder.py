@@ -29,9 +29,11 @@ def section(found: Ladders) -> Section:
             training = [f"{epochs(row):.2g}", captions.cost(row, "Training FLOPs"), f"{row.first.settings['lr']:.3g}"]
             lines.append([name, *sizes, *training, formatting.perplexity(row.loss())])
     header = ["Model", "Width", "Parameters", "Tokens", "Epochs", "FLOPs", "Rate", "Test perplexity"]
-    smoke = [captions.SLICE] if found.table.key.budget == "smoke" else []
-    answers = " ".join([*smoke, *map(sentence, found.multipliers)])
-    return Section([answers, TextTable(header, "lrrrrrrr", lines), " ".join(_remarks(found))])
+    return Section([answer(found), TextTable(header, "lrrrrrrr", lines)])
+
+
+def answer(found: Ladders) -> str:
+    return " ".join([*map(sentence, found.multipliers), *_remarks(found)])
 
 
 def sentence(found: Multiplier) -> str:
@@ -39,7 +41,7 @@ def sentence(found: Multiplier) -> str:
     if not (found.top and found.bottom):
         lacking = found.against if found.model.fit else found.model
         few = f"has fewer than {FEWEST_RUNGS} sizes with a score and a count of FLOPs"
-        cause = few if len(set(lacking.flops)) < FEWEST_RUNGS else "does not get better as it grows"
+        cause = few if len(lacking.measured) < FEWEST_RUNGS else "does not get better for long as it grows"
         return f"There is no compute multiplier for {model} against {against}, since {lacking.first.name} {cause}."
     top, bottom = found.top, found.bottom
     if top.value is None:
@@ -49,21 +51,22 @@ def sentence(found: Multiplier) -> str:
         if top.high < math.inf:
             return f"{model} needs more than {1 / top.high:.2g} times the compute of {against} to match it. {apart}"
         return f"There is no compute multiplier for {model} against {against}. {apart}"
-    answer = f"{against} needs {_times(top)} the compute of {model} to match it, at the lowest loss that both reach"
-    answer += f", and {_times(bottom)} at the highest." if bottom.value is not None else "."
+    needs = f"{against} needs {_times(top)} the compute of {model} to match it, at the lowest loss that both reach"
+    needs += f", and {_times(bottom)} at the highest." if bottom.value is not None else "."
     if found.crossing_flops:
         size = np.interp(np.log(found.crossing_flops), np.log(found.model.flops), _log_parameters(found.model))
         leader = model if top.side > 0 else against
         place = f"{formatting.flops(found.crossing_flops)}FLOPs, where {model} has {formatting.count(math.exp(size))}"
-        return f"{answer} The curves cross near {place} parameters; past that, {leader} is ahead."
-    return answer if top.side else f"{answer} At the largest size, neither is clearly ahead."
+        return f"{needs} The curves cross near {place} parameters; past that, {leader} is ahead."
+    return needs if top.side else f"{needs} At the largest size, neither is clearly ahead."
 
 
 def chart(found: Ladders, palette: Palette) -> Chart | None:
     lines = []
     for ladder in found.ladders:
-        if ladder.rows:
-            line = palette.look(ladder.first) | {"points": np.stack([ladder.flops, ladder.losses], 1).tolist()}
+        if ladder.measured:
+            points = [[row.mean("train_flops"), row.loss()] for row in ladder.measured]
+            line = palette.look(ladder.first) | {"points": points}
             if fit := ladder.fit:
                 grid = np.geomspace(ladder.flops[0], ladder.flops[-1], 30)
                 line["fit"] = [[float(f"{x:.5g}"), round(float(fit.loss_at(x)[0]), 4)] for x in grid]
@@ -91,7 +94,7 @@ def to_json(found: Ladders) -> dict[str, Any]:
 
 
 def _remarks(found: Ladders) -> list[str]:
-    remarks = []
+    remarks = [captions.SLICE] if found.table.key.budget == "smoke" else []
     for ladder in found.ladders:
         name, error = ladder.first.name, ladder.prediction_error
         if error is not None:
@@ -99,12 +102,14 @@ def _remarks(found: Ladders) -> list[str]:
                 f"Fitted to its smaller sizes, {name}'s curve misses the largest one's perplexity by "
                 f"{formatting.change(error)}."
             )
-        if any(not row.first.tuning.get("converged") for row in ladder.rows):
+        if any(not row.first.tuning.get("converged") for row in ladder.measured):
             remarks.append(f"The search found no best learning rate for {name} at some size.")
+        if len(ladder.rows) < len(ladder.measured):
+            remarks.append(f"{name} gets worse at its largest size, so its curve ends at its best one.")
         if any(np.diff(ladder.losses) > 0):
             remarks.append(f"{name} gets worse at some step in size, so the curve describes it poorly.")
         remarks += [f"{name}: {row.first.cause}" for row in ladder.rungs.values() if not row.runs]
-    rows = [row for ladder in found.ladders for row in ladder.rows]
+    rows = [row for ladder in found.ladders for row in ladder.measured]
     if repeated := sorted({epochs(row) for row in rows if _repeats(row)}):
         remarks.append(
             f"The sizes that read train {repeated[0]:.2g} times or more repeat their text too often to say much of "

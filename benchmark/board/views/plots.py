@@ -184,7 +184,11 @@ def _breakdown(
         axes.set_xlabel("Difference in bits per token")
     for axes in grid[len(panels) :]:
         axes.remove()
-    _legend(figure, [Patch(color=colour) for colour in colours], [f"{name} is ahead" for name in names])
+    _legend(
+        figure,
+        [Patch(color=colour, alpha=0.55, linewidth=0) for colour in colours],
+        [f"{name} is ahead" for name in names],
+    )
     return 0.2 + 0.5 * len(heights) + 0.19 * sum(heights)
 
 

@@ -51,7 +51,7 @@ class Findings:
             " ".join(_cache_sentence(plain, cached) for plain, cached in pairs if cached),
             " ".join(map(context.sentence, self.context.curves)) if self.context else "",
             " ".join(map(_cost_sentence, self.decisions)),
-            " ".join(map(ladder.sentence, self.ladders.multipliers)) if self.ladders else "",
+            ladder.answer(self.ladders) if self.ladders else "",
             " ".join(self.gaps),
         ]
         return [paragraph.strip() for paragraph in paragraphs if paragraph.strip()]

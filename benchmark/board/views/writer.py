@@ -105,7 +105,9 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
         return chart.as_markdown(path)
 
     shown = {
-        table.stem: [figure(chart, f"{table.stem}_{name}") for name, chart in table_charts(table, palette).items()]
+        table.stem: [
+            figure(chart, f"{table.stem}_{name}") for name, chart in table_charts(table, palette, tables).items()
+        ]
         for table in tables
     }
     in_order = sorted(records, key=lambda record: (record.baseline, record.model != "transformer", record.name))

@@ -1,7 +1,9 @@
 """The commands from Python: in a function, and in a notebook's kernel."""
 
+import importlib
 import inspect
 import json
+import runpy
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,7 @@ import torch
 from torch import nn
 
 import benchmark
-from benchmark.api.models import model_text
+from benchmark.api.models import model_texts
 from benchmark.api.options import RUNNING, Options
 from benchmark.cli import options, parse
 from tests.benchmark.lab import lab_in
@@ -69,10 +71,79 @@ def test_a_layer_is_known_by_its_first_argument_or_by_its_mark(tmp_path):
         return nn.Linear(size, size)
 
     texts = [
-        model_text(model, tmp_path) for model in (by_name, unclear, benchmark.layer(unclear), benchmark.layer(nn.GRU))
+        model_texts([model], tmp_path)[0]
+        for model in (by_name, unclear, benchmark.layer(unclear), benchmark.layer(nn.GRU))
     ]
     assert [text.startswith("layer:") for text in texts] == [True, False, True, True]
     assert texts[-1] == "layer:torch.nn.modules.rnn:GRU"
+
+
+SCRIPT = """
+import dataclasses, json
+import helpers.ops
+from torch import nn
+
+class Plain:
+    layers = 2
+Plain.layers = 6
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    hidden: int = 8
+    def __post_init__(self):
+        object.__setattr__(self, "hidden", 4 * self.hidden)
+
+config, RATE, LOWEST = Config(), 0.1, {"mask": float("-inf")}
+
+class Mine(nn.Module):
+    def __init__(self, vocab_size, dropout=RATE, activation=nn.ReLU):
+        super().__init__()
+        self.seen = [Plain.layers, config.hidden, dropout, LOWEST, helpers.ops.GAIN, self.recurrent, self.extra()]
+
+def extra(self):
+    return "patched"
+
+RATE, Mine.recurrent, Mine.extra = 0.5, True, extra
+"""
+
+
+def test_a_class_is_written_out_as_it_now_is_and_follows_its_helpers(lab):
+    lab.write("helpers/__init__.py")
+    lab.write("helpers/ops.py", "GAIN = 3")
+    sys.path.insert(0, str(lab.folder))
+    mine, out = (
+        runpy.run_path(lab.write("script.py", SCRIPT), run_name="__main__")["Mine"],
+        lab.folder.with_suffix(".out"),
+    )
+    model_texts([mine], out)
+    before = (out / "code/Mine.py").read_text()
+    del sys.modules["helpers"], sys.modules["helpers.ops"]
+    written = runpy.run_path(out / "code/Mine.py")["Mine"]
+    assert written(5).seen == mine(5).seen == [6, 32, 0.1, {"mask": float("-inf")}, 3, True, "patched"]
+    lab.edit("helpers/ops.py", "3", "4")
+    model_texts([mine], out)
+    assert (out / "code/Mine.py").read_text() != before
+
+
+def test_classes_of_one_name_are_never_taken_for_each_other(lab):
+    def make(gain):
+        def model(vocab_size):
+            return nn.Embedding(vocab_size, gain * vocab_size)
+
+        return model
+
+    with pytest.raises(benchmark.UsageError, match="Two different models are called model"):
+        model_texts([make(1), make(2)], lab.folder)
+    sys.path.insert(0, str(lab.folder))
+    for name in ("v1", "v2"):
+        lab.write(
+            f"{name}.py", "from torch import nn\ndef net(vocab_size):\n    return nn.Embedding(vocab_size, vocab_size)"
+        )
+    nets = [importlib.import_module(name).net for name in ("v1", "v2")]
+    benchmark.run(nets, "corpus", wandb="off", **DATA)
+    assert model_texts(nets, lab.folder) == ["v1.py:net", "v2.py:net"]
+    [row] = benchmark.compare(*nets).rows
+    assert (row["a"]["name"], row["b"]["name"]) == ("net", "v2.py:net")
 
 
 def test_what_cannot_reach_a_worker_is_named(tmp_path):
@@ -87,7 +158,7 @@ def test_what_cannot_reach_a_worker_is_named(tmp_path):
         (lambda v: v, "lambda"),
     ):
         with pytest.raises(benchmark.UsageError, match=message):
-            model_text(model, tmp_path)
+            model_texts([model], tmp_path)[0]
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,7 @@ def record_of(model="lstm", perplexity=100.0, zero_tokens=0, data=None, **fields
             for step, loss in enumerate([] if count else losses, 1)
         ],
         "baseline": True,
+        "run_id": "one run",
     }
     return Record(model=model, **place, **(usual | fields))
 

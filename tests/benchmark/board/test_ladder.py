@@ -76,6 +76,12 @@ def test_a_largest_size_that_breaks_the_trend_shows_as_an_error(ladders):
     assert view.to_json(found)["fits"][0]["prediction_error_percent"] == pytest.approx(-4.9, abs=0.2)
 
 
+def test_a_size_that_overfits_is_left_out_of_the_multiplier_and_pointed_out(ladders):
+    found = ladders(law(1.4 * FLOPS) + np.array([0, 0, 0, 0.3]), law(FLOPS))
+    assert found.multipliers[0].top.value == pytest.approx(1.4, rel=0.01)
+    assert "Mine gets worse at its largest size" in view.answer(found)
+
+
 def test_repeated_text_is_pointed_out(ladders):
     remarks = [view.to_json(ladders(law(FLOPS), law(FLOPS), tokens_trained=n))["remarks"] for n in (1e6, 3.6e6)]
     assert ["repeat their text" in " ".join(each) for each in remarks] == [False, True]

@@ -1,5 +1,6 @@
 """Figures and LaTeX, as a paper takes them."""
 
+import math
 import shutil
 import subprocess
 
@@ -44,6 +45,13 @@ def test_the_main_figure_shows_paired_differences_and_leaves_an_outlier_off(reco
     assert values["transformer"] == [0] and values["unigram"] is None
     chart.save(tmp_path / "figure.png")
     assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF") and chart.is_saved(tmp_path / "figure.png")
+
+
+def test_the_figure_across_tokenizers_is_in_bits_per_byte(make):
+    records = [make("lstm", 100, tokenizer="bpe"), make("rnn", 110, tokenizer="bpe")]
+    [table] = [table for table in build_tables(records) if table.per == "bytes"]
+    points = table_charts(table, Palette(records))["intervals"].content["points"]
+    assert points[1]["value"][0] == pytest.approx(math.log2(1.1) / 5, rel=1e-3)  # a token has five bytes
 
 
 def test_a_sweep_has_error_bars(records):

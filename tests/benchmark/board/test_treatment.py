@@ -4,6 +4,7 @@ import shlex
 import pytest
 
 from benchmark.board.stats.comparison import compare_pair
+from benchmark.board.stats.context import context_curves
 from benchmark.board.stats.lookup import compare, compare_rows
 from benchmark.board.stats.ranking import build_tables
 from benchmark.board.stats.rows import Row
@@ -152,6 +153,24 @@ def test_tables_show_the_fitted_width(make):
     records = [make(settings={"width": 160}), make("Mine", 120, settings={"n_embd": 96}, width_setting="n_embd")]
     grid = size_table(scored_rows(build_tables(records)[0]))
     assert [line[grid.header.index("Width")] for line in grid.rows] == ["160", "96"]
+
+
+def test_a_stronger_cache_claims_no_win_over_a_weaker_one(make):
+    mine, theirs = (
+        make(name, score, control="cache", settings={"cache_sharpness": sharpness})
+        for name, score, sharpness in (("a", 80, 8), ("b", 100, 0))
+    )
+    assert compare([mine], [theirs]).outcome == "not settled"
+
+
+def test_a_context_curve_takes_only_the_seeds_that_every_length_has(make):
+    points = [(16, 0, 100), (32, 0, 99), (32, 1, 110)]
+    records = [
+        make("a", score, seed=seed, context_length=n, settings={"part_keys": [f"k-{seed}"]})
+        for n, seed, score in points
+    ]
+    [found] = context_curves(records)
+    assert found.curves[0].change(32, 16)[0] == pytest.approx(-0.01, abs=1e-4)
 
 
 def test_times_are_compared_only_within_one_run(make):

@@ -113,6 +113,22 @@ def test_context_scores_the_same_tokens_and_says_what_a_model_cannot_take(lab):
     assert "but not its weights" in lab.cli("context", "lstm", "--lengths", "8", status=2)
 
 
+def test_context_on_an_outdated_row_does_not_make_it_current(lab):
+    lab.run("--model", "unigram")
+    lab.edit("corpus/test.jsonl", "w1 w2", "w2 w1")
+    lab.run("--model", "katz")
+    assert "is stale" in lab.cli("context", "unigram", "--lengths", "16")
+    lab.cli("leaderboard")
+    assert {name: row["stale"] for name, row in lab.rows().items()} == {"unigram": True, "katz": False}
+
+
+def test_a_mixture_takes_a_later_control_and_a_row_whose_name_begins_like_one(lab):
+    lab.run("--model", "kneser-ney")
+    config = lab.write("rows.toml", '[cache-free]\nmodel = "katz"')
+    lab.run("--config", config, "--mix", "kneser-ney+cache+cache-free")
+    assert set(lab.rows()) == {"kneser-ney", "kneser-ney+cache", "cache-free", "kneser-ney+cache+cache-free"}
+
+
 def test_a_window_keeps_the_tokens_of_a_step_and_a_longer_prefix_is_pointed_out(lab):
     lab.run("--model", "transformer", "--model", "feedforward", "--window", "8")
     settings = {record.name: (record.settings["window"], record.settings["batch_tokens"]) for record in lab.records()}

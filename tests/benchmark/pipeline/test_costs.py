@@ -57,6 +57,12 @@ def test_an_operation_that_the_counter_lacks_is_named():
     assert "_fft_r2c" in costs(model)["uncounted_operations"]
 
 
+def test_a_state_made_by_broadcasting_is_marked_and_a_gate_is_not():
+    outer = layer_model(lambda self, x: (x[..., None] * x[..., None, :]).cumsum(1).sum(2))
+    assert costs(outer)["uncounted_operations"] == ["elementwise outer products"]
+    assert costs(layer_model(lambda self, x: x * x.sigmoid()))["uncounted_operations"] == []
+
+
 def test_measuring_changes_neither_the_model_nor_the_random_numbers():
     model = load_class("lstm")(VOCAB, width=16).eval()
     before = torch.get_rng_state()
@@ -80,4 +86,12 @@ def test_the_state_after_a_long_context(name, state_bytes):
 
 def test_attention_written_by_hand_has_keys_and_values_too():
     model = layer_model(lambda self, x: (x @ x.mT).tril() @ x)
+    assert decoding_costs(model, TEXT.tokens, adaptive=False)["state_bytes"] == 64 * (8 + 2 * 2 * WIDTH * 4)
+
+
+def test_so_has_torchs_own_attention():
+    def encoder_layer(width):
+        return nn.TransformerEncoderLayer(width, 4, batch_first=True)
+
+    model = adapt_layer(encoder_layer, "Layer")(VOCAB, width=WIDTH)
     assert decoding_costs(model, TEXT.tokens, adaptive=False)["state_bytes"] == 64 * (8 + 2 * 2 * WIDTH * 4)

@@ -1,6 +1,7 @@
 """`study`, on a tiny corpus: what it trains, what it answers, and that it resumes."""
 
 import json
+import shutil
 
 import pytest
 
@@ -91,6 +92,14 @@ def test_a_study_with_a_ladder_writes_a_report_that_answers_every_question(lab, 
     command = next(line for line in page.splitlines() if line.startswith("    pplboard study")).split()[1:]
     again = lab.cli(*command)
     assert again.count("Plan: 0 to run") == again.count("Plan:") and result.report.read_text() == page
+
+
+def test_a_baseline_without_weights_is_not_trained_again_for_the_report(lab, monkeypatch):
+    monkeypatch.setattr("benchmark.api.study.gather_findings", gather_findings)
+    lab.cli("run", "--model", "unigram", *lab.data)
+    shutil.rmtree("runs/checkpoints")
+    output = lab.cli("study", "katz", "--against", "unigram", *lab.data)
+    assert "unigram has a result here but no weights" in output and "] unigram" not in output
 
 
 def test_the_baseline_is_the_best_on_valid_and_is_tuned_too(lab, monkeypatch):
