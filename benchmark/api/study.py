@@ -113,8 +113,15 @@ def _specs(names: list[str], options: Options, ladder: bool) -> list[ModelSpec]:
 
 
 def _check_and_estimate(running: Study, options: Options, ladder: bool) -> None:
+    import torch
+
     model, experiment = running.model, running.experiment
-    dry_run = check_model(model, experiment.data, options.budget, options.devices)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, threads // experiment.workers))  # a worker's share
+    try:
+        dry_run = check_model(model, experiment.data, options.budget, options.devices)
+    finally:
+        torch.set_num_threads(threads)
     if dry_run.adaptive and all(spec.source in built_ins() for spec in running.against):
         raise UsageError(
             f"{model.name} learns from the text that it scores, so it cannot be compared with the baselines. "
@@ -124,7 +131,7 @@ def _check_and_estimate(running: Study, options: Options, ladder: bool) -> None:
     least, most = (runs + extra for runs in running.runs_left())
     cost = f"The study takes about {least} training runs, and up to {most} if the answer is close"
     if model.kind == "neural":  # counting says nothing of the baselines' pace
-        seconds = dry_run.seconds / (1 if dry_run.device.type == "cpu" else experiment.workers)  # it had all the cores
+        seconds = dry_run.seconds / experiment.workers
         cost += f": {duration(least * seconds)} to {duration(most * seconds)} at this model's pace"
     print(f"{cost}. If it is stopped, the same command goes on.\n")
 
