@@ -16,7 +16,7 @@ from benchmark.common.files import state_folder
 from benchmark.errors import BoardError, CellError, UsageError
 
 _RESULT = re.compile(r"results/[\w-]+\.json")
-_VIEW = re.compile(r"leaderboard\.(md|json)|names\.json|figures/[\w-]+\.png|tables/[\w-]+\.(csv|tex)")
+_VIEW = re.compile(r"leaderboard\.(md|json)|names\.json|figures/[\w-]+\.(png|pdf)|tables/[\w-]+\.(csv|tex)")
 _AUTHOR = {"user.name": "pplboard nightly", "user.email": "nightly@pplboard.invalid"}  # where git knows none
 
 

@@ -90,7 +90,7 @@ class Cell:
     command: str = ""
     tuning: dict[str, Any] = field(default_factory=dict)  # the shipped search that a baseline's settings come from
     split_id: str = ""  # what the result is stored under, if not `split`
-    run_id: str = ""
+    run_id: str = field(default="", compare=False)
     base_slot: str = ""  # of the cell of `spec.base`
     base_key: str = ""
 

@@ -39,6 +39,10 @@ class InProcess:
         torch.set_flush_denormal(False)
 
 
+def blank_pictures(kind, content, stamp):
+    return {".png": stamp.encode() + b"IEND\xaeB`\x82", ".pdf": stamp.encode() + b"%%EOF\n"}
+
+
 class Lab:
     def __init__(self, folder):
         self.folder = folder
@@ -85,7 +89,7 @@ def lab_in(folder):
         patch.chdir(folder)
         patch.setattr(sys, "path", list(sys.path))
         patch.setattr(Options, "make_executor", lambda *_: InProcess())
-        patch.setattr(plots, "render", lambda *_: {})  # drawing takes longer than these cells do
+        patch.setattr(plots, "render", blank_pictures)  # drawing takes longer than these cells do
         try:
             yield Lab(folder)
         finally:

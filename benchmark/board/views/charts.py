@@ -20,6 +20,7 @@ from benchmark.common import formatting
 from benchmark.common.files import checksum, digest, file_stem, write_atomic
 
 OFF_SCALE = 1.6  # a score this many times the best would squeeze the rest together
+_SWEEP_OFF_SCALE = 8  # a sweep has few points and a log axis, so it holds more
 LARGEST = 1e12  # the largest score that is drawn
 _ENDINGS = {".png": b"IEND\xaeB`\x82", ".pdf": b"%%EOF\n"}
 
@@ -224,14 +225,14 @@ def _sweep_chart(setting: str, others: str, family: dict[float, Row], palette: P
     values = sorted(family)
     best = min(family.values(), key=lambda row: row.loss("valid") or math.inf)
     tests = [exp_or_inf(row.loss() or math.inf) for row in family.values()]
-    limit = min(LARGEST, max(OFF_SCALE * min(tests), statistics.median_low(tests)))
+    limit = min(LARGEST, max(_SWEEP_OFF_SCALE * min(tests), statistics.median_low(tests)))
     sides: dict[str, list[list[float]]] = {}
     hidden = []
     for side in ("train", "valid", "test"):
         sides[side], missing = [], []
         for value in values:
             row, loss = family[value], family[value].loss(side)
-            if loss is not None and max(exp_or_inf(loss), exp_or_inf(row.loss() or 0)) > limit * OFF_SCALE:
+            if loss is not None and max(exp_or_inf(loss) / OFF_SCALE, exp_or_inf(row.loss() or 0)) > limit:
                 missing.append(f"{value:g}")
             elif loss is not None:
                 pair = try_to_compare(row, best) if side == "test" and row is not best else None

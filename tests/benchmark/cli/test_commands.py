@@ -88,7 +88,7 @@ def test_neural_models_get_the_same_tokens_and_about_the_same_parameters(board):
     neural = [record for record in Store(board).load() if record.kind == "neural" and record.status == "ok"]
     assert {record.tokens_trained for record in neural} == {2 * neural[0].data.tokens["train"]}
     sizes = [record.parameters for record in neural]
-    assert len(sizes) == 4 and max(sizes) < 1.5 * min(sizes)
+    assert len(sizes) == 8 and max(sizes) < 1.5 * min(sizes)
 
 
 def test_a_mixture_is_at_least_as_good_on_valid_as_its_parts(board):
@@ -103,7 +103,7 @@ def test_with_nothing_to_do_nothing_slow_is_imported(copy):
     for arguments in (["list"], ["run", "--all", *SMOKE, "--out", copy]):
         result = subprocess.run([sys.executable, "-c", code, *arguments], cwd=ROOT, capture_output=True, text=True)
         assert result.stdout.endswith("set()\n")
-    assert "0 to run, 9 already done" in result.stdout
+    assert "0 to run, 13 already done" in result.stdout
 
 
 def test_require_all_fails_on_an_unavailable_dataset(cli, copy):
@@ -177,7 +177,7 @@ def test_seeds_of_an_older_version_of_a_row_are_stale(board):
 def test_published_baselines_are_taken_where_their_keys_match(cli, board, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "SHIPPED", board / "results")
     arguments = ["run", "--all", "--dataset", "sotu", *SMOKE, "--out", tmp_path, "--published-baselines"]
-    assert "0 to run, 9 already done" in cli(*arguments)
+    assert "0 to run, 13 already done" in cli(*arguments)
     assert all(record.published for record in Store(tmp_path).load())
     assert "not its weights" in cli("score", "lstm", "hello", "--out", tmp_path, status=2)
     assert "1 to run" in cli("run", "--model", "katz", *arguments[2:], "--set", "katz.order=2")

@@ -187,6 +187,17 @@ def test_results_of_an_interrupted_night_are_set_against_the_last_commit(remote,
     assert repository.changed_results() == {old.slot: old}
 
 
+def test_controls_context_points_and_rungs_are_planned_again_from_their_records(tmp_path):
+    lstm, store = ModelSpec("lstm", "lstm"), Store(tmp_path)
+    rows = [dataclasses.replace(lstm.with_control("cache"), context_length=16), lstm.at_rung(2, {"lr": 0.04})]
+    plan = make_plan(Grid(rows, [DataRequest("sotu")], "smoke"), store)
+    for cell in plan.cells:
+        store.save(stored(cell, plan.data_of(cell)))
+    upkeep = plan_stored_cells(store.load_all(), store, None, has_gpu=False)
+    assert {cell.key for cell in upkeep.cells} == {cell.key for cell in plan.cells} and len(plan.cells) == 4
+    assert upkeep.parts == plan.parts
+
+
 def test_cells_beyond_the_grid_are_planned_with_their_own_keys_and_rerun_only_when_stale(tmp_path):
     store = Store(tmp_path)
     rows = [ModelSpec("lstm", "lstm", {"layers": 2}, "layers=2"), ModelSpec("katz", "katz")]
