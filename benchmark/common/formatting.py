@@ -27,7 +27,7 @@ def change(difference: float) -> str:
     """A difference in nats, as the change in perplexity."""
     if difference > math.log(10):
         return f"x{perplexity(difference)}"
-    return f"{math.expm1(difference):+.2%}"
+    return f"{math.expm1(difference):+z.2%}"
 
 
 def change_between(low: float, high: float) -> str:

@@ -33,7 +33,9 @@ def section(found: ContextCurves) -> Section:
             lines.append(["" if at else curve.first.name, f"{length:,}", score, *changes])
     header = ["Model", "Context", "Test perplexity", "Change from its shortest", f"Against {first.first.name}"]
     table = TextTable(header, "lrrrr", lines).without_empty_columns()
-    return Section([" ".join(map(sentence, [first, *others])), table, _METHOD])
+    seeds = max((len(row.runs) for curve in found.curves for row in curve.points.values()), default=1)
+    method = f"{_METHOD} It takes up to {formatting.counted(seeds, 'seeds')} of each model."
+    return Section([" ".join(map(sentence, [first, *others])), table, method])
 
 
 def sentence(curve: Curve) -> str:
@@ -49,7 +51,7 @@ def sentence(curve: Curve) -> str:
         elif longest > shortest:
             sentences.append(f"{name} gains nothing clear from more than {shortest:,} tokens of context.")
         if harmful := curve.harmful_length:
-            loss = formatting.change(curve.change(harmful, curve.best_length)[0])
+            loss = formatting.change(curve.change(harmful, curve.best_length)[0]).removeprefix("+")
             window = curve.first.settings.get("window")
             trained = f"; it was trained on {window:,}" if isinstance(window, int) else ""
             sentences.append(f"At {harmful:,} it is worse than at its best, by {loss}{trained}.")

@@ -66,7 +66,7 @@ def _differences(figure: Figure, points: list[Series], axis: str) -> float:
         if point["value"]:
             value, *bounds = point["value"]
             axes.plot(bounds, [place] * len(bounds), "|-", color=point["colour"], linewidth=1.6)
-            axes.plot(value, place, **_look(point, markersize=11 if point["is_users"] else 6))
+            axes.plot(value, place, **_look(point, markersize=11 if _is_starred(point) else 6))
         else:
             axes.plot(0.985, place, ">", color=point["colour"], transform=axes.get_yaxis_transform())
     axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
@@ -151,7 +151,7 @@ def _cost(figure: Figure, points: list[Series], axis: str) -> float:
     steps = axes.step(*zip(*frontier, (right, frontier[-1][1]), strict=True), where="post", color=GREY, linewidth=0.9)
     marks = []
     for point in points:
-        look = _look(point, markersize=14 if point["is_users"] else 8, linestyle="", mec="white")
+        look = _look(point, markersize=14 if _is_starred(point) else 8, linestyle="", mec="white")
         marks += axes.plot(point["x"], point["y"], **look)
     axes.grid()
     _legend(figure, [*marks, *steps], [*(point["label"] for point in points), "frontier"])
@@ -239,8 +239,12 @@ def _leakage(figure: Figure, points: list[Series]) -> float:
 def _look(series: Series, **changes: Any) -> dict[str, Any]:
     look = {"color": series["colour"], "marker": MARKERS[series["style"] % len(MARKERS)], "markersize": 4.5}
     if series["is_users"]:
-        look |= {"linewidth": 2.4, "zorder": 3} | ({} if series["style"] else {"marker": "*", "markersize": 10})
+        look |= {"linewidth": 2.4, "zorder": 3} | ({"marker": "*", "markersize": 10} if _is_starred(series) else {})
     return look | changes
+
+
+def _is_starred(series: Series) -> bool:
+    return series["is_users"] and not series["style"]
 
 
 def _plot_with_bars(axes: Axes, points: list[list[float]], **look: Any) -> Any:

@@ -86,6 +86,7 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
     title = f"{rows[0].name} against {' and '.join(row.name for row in rows[1:])} on {key.dataset}"
     blocks = [f"# {markdown(title)}", *map(markdown, findings.answers())]
     blocks += ["## Scores", findings.scores().as_markdown(), figure(charts.get("intervals"), "differences")]
+    blocks.append("The answer's own interval is wider than these, since it allows for a look after every seed.")
     blocks += [figure(charts.get("curves"), "curves"), figure(charts.get("drift"), "drift")]
     blocks += ["## Data", markdown(f"{table.title}. {captions.data_sentence(table)}")]
     audit = rows[0].data.audit.items()
@@ -128,7 +129,9 @@ def _cache_sentence(plain: Decision, cached: Decision) -> str:
         cached.verdict, "the win is gone"
     )
     if plain.verdict != BETTER:
-        outcome = "the comparison is unsettled" if cached.verdict == UNSETTLED else f"it is {cached.verdict}"
+        outcome = (
+            "the comparison is unsettled" if cached.verdict == UNSETTLED else f"{plain.model.name} is {cached.verdict}"
+        )
     scores = " against ".join(formatting.perplexity(row.loss()) for row in (cached.model, cached.baseline))
     sentence = f"With a cache on both sides, {outcome}: {scores} for {plain.baseline.name}"
     if cached.percent_low < cached.percent_high:
@@ -146,11 +149,14 @@ def _cost_sentence(decision: Decision) -> str:
     if timed_together([model, baseline]):
         fields |= {"training time": "train_seconds", "decoding speed": "decode_tokens_per_second"}
     ratios = [
-        f"{times:.3g} times the {what}" for what, name in fields.items() if (times := ratio(model, baseline, name))
+        f"{times:,.{2 if times >= 0.1 else 4}f} times the {what}"
+        for what, name in fields.items()
+        if (times := ratio(model, baseline, name))
     ]
+    listed = " and ".join(filter(None, [", ".join(ratios[:-1]), *ratios[-1:]]))
     partial = [row.name for row in (model, baseline) if row.first.uncounted_operations]
     caveat = f" Some FLOPs of {' and '.join(partial)} could not be counted." if partial else ""
-    return f"Beside {baseline.name}, {model.name} has {', '.join(ratios)}.{caveat}" if ratios else ""
+    return f"Beside {baseline.name}, {model.name} has {listed}.{caveat}" if ratios else ""
 
 
 def _tuning(findings: Findings) -> Section:
