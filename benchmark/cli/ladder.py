@@ -12,12 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="+", metavar="MODEL", help="as for `run`; the rest are set against the first")
     parser.add_argument("--dataset", default="sotu", help="a name or a path (default: sotu)")
     parser.add_argument("--seeds", type=options.positive, default=1, metavar="N", help="runs of each size")
-    options.add_json(parser)
-    options.add_settings(parser)
-    options.add_budget(parser)
-    options.add_out(parser)
-    run.add_published_baselines(parser)
-    run.add_run_options(parser)
+    run.add_experiment_options(parser)
 
 
 def main(args: argparse.Namespace) -> int:

@@ -68,6 +68,16 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     options.add_execution(parser)
 
 
+def add_experiment_options(parser: argparse.ArgumentParser) -> None:
+    """Those that `study` and `ladder` share."""
+    options.add_json(parser)
+    options.add_settings(parser)
+    options.add_budget(parser)
+    options.add_out(parser)
+    add_published_baselines(parser)
+    add_run_options(parser)
+
+
 def add_max_time(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-time", type=options.seconds, metavar="TIME", help="then stop, leaving the rest for later"

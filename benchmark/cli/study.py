@@ -18,12 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--margin", type=_percent, default=2.0, metavar="PERCENT", help="of perplexity, for `equivalent` (default: 2)"
     )
     parser.add_argument("--ladder", action="store_true", help="also train each model at four sizes")
-    options.add_json(parser)
-    options.add_settings(parser)
-    options.add_budget(parser)
-    options.add_out(parser)
-    run.add_published_baselines(parser)
-    run.add_run_options(parser)
+    run.add_experiment_options(parser)
 
 
 def _percent(text: str) -> float:

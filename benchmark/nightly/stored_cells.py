@@ -15,7 +15,7 @@ from benchmark.datamodules.request import DataRequest
 from benchmark.errors import UsageError
 from benchmark.planning.cell import ModelSpec
 from benchmark.planning.model_specs import shipped_configs
-from benchmark.planning.plan import Grid, Plan, add_cells
+from benchmark.planning.plan import Grid, Plan, add_cells, budget_of
 from benchmark.registry.builtin import built_ins
 
 
@@ -26,7 +26,7 @@ def plan_stored_cells(
     groups: dict[DataRequest, list[Record]] = defaultdict(list)
     for record in records:
         if record.data and _can_remake(record, has_gpu):
-            limits = BUDGETS[_budget(record)].limits
+            limits = BUDGETS[budget_of(record)].limits
             groups[DataRequest(record.dataset, record.split, record.tokenizer, data_dir, limits=limits)].append(record)
     plan, recipes, night = Plan(), shipped_configs(), Grid([], [], command=command)
     for request, group in groups.items():
@@ -36,7 +36,7 @@ def plan_stored_cells(
             print(f"The stored results on {request.dataset} ({request.tokenizer}) are left as they are: {error}")
             continue
         for record in group:
-            grid = replace(night, budget=_budget(record), context=record.context, seeds=record.seed + 1)
+            grid = replace(night, budget=budget_of(record), context=record.context, seeds=record.seed + 1)
             if record.kind == "mixture":
                 grid = replace(grid, mixtures=[record.model])
             else:
@@ -76,7 +76,3 @@ def _can_remake(record: Record, has_gpu: bool) -> bool:
         and (not vectors or Path(vectors).is_file())
         and (has_gpu or not needs_gpu)
     )
-
-
-def _budget(record: Record) -> str:
-    return "full" if record.budget == RECIPE else record.budget

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from benchmark.board.record import Record
-from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.budgets import BUDGETS
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.prepare import find_prepared, prepare
 from benchmark.datamodules.request import SPLITS, DataRequest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
 from benchmark.planning.cell import Cell, ModelSpec
-from benchmark.planning.plan import Grid, Plan, derived_cell
+from benchmark.planning.plan import Grid, Plan, budget_of, derived_cell
 
 LENGTHS = (16, 32, 64, 128, 256, 512, 1024, 2048)
 LONGEST = 32_768
@@ -30,7 +30,7 @@ def plan_context(records: Sequence[Record], lengths: Sequence[int], grid: Grid, 
     data = _data_of(records[0], data_dir)
     plan = Plan(data={str(data.folder): data})
     for record in records:
-        spec, budget = ModelSpec.of(record), _budget(record)
+        spec, budget = ModelSpec.of(record), budget_of(record)
         base = Cell(
             spec, record.dataset, record.split, record.tokenizer, budget, record.context, record.seed, spec.trials
         )
@@ -41,15 +41,11 @@ def plan_context(records: Sequence[Record], lengths: Sequence[int], grid: Grid, 
     return plan
 
 
-def _budget(record: Record) -> str:
-    return "full" if record.budget == RECIPE else record.budget
-
-
 def _data_of(record: Record, data_dir: str | None) -> Prepared:
     assert record.data
     data = find_prepared(record.data.digest)
     if data is None and record.dataset in DATASETS and record.split in SPLITS:
-        limits = BUDGETS[_budget(record)].limits
+        limits = BUDGETS[budget_of(record)].limits
         data = prepare(DataRequest(record.dataset, record.split, record.tokenizer, data_dir, limits=limits))
     if data is None or data.digest != record.data.digest:
         raise UsageError(

@@ -118,6 +118,11 @@ def derived_cell(spec: ModelSpec, base: Cell, data: Prepared) -> Cell:
     return replace(base, spec=spec, code_digest=code, key=key, work=work, base_slot=base.slot, base_key=base.key)
 
 
+def budget_of(record: Record) -> str:
+    """The budget to plan a stored result under. A recipe has its own epochs, and takes the rest from `full`."""
+    return "full" if record.budget == RECIPE else record.budget
+
+
 def _key(ingredients: list[object], seed: int) -> str:
     return f"{digest(ingredients)[:32]}-{seed}"
 

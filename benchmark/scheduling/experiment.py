@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from benchmark.board.record import Record
-from benchmark.board.store import Store
+from benchmark.board.store import Store, shipped_records
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.pipeline.job import Executor
 from benchmark.planning.cell import Cell, ModelSpec
@@ -25,6 +26,11 @@ class Experiment:
     limits: Limits
     workers: int = 1
     published_baselines: bool = False
+
+    @cached_property
+    def published_keys(self) -> set[str]:
+        """Of the results that are taken from the published board."""
+        return {record.key for record in shipped_records()} if self.published_baselines else set()
 
     def plan(self, rows: Rows) -> Plan:
         plan = Plan()

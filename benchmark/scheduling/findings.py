@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from benchmark.board.stats.context import context_curves
 from benchmark.board.stats.ladder import gather_ladders
-from benchmark.board.store import Store, shipped_records
+from benchmark.board.store import Store
 from benchmark.board.views.report import Findings
 from benchmark.planning import checkpoints
 from benchmark.planning.cell import ModelSpec
@@ -49,12 +49,11 @@ def _add_cache_and_context(study: Study, findings: Findings) -> bool:
 
 def _needs_training(experiment: Experiment, spec: ModelSpec, seeds: int) -> bool:
     """Whether a result that the verdict rests on would have to be replaced, since its weights are not here."""
-    published = {record.key for record in shipped_records()} if experiment.published_baselines else set()
     store = Store(experiment.out)
     return any(
         checkpoints.condition(experiment.out, cell.base_slot, cell.base_key) != "sound"
         for cell in experiment.cells(spec, seeds)
-        if not (cell.key in published or is_done(cell, store))
+        if not (cell.key in experiment.published_keys or is_done(cell, store))
     )
 
 

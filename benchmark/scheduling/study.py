@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from benchmark.board.stats.comparison import BETTER, WORSE
 from benchmark.board.stats.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, UNSETTLED, Decision, decide
 from benchmark.board.stats.treatment import confounds
-from benchmark.board.store import Store, shipped_records
+from benchmark.board.store import Store
 from benchmark.errors import CellError
 from benchmark.planning.cell import ModelSpec
 from benchmark.planning.plan import is_done, pending_cells
@@ -58,8 +58,7 @@ class Study:
         """About how many training runs are to come, at the least and at the most."""
         experiment = self.experiment
         pending = pending_cells(experiment.plan(self._first_round()), Store(experiment.out))
-        published = {record.key for record in shipped_records()} if experiment.published_baselines else set()
-        pending = [cell for cell in pending if cell.spec.kind == "neural" and cell.key not in published]
+        pending = [cell for cell in pending if cell.spec.kind == "neural" and cell.key not in experiment.published_keys]
         trials = sum({cell.spec.name: cell.spec.trials for cell in pending}.values())
         least = len(pending) + trials
         if not self.against and (neural := [spec for spec in self._candidates() if spec.kind == "neural"]):

@@ -72,9 +72,12 @@ def moderated_seed_margin(sides: Sequence[Sequence[float]], tail: float = TAIL) 
     """
     if not sides:
         return 0.0
-    variances = [(SEED_SPREAD * np.mean(side)) ** 2 / len(side) + np.var(side) for side in sides]
-    error = math.sqrt(sum(variance / len(side) for variance, side in zip(variances, sides, strict=True)))
+    error = math.sqrt(sum(map(moderated_variance_of_mean, sides)))
     return _t(min(map(len, sides)), tail) * error
+
+
+def moderated_variance_of_mean(losses: Sequence[float]) -> float:
+    return float((SEED_SPREAD * np.mean(losses)) ** 2 / len(losses) + np.var(losses)) / len(losses)
 
 
 def _variance_of_mean(values: Sequence[float]) -> float:

@@ -1,6 +1,6 @@
 """Ladders: loss against training FLOPs, and the compute that one model needs to match another.
 
-docs/statistics.md gives the method.
+docs/evidence.md gives the method.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmark.board.record import Record
-from benchmark.board.stats.intervals import SEED_SPREAD, SEED_SPREAD_FREEDOM, TAIL
+from benchmark.board.stats.intervals import SEED_SPREAD_FREEDOM, TAIL, moderated_variance_of_mean
 from benchmark.board.stats.ranking import Table, gather_series
 from benchmark.board.stats.rows import Row
 
@@ -98,8 +98,7 @@ class Ladder:
         assert self.fit
         nats, sizes = np.stack([row.unit_nats() for row in self.rows], 1), np.array(self.rows[0].unit_sizes("tokens"))
         losses = draws @ nats / (draws @ sizes)[:, None]
-        seeds = [row.seed_losses() for row in self.rows]
-        seed_variance = [((SEED_SPREAD * np.mean(each)) ** 2 / len(each) + np.var(each)) / len(each) for each in seeds]
+        seed_variance = [moderated_variance_of_mean(row.seed_losses()) for row in self.rows]
         residuals = self.losses - np.concatenate([self.fit.loss_at(flops) for flops in self.flops])
         misfit = (residuals**2).sum() / max(1, len(residuals) - FEWEST_RUNGS)
         noise = np.sqrt(np.maximum(seed_variance, misfit)) * random.standard_t(SEED_SPREAD_FREEDOM, losses.shape)

@@ -97,10 +97,12 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
     def figure(chart: Chart | None, name: str) -> str:
         """Its markdown, if it is there."""
         path = f"figures/{name}.png"
-        if chart and draw and not chart.is_saved(out / path):
-            chart.save(out / path)
-        if not (chart and chart.is_saved(out / path)):
+        if chart is None:
             return ""
+        if not chart.is_saved(out / path):
+            if not draw:
+                return ""
+            chart.save(out / path)
         written.extend([path, f"figures/{name}.pdf"])
         return chart.as_markdown(path)
 
