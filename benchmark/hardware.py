@@ -31,6 +31,13 @@ except Exception as error:
 """
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    import torch
+
+    phrases = ("out of memory", "can't allocate memory", "ALLOC_FAILED", "bad_alloc")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(phrase in str(error) for phrase in phrases)
+
+
 def describe(device: "torch.device") -> str:
     import torch
     from torch import distributed

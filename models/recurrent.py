@@ -129,7 +129,7 @@ class ElmanRNN(RecurrentModel):
     name = "rnn"
     presets = {
         "smoke": {"lr": 0.02, "batch_tokens": 256},
-        "quick": {"lr": 0.016, "weight_decay": 0.1},
+        "quick": {"lr": 0.016, "weight_decay": 0.2, "dropout": 0.0},
         "quick-large": {"weight_decay": 0.03, "dropout": 0.0},
         "long": {"lr": 0.01, "weight_decay": 0.12, "dropout": 0.2, "softmax": "adaptive"},
         "long-large": {"weight_decay": 0.03, "dropout": 0.0},

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,15 @@ CORPORA = Path(__file__).parent.parent.parent / "shared" / "corpora"
 os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_MODE="offline", OMP_NUM_THREADS="1")
 for name in ("WANDB_API_KEY", "PPLBOARD_DATA"):
     os.environ.pop(name, None)
+
+
+def pytest_collection():
+    gc.disable()  # the libraries make a million objects, which every full collection would go through again
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

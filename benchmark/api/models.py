@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.common.files import write_if_changed
+from benchmark.common.paths import is_installed
 from benchmark.errors import UsageError
 from benchmark.registry.builtin import built_ins
-from benchmark.registry.extract import extract_source, file_of, is_importable, is_installed
+from benchmark.registry.extract import extract_source, file_of, is_importable
 
 
 @dataclass(frozen=True)

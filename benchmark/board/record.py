@@ -22,6 +22,12 @@ _NOT_IN_FINGERPRINT = (  # every field that was added after version 0.1
 )
 
 
+def control_name(control: str, settings: dict[str, Any]) -> str:
+    if control == "cache":
+        return "continuous cache" if settings.get("cache_sharpness") else "unigram cache"
+    return "dynamic evaluation" if control else "none"
+
+
 def exp_or_inf(nats: float) -> float:
     try:
         return math.exp(nats)

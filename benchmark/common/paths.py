@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 PACKAGE = "benchmark"
@@ -12,6 +13,13 @@ ROOT = Path(__file__).parents[1]
 def absolute(path: Path) -> str:
     """Resolves every link but the last, so that a `runs` that is linked to another disk stays in its project."""
     return os.path.normpath(path.parent.resolve() / path.name)
+
+
+def is_installed(file: Path) -> bool:
+    """Whether it belongs to Python or to an installed package, and so not to the user's project."""
+    prefixes = [Path(sys.prefix), Path(sys.base_prefix)]
+    prefixes += [prefix.resolve() for prefix in prefixes]
+    return "site-packages" in file.parts or any(map(file.is_relative_to, prefixes))
 
 
 def relocate(location: str, old_out: str, out: Path) -> str:

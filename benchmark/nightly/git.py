@@ -11,12 +11,12 @@ from typing import Any
 
 from benchmark.board.record import Record
 from benchmark.board.store import Store
-from benchmark.board.views.writer import INDEX
+from benchmark.board.views.writer import FIGURE_OR_TABLE, INDEX
 from benchmark.common.files import state_folder
 from benchmark.errors import BoardError, CellError, UsageError
 
 _RESULT = re.compile(r"results/[\w-]+\.json")
-_VIEW = re.compile(r"leaderboard\.(md|json)|names\.json|figures/[\w-]+\.(png|pdf)|tables/[\w-]+\.(csv|tex)")
+_VIEW = re.compile(rf"leaderboard\.(md|json)|names\.json|{FIGURE_OR_TABLE.pattern}")
 _AUTHOR = {"user.name": "pplboard nightly", "user.email": "nightly@pplboard.invalid"}  # where git knows none
 
 

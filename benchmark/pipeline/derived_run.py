@@ -3,12 +3,10 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
-
-from benchmark.board.record import Record
+from benchmark.board.record import Record, control_name
 from benchmark.board.store import Store
 from benchmark.errors import CellError, Refused
-from benchmark.hardware import describe, library_versions
+from benchmark.hardware import describe, is_out_of_memory, library_versions
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.models.wrappers.base import Wrapper
@@ -60,23 +58,14 @@ class DerivedRun(CellRun):
         if self.leader:
             about = {"key": cell.key, "name": cell.spec.name, "control": control, "settings": settings}
             about |= {"base_slot": cell.base_slot, "base_key": cell.base_key}
-            with checkpoints.writing(self.job.out, cell.slot, about) as folder:
-                model.save_weights(folder)
-                data.tokenizer.save(folder)
-                np.savez(folder / "losses.npz", valid=on_valid.nats, test=on_test.nats)
-        form = (
-            "dynamic evaluation"
-            if control == "dynamic"
-            else "a continuous cache"
-            if settings["sharpness"]
-            else "a unigram cache"
-        )
-        note = f"{form}, with " + ", ".join(f"{name}={value:.3g}" for name, value in settings.items() if name != "size")
+            self._save_checkpoint(model, about, on_valid, on_test)
+        stored = {f"{control}_{name}": value for name, value in settings.items()}
+        fitted = ", ".join(f"{name}={value:.3g}" for name, value in settings.items() if name != "size")
         return fields | {
-            "settings": {f"{control}_{name}": value for name, value in settings.items()},
+            "settings": stored,
             "protocol": base.protocol | {"reset": "document" if cell.context == "document" else "never"},
             "adaptive": control == "dynamic" and cell.context != "document",
-            "notes": [note],
+            "notes": [f"{control_name(control, stored)}, with {fitted}"],
             # Its training time is the trained row's, so it belongs with this run's times only if that row does.
             "train_seconds": base.train_seconds if base.run_id == cell.run_id else None,
         }
@@ -104,7 +93,7 @@ class DerivedRun(CellRun):
             try:
                 probe(model, self.data.valid.tokens, lambda: self.job.report("probing", 0), most_cuts=2)
             except Exception as error:
-                if isinstance(error, MemoryError) or "out of memory" in str(error):
+                if is_out_of_memory(error):
                     raise
                 cause = str(error).strip().partition("\n")[0]
                 raise Refused(

@@ -226,12 +226,16 @@ class CellRun:
         self.job.report("saving", 1)
         about = {name: getattr(record, name) for name in ("key", "name", "source", "settings", "dataset", "seed")}
         about |= {"vocab_size": data.vocab_size, "plug_in_version": loaded_version(record.source)}
-        with checkpoints.writing(self.job.out, cell.slot, about) as folder:
+        return dataclasses.replace(record, size_bytes=self._save_checkpoint(model, about, valid, test))
+
+    def _save_checkpoint(self, model: LanguageModel, about: dict[str, Any], valid: Scored, test: Scored) -> int:
+        """Returns the size of the weights, in bytes."""
+        with checkpoints.writing(self.job.out, self.cell.slot, about) as folder:
             model.save_weights(folder)
             size = sum(path.stat().st_size for path in folder.iterdir())
-            data.tokenizer.save(folder)
+            self.data.tokenizer.save(folder)
             np.savez(folder / "losses.npz", valid=valid.nats, test=test.nats)
-        return dataclasses.replace(record, size_bytes=size)
+        return size
 
     def _score_pretrained(self) -> Record:
         cell, data = self.cell, self.data

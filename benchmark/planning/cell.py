@@ -11,7 +11,7 @@ from benchmark.budgets import RECIPE
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import kind_of
-from benchmark.registry.revisions import SCORER_VERSION, code_digest
+from benchmark.registry.revisions import SCORER_VERSION, Code, code_digest
 
 CONTROLS: tuple[str, ...] = ("cache", "dynamic")
 _USUAL_SEARCH_TRIALS = 11
@@ -55,8 +55,11 @@ class ModelSpec:
         model = self.model.removesuffix(f"+{self.control}")
         return dataclasses.replace(self, model=model, control="") if self.control else None
 
+    def code(self, budget: str) -> Code:
+        return Code(self.source, budget, bool(self.trials), self.control, bool(self.context_length), self.rung)
+
     def code_digest(self, budget: str) -> str:
-        return code_digest(self.source, budget, bool(self.trials), self.control, self.context_length, self.rung)
+        return code_digest(self.code(budget))
 
     def with_search(self) -> "ModelSpec":
         if self.kind != "neural":

@@ -13,10 +13,10 @@ from benchmark.board.views.writer import Board, write_board
 from benchmark.budgets import BUDGETS, RECIPE
 from benchmark.common.files import locked
 from benchmark.errors import UsageError
-from benchmark.planning.cell import Cell, version_of
+from benchmark.planning.cell import Cell, ModelSpec, version_of
 from benchmark.planning.model_specs import shipped_configs
 from benchmark.planning.presets import best_settings, shipped_tuning
-from benchmark.registry.revisions import SCORER_VERSION, code_digest
+from benchmark.registry.revisions import SCORER_VERSION, Code, code_digest
 
 
 def refresh_board(out: Path, planned: Sequence[Cell] = (), pictures: bool = True) -> Board:
@@ -42,8 +42,7 @@ def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[s
         elif record.split in old_splits.REMARKS:  # nothing can be run on these again, so they keep their ranks
             outdated = False
         else:
-            derivation = record.control, record.context_length, record.rung
-            code = current_code(record.source, record.budget, bool(record.trials), *derivation)
+            code = current_code(ModelSpec.of(record).code(record.budget))
             outdated = record.scorer_version != SCORER_VERSION or code not in (None, record.code_digest)
             outdated |= _has_other_preset(record)
             if record.name in recipes:
@@ -83,10 +82,9 @@ def _data_place(record: Record) -> tuple[object, ...]:
     return record.dataset, record.split, record.tokenizer, record.budget == "smoke"
 
 
-def _current_code(source: str, budget: str, tuned: bool, control: str, context_length: int, rung: int) -> str | None:
+def _current_code(code: Code) -> str | None:
     """None for a plug-in that is not on this machine: nothing is known against its result."""
     try:
-        known = budget in (*BUDGETS, RECIPE)
-        return code_digest(source, budget, tuned, control, context_length, rung) if known else None
+        return code_digest(code) if code.budget in (*BUDGETS, RECIPE) else None
     except (OSError, UsageError):
         return None

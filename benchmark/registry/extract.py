@@ -21,7 +21,7 @@ from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from benchmark.common.files import digest
-from benchmark.common.paths import PACKAGE
+from benchmark.common.paths import PACKAGE, is_installed
 from benchmark.errors import UsageError
 from benchmark.registry.source_hash import file_fingerprint, imported_files
 
@@ -38,11 +38,6 @@ def file_of(value: Any) -> Path | None:
     """Of a module, or of the one that defines a class or a function."""
     file = (vars(value) if isinstance(value, ModuleType) else _module_scope(value)).get("__file__")
     return Path(file).resolve() if file else None
-
-
-def is_installed(file: Path) -> bool:
-    prefixes = (Path(each).resolve() for each in (sys.prefix, sys.base_prefix))
-    return "site-packages" in file.parts or any(map(file.is_relative_to, prefixes))
 
 
 def extract_source(definition: Any, out: Path) -> str:

@@ -16,7 +16,7 @@ from torch import nn
 from benchmark import models
 from benchmark.common.files import digest
 from benchmark.common.formatting import suggestion
-from benchmark.common.paths import PACKAGE, ROOT
+from benchmark.common.paths import PACKAGE, ROOT, is_installed
 from benchmark.errors import UsageError
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.layer_adapter import adapt_layer
@@ -174,5 +174,4 @@ def _paths(module: ModuleType) -> list[Path]:
 
 
 def _is_library(module: ModuleType) -> bool:
-    prefixes = (Path(sys.prefix), Path(sys.base_prefix), ROOT)
-    return any("site-packages" in path.parts or any(map(path.is_relative_to, prefixes)) for path in _paths(module))
+    return any(is_installed(path) or path.is_relative_to(ROOT) for path in _paths(module))

@@ -7,7 +7,7 @@ small models with the new source. Where they come out as before, `revisions.json
 import functools
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmark.budgets import RUNG_SCALES
 from benchmark.common.files import digest
@@ -57,12 +57,22 @@ def revision(name: str, budget: str = ANY_BUDGET) -> str:
     return entry["ids"][budget]
 
 
-def code_digest(
-    source: str, budget: str, tuned: bool = False, control: str = "", context_length: int = 0, rung: int = 0
-) -> str:
-    """Names the code that a result of this model depends on. Raises OSError if a plug-in's file is gone."""
+class Code(NamedTuple):
+    """What decides which code a cell runs."""
+
+    source: str
+    budget: str
+    tuned: bool = False
+    control: str = ""
+    limits_context: bool = False
+    rung: int = 0
+
+
+def code_digest(code: Code) -> str:
+    """Names the code that a result depends on. Raises OSError if a plug-in's file is gone."""
+    source, budget, tuned, control, limits_context, rung = code
     files = ["pipeline/controls.py", "models/wrappers/base.py", f"models/wrappers/{control}.py"] if control else []
-    files += ["models/wrappers/base.py", "models/wrappers/limited_context.py"] if context_length else []
+    files += ["models/wrappers/base.py", "models/wrappers/limited_context.py"] if limits_context else []
     parts = [_model_digest(source, budget, tuned), *(file_fingerprint(ROOT / file) for file in files)]
     parts += [f"rung {RUNG_SCALES.get(rung)}"] if rung else []
     return parts[0] if len(parts) == 1 else digest(parts)
@@ -85,7 +95,7 @@ def _model_digest(source: str, budget: str, tuned: bool) -> str:
         else:
             parts += _module_parts(budget)
         if any(names[0] == PACKAGE for path in own for _, names in import_statements(path)):  # it builds on ours
-            parts += [code_digest(name, budget) for name in built_ins()]
+            parts += [_model_digest(name, budget, tuned=False) for name in built_ins()]
     elif source.startswith("scratch:"):
         name = source.removeprefix("scratch:")
         parts = [revision("plug-in", budget), *_module_parts(budget), file_fingerprint(ROOT / "registry/scratch.py")]

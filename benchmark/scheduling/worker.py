@@ -13,7 +13,6 @@ import traceback
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import distributed
@@ -22,12 +21,13 @@ from benchmark.board.record import SHARED, Record
 from benchmark.board.store import Store
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, NotFinite, Refused, is_disk_full
+from benchmark.hardware import is_out_of_memory
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.pipeline.derived_run import DerivedRun
 from benchmark.pipeline.job import Job
 from benchmark.pipeline.run_cell import CellRun
 from benchmark.registry.plugins import plug_in
-from benchmark.registry.revisions import code_digest
+from benchmark.registry.revisions import Code, code_digest
 from benchmark.registry.tracebacks import explain
 from benchmark.training.find_nan import explain_nan
 
@@ -98,9 +98,9 @@ def _shares_gpu(job: Job) -> bool:
 
 
 @functools.cache
-def _check_code(planned: str, *arguments: Any) -> None:
+def _check_code(planned: str, code: Code) -> None:
     """A worker may start days after the plan was made. Once it has imported the code, an edit no longer matters."""
-    if code_digest(*arguments) != planned:
+    if code_digest(code) != planned:
         raise CellError("The code was edited after this run began. Run the command again.")
 
 
@@ -109,8 +109,7 @@ def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
     cell, spec, memory = job.cell, job.cell.spec, job.memory()
     cell_run = (DerivedRun if spec.base else CellRun)(job, data, device)
     try:
-        derivation = spec.control, spec.context_length, spec.rung
-        _check_code(cell.code_digest, spec.source, cell.shown_budget, bool(cell.trials), *derivation)
+        _check_code(cell.code_digest, spec.code(cell.shown_budget))
         return _with_conditions(cell_run.run(), job)
     except Refused as refusal:
         return job.cell.record("refused", data, cause=str(refusal))
@@ -118,9 +117,9 @@ def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
         with contextlib.suppress(OSError):
             traceback.print_exc()
         # A GPU in exclusive mode tells every process but the first that it is busy.
-        if _shares_gpu(job) and (_is_out_of_memory(error) or "busy or unavailable" in str(error)):
+        if _shares_gpu(job) and (is_out_of_memory(error) or "busy or unavailable" in str(error)):
             return None
-        if _is_out_of_memory(error) and isinstance(cell_run.model, TrainableModel):
+        if is_out_of_memory(error) and isinstance(cell_run.model, TrainableModel):
             # The first error may pass, so it changes nothing; but not with DDP, where every rank has to restart.
             if not memory.ran_out and not distributed.is_initialized():
                 job.set_micro_batches(memory.micro_batches, ran_out=True)
@@ -148,7 +147,7 @@ def _max_micro_batches(model: TrainableModel) -> float:
 
 
 def cause_of(error: Exception, model: object, source: str) -> str:
-    if _is_out_of_memory(error):
+    if is_out_of_memory(error):
         return "Out of memory, even with the smallest batch. Lower the model's window or width, or use a larger device."
     if is_disk_full(error):
         return "The disk is full. Make room and run the same command: it resumes from the last checkpoint."
@@ -156,8 +155,3 @@ def cause_of(error: Exception, model: object, source: str) -> str:
     if isinstance(error, NotFinite) and trained:
         return f"{error} {explain_nan(trained, error, plugin)}"
     return explain(error, plugin, trained)
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    phrases = ("out of memory", "can't allocate memory", "ALLOC_FAILED", "bad_alloc")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(phrase in str(error) for phrase in phrases)

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -96,6 +97,11 @@ def random_search(defaults: dict[str, Any], count: int) -> Search:
     return Search(trials)
 
 
+def _as_if_the_rest_lose(loss_of: LossOf) -> LossOf:
+    """An infinite loss would mean that a trial diverged, which moves the search."""
+    return lambda trial: sys.float_info.max if (loss := loss_of(trial)) is None else loss
+
+
 class Trials:
     """The trials of one row, in a folder that its seeds share. Each worker runs whichever trial no other holds."""
 
@@ -144,25 +150,37 @@ class Trials:
     def _claim(
         self, search: Callable[[LossOf], Search], on_wait: Callable[[], None]
     ) -> tuple[int | None, Search, BaseFileLock | None]:
+        """A trial's number in a search, and its lock. Once the search is over, no number and the whole search."""
         while True:
-            known: dict[str, float | None] = {}  # one reading of each, since other workers go on writing
-            state = search(lambda trial: known.setdefault(digest(trial), self.loss_of(trial)))  # noqa: B023
-            missing = [
-                at for at, trial in enumerate(state.trials) if known.get(digest(trial), self.loss_of(trial)) is None
-            ]
-            if not missing:
+            loss_of = self._one_reading()
+            state = search(loss_of)
+            if all(loss_of(trial) is not None for trial in state.trials):
                 return None, state, None
-            for number in missing:
-                lock = FileLock(self._path(state.trials[number]).with_suffix(".lock"))
-                try:
-                    lock.acquire(timeout=0)
-                except Timeout:
-                    continue
-                if self.loss_of(state.trials[number]) is None:
-                    return number, state, lock
-                lock.release()
+            # Rather than wait, a worker takes a trial that will be needed if those in progress lose. If they win, the
+            # search never asks for it, so the outcome does not depend on the number of workers.
+            ahead = search(_as_if_the_rest_lose(loss_of))
+            for number, trial in enumerate(ahead.trials):
+                if loss_of(trial) is None and (lock := self._lock(trial)):
+                    return number, ahead, lock
             on_wait()
             time.sleep(0.2)
+
+    def _one_reading(self) -> LossOf:
+        """Reads each trial once, since other workers go on writing."""
+        known: dict[str, float | None] = {}
+        return lambda trial: known.setdefault(digest(trial), self.loss_of(trial))
+
+    def _lock(self, trial: Settings) -> BaseFileLock | None:
+        """None if another worker has the trial, or has just finished it."""
+        lock = FileLock(self._path(trial).with_suffix(".lock"))
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            return None
+        if self.loss_of(trial) is None:
+            return lock
+        lock.release()
+        return None
 
     def _outcome(self, state: Search) -> tuple[Settings, dict[str, Any]]:
         losses = [self.loss_of(trial) or 0.0 for trial in state.trials]

@@ -10,10 +10,10 @@ import pytest
 from benchmark.board.record import Record
 from benchmark.board.stats.lookup import compare_rows, find_row
 from benchmark.board.store import Store
-from benchmark.cli import main
 from benchmark.errors import BoardError
 from benchmark.nightly.stored_cells import plan_stored_cells
 from benchmark.planning.staleness import stale_keys
+from tests.benchmark.lab import lab_in
 
 SAMPLE = next((Path(__file__).parent / "stored" / "old-splits" / "results").iterdir())
 
@@ -41,7 +41,8 @@ def test_a_new_result_stands_beside_the_old_one(corpora, tmp_path):
     (tmp_path / "results").mkdir()
     old = Path(shutil.copy(SAMPLE, tmp_path / "results"))
     run = ["run", "--model", "unigram", "--dataset", "wikitext-2", "--data-dir", str(corpora), "--devices", "cpu"]
-    assert main([*run, "--wandb", "off", "--out", str(tmp_path)]) == 0
+    with lab_in(tmp_path) as lab:
+        lab.cli(*run, "--wandb", "off", "--out", tmp_path)
     assert old.read_bytes() == SAMPLE.read_bytes()
     rows = json.loads((tmp_path / "leaderboard.json").read_text())["rows"]
     assert {row["split"]: row["test_tokens"] for row in rows} == {"latest-year": 241_677, "strict": 45_406}

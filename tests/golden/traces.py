@@ -5,6 +5,7 @@ import json
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -39,15 +40,18 @@ SMALL = {"width": 32, "batch_tokens": 512, "precision": "fp32"}
 OPTIONS: dict[str, list[dict[str, Any]]] = json.loads((GOLDEN / "options.json").read_bytes())
 
 
-def run_traces() -> dict[str, dict[str, Any]]:
-    """By model, then by case. A case is named for its budget; one named for none bears on every budget."""
+def run_traces(every_case: bool = True) -> dict[str, dict[str, Any]]:
+    """By model, then by case. A case is named for its budget; one named for none bears on every budget.
+
+    Without `every_case`, each model runs with its defaults alone, and no sizes are worked out.
+    """
     sources = {name: name for name in built_ins()} | {"plug-in": identify(f"{GOLDEN}/plug_in.py:Plain")[1]}
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
         short, long = (_write_corpus(store.out / f"{words}.jsonl", words) for words in (3_000, 80_000))
         cells: dict[tuple[str, str], Cell] = {}
         for name, source in sources.items():
-            for number, (case, settings) in enumerate(_cases(name, source)):
+            for number, (case, settings) in enumerate(islice(_cases(name, source), None if every_case else 1)):
                 request, budget = (long, "quick") if kind_of(source) == "count" else (short, "smoke")
                 context = "stream" if case.startswith(RECIPE) else "document"
                 grid = Grid([ModelSpec(name, source, settings, str(number))], [request], budget, context)
@@ -63,7 +67,7 @@ def run_traces() -> dict[str, dict[str, Any]]:
         jobs = _start_jobs([*parts, *cells.values()], store.out)
         next(jobs)  # the workers import Lightning meanwhile
         for name, source in sources.items():
-            if kind_of(source) == "neural":
+            if every_case and kind_of(source) == "neural":
                 traces[name] |= {f"{budget}: sizes": _sizes(source, budget) for budget in BUDGETS}
         for _ in jobs:
             time.sleep(0.01)

@@ -143,7 +143,7 @@ class Comparison:
             return ["The test set is one unit of text, which gives no interval."]
         if self.interval is None or self.a.scores()[0].unit == "documents":
             return []
-        remark = "The test set has few documents, so the interval is over blocks: it speaks of these documents only."
+        remark = "The test set has few documents, so the interval is over blocks, and applies to that text only."
         ours, theirs = _document_nats(self.a), _document_nats(self.b)
         if len(ours) == len(theirs) > 0:
             remark += f" {self.a.name} is ahead in {sum(map(operator.lt, ours, theirs))} of {len(ours)}."

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from benchmark.board.record import SHARED
+from benchmark.board.record import SHARED, control_name
 from benchmark.board.stats.rows import Row
 from benchmark.common.formatting import NONE, count, counted
 
@@ -121,9 +121,7 @@ def _training(row: Row) -> dict[str, Any]:
 
 
 def _control(row: Row) -> str:
-    if row.first.control == "cache":
-        return "continuous cache" if row.first.settings.get("cache_sharpness") else "unigram cache"
-    return "dynamic evaluation" if row.first.control else "none"
+    return control_name(row.first.control, row.first.settings)
 
 
 def _shown(value: Any) -> str:

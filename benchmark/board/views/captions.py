@@ -241,7 +241,7 @@ def data_sentence(table: Table) -> str:
         if unit == "blocks":
             documents = scored[0].data.documents.get("test")
             source = counted(documents, "documents") if documents else "a few documents"
-            sentence += f" of {source}, and speak of that text only"
+            sentence += f" of {source}, so they apply to that text only"
         sentences.append(f"{sentence}.")
     if any(row.seeded and len(row.runs) == 1 for row in scored):
         sentences.append("The interval of a row with one seed is of that checkpoint only.")

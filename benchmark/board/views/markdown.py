@@ -3,28 +3,25 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from benchmark.board.stats.ranking import RankedRow, Table
+from benchmark.board.stats.ranking import Table
 from benchmark.board.views import captions
 from benchmark.board.views.comparison import advice
 from benchmark.board.views.literature import published_figures
+from benchmark.board.views.summary import summary
 from benchmark.board.views.text_table import TextTable, bullets, link_text, markdown
-from benchmark.common.formatting import NONE, one_line
+from benchmark.common.formatting import one_line
 
 EMPTY = "There are no results yet. Make some with `run`."
 INTRODUCTION = (
-    "Lower is better. Numbers can be compared within one table, and never between two. A row's rank is one more than "
-    "the number of rows that are clearly better, by a paired test at 95%, raised where needed so that ranks never "
-    "fall. So rows may share a rank, and two rows whose intervals overlap may not."
+    "Lower is better. Compare scores only within one dataset's table. Ranks come from paired tests at 95%: rows that "
+    "cannot be told apart share a rank, and two rows can differ clearly although their own intervals overlap."
 )
 
 
 def board_page(tables: Sequence[Table], pictures: Mapping[str, list[str]], sections: Sequence[str] = ()) -> str:
     """`pictures` has the markdown of the figures for each table's stem. `sections` go after the tables."""
     blocks = ["# Leaderboard", INTRODUCTION if tables or sections else EMPTY]
-    if summaries := summary_tables(tables):
-        blocks += ["## Summary", "Test perplexity, with the rank in brackets."]
-        for title, grid in summaries.items():
-            blocks += [f"**{markdown(title)}**", grid.as_markdown()]
+    blocks += summary(tables)
     if len(tables) > 1:
         blocks.append("\n".join(f"- [{link_text(table.title)}](#{_anchor(table.title)})" for table in tables))
     for table in tables:
@@ -44,27 +41,6 @@ def terminal_text(tables: Sequence[Table]) -> str:
         lines += [f"  {one_line(remark)}" for remark in captions.remarks_by_row(table, with_notes=False)]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks) or EMPTY
-
-
-def summary_tables(tables: Sequence[Table]) -> dict[str, TextTable]:
-    return {title: _summary_table(group) for title, group in captions.across_datasets(tables).items()}
-
-
-def _summary_table(tables: list[Table]) -> TextTable:
-    columns = [{entry.row.name: entry for entry in table.entries} for table in tables]
-    fullest_first = sorted(columns, key=lambda column: -sum(bool(entry.rank) for entry in column.values()))
-    names = dict.fromkeys(name for column in fullest_first for name in column)
-    lines = [[name, *(_summary_cell(column.get(name)) for column in columns)] for name in names]
-    return TextTable(["Model", *map(captions.dataset_heading, tables)], "l" + "r" * len(tables), lines)
-
-
-def _summary_cell(entry: RankedRow | None) -> str:
-    if entry is None:
-        return NONE
-    if not entry.rank:
-        return captions.rank_label(entry)
-    outside = ", outside data" if entry.row.first.outside_data else ""
-    return f"{captions.format_score(entry.row.loss(), 'tokens')} ({entry.rank}{outside})"
 
 
 def _section(table: Table, pictures: list[str]) -> list[str]:

@@ -16,6 +16,7 @@ from benchmark.common import files
 from benchmark.common.paths import ROOT
 
 PAGE, INDEX = "leaderboard.md", "leaderboard.json"
+FIGURE_OR_TABLE = re.compile(r"figures/[\w-]+\.(png|pdf)|tables/[\w-]+\.(csv|tex)")
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ def write_board(out: Path, records: Sequence[Record], stale: Collection[str] = (
 def board_files(index: dict[str, Any]) -> list[str]:
     """The pictures and tables that a leaderboard.json lists as its own. A path elsewhere is never one of them."""
     names = index.get("files")
-    own = re.compile(r"figures/[\w-]+\.(png|pdf)|tables/[\w-]+\.(csv|tex)")
-    return [name for name in names if own.fullmatch(str(name))] if isinstance(names, list) else []
+    return [name for name in names if FIGURE_OR_TABLE.fullmatch(str(name))] if isinstance(names, list) else []
 
 
 def _is_current(out: Path, state: dict[str, Any], inputs: str, pictures: bool) -> bool:

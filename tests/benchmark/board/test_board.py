@@ -218,3 +218,32 @@ def test_an_empty_board_says_how_to_fill_it(board):
     rows, page = board([])
     assert not rows
     assert "no results yet" in page
+
+
+def opening(page):
+    section = page.partition("## Which model wins")[2].partition("\n## ")[0]
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if "|" in line][2:]
+
+
+def test_the_board_opens_with_the_winner_its_lead_and_the_models_that_it_does_not_beat(board, make, seeds):
+    close = [*seeds("a", [100, 104, 96]), *seeds("b", [99, 103, 95]), make("c", 140, kind="count")]
+    clear = [*seeds("a", [90, 90.2], dataset="sotu"), *seeds("b", [100, 100.2], dataset="sotu")]
+    _, page = board(
+        [*close, *clear, make("a+cache", 50, dataset="sotu", control="cache", settings={"part_keys": [clear[0].key]})]
+    )
+    ptb, sotu = opening(page)
+    assert ptb[2:4] + ptb[5:] == ["b, 98.95", "a, 99.95", "3", "no clear difference", "a"]
+    assert sotu[2:4] + sotu[5:] == ["a, 90.10", "b, 100.10", "2", "better", "none"]
+    assert sotu[4].startswith("-9.99% (-")
+
+
+def test_the_winner_is_chosen_on_valid(board, make):
+    lucky = make("lucky", 80, valid=make(perplexity=200).valid)
+    [line] = opening(board([lucky, make("steady", 100)])[1])
+    assert line[2:4] + line[6:] == ["steady, 100.00", "lucky, 80.00", "worse", "lucky"]
+
+
+def test_no_winner_is_named_while_a_model_is_stale_or_on_a_slice(board, make):
+    counts, neural = [make("a", 140, kind="count"), make("b", 180, kind="count")], make("lstm")
+    assert opening(board([*counts, neural], stale={neural.key})[1]) == []
+    assert opening(board([make("a", budget="smoke"), make("b", 180, budget="smoke")])[1]) == []

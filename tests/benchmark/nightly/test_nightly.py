@@ -57,10 +57,11 @@ def push_all(checkout, message):
 WITHOUT_WORKERS = f"""
 import sys
 from benchmark.api.options import Options
+from benchmark.board.views import plots
 from benchmark.cli import main
 sys.path.append({str(ROOT)!r})
-from tests.benchmark.lab import InProcess
-Options.make_executor = lambda *_: InProcess()
+from tests.benchmark.lab import InProcess, blank_pictures
+Options.make_executor, plots.render = lambda *_: InProcess(), blank_pictures
 sys.exit(main())
 """
 

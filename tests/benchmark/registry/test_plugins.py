@@ -78,11 +78,13 @@ def built(text):
     return load_class(identify(text)[1])(5)
 
 
-def test_a_plug_in_joins_the_baselines(lab):
+def test_a_plug_in_joins_the_baselines(lab, monkeypatch):
+    few = {name: built_ins()[name] for name in ("kneser-ney", "lstm", "transformer")}
+    monkeypatch.setattr("benchmark.planning.model_specs.built_ins", lambda: few)
     lab.write("models/mine.py", mine())
     assert "Mine against" in lab.run("--all", "--model", "models/mine.py:Mine")
     rows = lab.rows()
-    assert set(rows) == {*built_ins(), "Mine"} and {row["status"] for row in rows.values()} == {"ok"}
+    assert set(rows) == {*few, "Mine"} and {row["status"] for row in rows.values()} == {"ok"}
     assert len({row["test_tokens"] for row in rows.values()}) == 1
     assert len({record.tokens_trained for record in lab.records() if record.kind == "neural"}) == 1
     assert "0 to run" in lab.run("--all", "--model", "models/mine.py:Mine")

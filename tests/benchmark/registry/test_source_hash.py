@@ -3,7 +3,7 @@
 import pytest
 
 from benchmark.registry.plugins import identify
-from benchmark.registry.revisions import code_digest
+from benchmark.registry.revisions import Code, code_digest
 from benchmark.registry.source_hash import file_fingerprint
 
 SOURCE = """
@@ -40,7 +40,7 @@ def digest_of(folder, monkeypatch, changes=()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     monkeypatch.chdir(folder)
-    return code_digest(identify("models/mine.py:Mine")[1], "quick")
+    return code_digest(Code(identify("models/mine.py:Mine")[1], "quick"))
 
 
 def test_a_fingerprint_is_the_same_on_every_python(fingerprint):
@@ -87,9 +87,9 @@ def test_an_edit_to_an_adapter_is_seen_though_no_trace_moves(prefix, edited, tmp
     (tmp_path / "mine.py").touch()
     source = identify(f"{prefix}{tmp_path}/mine.py:Mine")[1]
     monkeypatch.setattr("benchmark.registry.revisions.revision", lambda *_: "pinned")
-    before = code_digest(source, "quick")
+    before = code_digest(Code(source, "quick"))
     monkeypatch.setattr(
         "benchmark.registry.revisions.file_fingerprint",
         lambda path: "new" if path.name == edited else file_fingerprint(path),
     )
-    assert code_digest(source, "quick") != before
+    assert code_digest(Code(source, "quick")) != before

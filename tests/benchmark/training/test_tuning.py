@@ -94,14 +94,34 @@ def test_workers_share_the_trials_and_none_is_repeated(tmp_path):
 
     def loss(trial):
         tried.append(trial)
-        if trial["lr"] in (0.01, 0.005):
+        if len(tried) <= 2:
             both_are_at_work.wait()
         return bowl(trial)
 
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(lambda _: search(loss, tmp_path / "two", on_wait=lambda: None), range(2)))
     assert results == [search(bowl, tmp_path / "one")] * 2 == [search(None, tmp_path / "two")] * 2
-    assert len(tried) == len(results[0][1]["trials"])
+    assert len(tried) == len(set(map(str, tried)))
+
+
+@pytest.mark.parametrize("best_rate", [0.01, 0.04])
+def test_a_spare_worker_tries_the_next_setting_and_the_outcome_is_the_same(best_rate, tmp_path):
+    went_ahead = threading.Event()
+
+    def loss(trial):
+        return abs(math.log(trial["lr"] / best_rate)) + trial["dropout"] / 10
+
+    def slow_at_one_rate(trial):
+        if trial["dropout"] != 0.1:
+            went_ahead.set()
+        elif trial["lr"] == 0.02:
+            assert went_ahead.wait(60)
+        return loss(trial)
+
+    start = {"lr": 0.01, "dropout": 0.1}
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda _: search(slow_at_one_rate, tmp_path / "two", start, lambda: None), range(2)))
+    assert results == [search(loss, tmp_path / "one", start)] * 2
 
 
 def test_tuning_is_equal_and_never_sees_test(tmp_path, monkeypatch):

@@ -1,0 +1,63 @@
+"""Writes the README's tables from the published board.
+
+python -m tools.readme_tables
+"""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from benchmark.board.views.text_table import TextTable
+from benchmark.budgets import LAPTOP_DATASETS
+from benchmark.common.formatting import NONE
+
+README = Path(__file__).parents[1] / "README.md"
+BOARD = README.parent / "leaderboards" / "leaderboard.json"
+
+Rows = list[dict[str, Any]]
+
+
+def with_tables(readme: str, rows: Rows) -> str:
+    """Fills each `<!-- table: NAME -->`, up to its `<!-- end -->`."""
+    tables = {"quick": _quick_table(rows), "long": _long_table(rows)}
+    marked = re.compile(r"<!-- table: (\w+) -->.*?<!-- end -->", re.DOTALL)
+    return marked.sub(lambda at: f"<!-- table: {at[1]} -->\n{tables[at[1]].as_markdown()}\n<!-- end -->", readme)
+
+
+def _quick_table(rows: Rows) -> TextTable:
+    rows = _select(rows, budget="quick", split="strict", tokenizer="word", context="document")
+    cells = {(row["name"], row["dataset"]): _cell(row) for row in rows}
+    datasets = sorted(LAPTOP_DATASETS, key=lambda name: name != "sotu")
+    columns = [("", name) for name in datasets] + [("+cache", "sotu")]
+    models = dict.fromkeys(row["name"] for row in _select(rows, dataset="sotu", control=None))
+    lines = [[model, *(cells.get((model + control, name), NONE) for control, name in columns)] for model in models]
+    header = ["Model", *datasets, "sotu, with a cache"]
+    return TextTable(header, "l" + "r" * len(columns), lines).without_empty_columns()
+
+
+def _long_table(rows: Rows) -> TextTable:
+    rows = _select(rows, budget="long", dataset="ptb", split="standard", tokenizer="word")
+    shown = [row for row in rows if row["kind"] == "neural" or row["name"] == "kneser-ney"]
+    lines = [[row["name"], row["context"], _cell(row)] for row in shown]
+    return TextTable(["Model", "Context", "Test perplexity"], "llr", lines)
+
+
+def _select(rows: Rows, **fields: Any) -> Rows:
+    """The best first."""
+    chosen = [row for row in rows if row["status"] == "ok" and fields.items() <= row.items()]
+    return sorted(chosen, key=lambda row: row["test_perplexity"] or math.inf)
+
+
+def _cell(row: dict[str, Any]) -> str:
+    score = f"{row['test_perplexity'] or math.inf:,.1f}"
+    return f"({score})" if row["stale"] else score
+
+
+def main() -> None:
+    README.write_text(with_tables(README.read_text("utf-8"), json.loads(BOARD.read_bytes())["rows"]), "utf-8")
+
+
+if __name__ == "__main__":
+    main()
