@@ -1,4 +1,4 @@
-# A wrapper on `python -m benchmark nightly`; docs/nightly.md describes both.
+# A wrapper on `python -m benchmark nightly`; docs/development.md describes both.
 name: Nightly
 
 on:
@@ -49,6 +49,13 @@ jobs:
         run: >-
           .venv/bin/python -m benchmark nightly --push --max-time 5h
           --budget "$BUDGET" --devices "$DEVICES" --wandb "$WANDB" --summary "$GITHUB_STEP_SUMMARY"
+      - name: Copy the board's figures into the README
+        if: ${{ !cancelled() }} # a night that fails still commits what finished
+        run: |
+          .venv/bin/python -m tools.readme_tables
+          git diff --quiet README.md && exit
+          git -c user.name=pplboard -c user.email=board@pplboard.invalid commit -m "Update the README's tables" README.md
+          git push
       - if: always() && runner.environment == 'github-hosted'
         uses: actions/cache/save@v6
         with:
