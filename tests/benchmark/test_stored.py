@@ -1,5 +1,6 @@
 """Results and checkpoints of each format keep opening. Never remake the samples, whose corpus was made up."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -21,9 +22,26 @@ BITS = {
 }
 
 
+# Version 0.2 writes the same format, with more kinds of rows.
+BITS_OF_0_2 = {
+    "small-mamba2": 222.5343,
+    "small-gated-deltanet": 222.7131,
+    "small-mingru": 224.1046,
+    "small-hybrid": 223.1007,
+    "small-mingru+cache": 205.9217,
+    "small-mingru+dynamic": 224.0979,
+    "rnn[width=8,tuned]": 234.2944,
+}
+
+
 @pytest.fixture
 def stored(tmp_path):
     return Path(shutil.copytree(Path(__file__).parent / "stored" / "format-1", tmp_path / "runs"))
+
+
+@pytest.fixture
+def stored_by_0_2(tmp_path):
+    return Path(shutil.copytree(Path(__file__).parent / "stored" / "format-1-version-0.2", tmp_path / "runs"))
 
 
 def test_stored_results_make_a_board(stored):
@@ -42,3 +60,19 @@ def test_a_stored_checkpoint_gives_the_score_that_it_gave(name, stored):
 def test_a_stored_result_keeps_its_wandb_run_id(stored):
     ids = {record.name: record.fingerprint[:16] for record in Store(stored).load()}
     assert ids["trigram"] == "113baec222bbaa82"
+
+
+def test_stored_searches_context_curves_and_ladders_open(stored_by_0_2):
+    assert main(["leaderboard", "--out", str(stored_by_0_2)]) == 0
+    board = json.loads((stored_by_0_2 / "leaderboard.json").read_text())
+    assert {row["name"] for row in board["rows"]} == set(BITS_OF_0_2)
+    records = Store(stored_by_0_2).load_all()
+    assert {record.context_length for record in records} == {0, 16, 32}
+    assert {record.rung for record in records} == {0, 1, 2, 3, 4}
+    assert max(len(record.tuning.get("trials", [])) for record in records) == 23
+
+
+@pytest.mark.parametrize("name", BITS_OF_0_2)
+def test_a_stored_layer_or_control_gives_the_score_that_it_gave(name, stored_by_0_2):
+    scored = benchmark.load(name, stored_by_0_2).score(" ".join(["w1 w2 w17 w3"] * 12))
+    assert scored.bits == pytest.approx(BITS_OF_0_2[name], abs=1e-3)

@@ -265,7 +265,7 @@ def row_remarks(entry: RankedRow, with_notes: bool) -> list[str]:
     if row.runs and row.group == "pretrained" and not row.data.lossless:
         remarks.append("its tokenizer does not give this text back exactly, so it has no bits per byte")
     if entry.confounds:
-        remarks.append(f"it claims no win over rows that had less, as when {entry.confounds[0]}")
+        remarks.append(f"not all of its leads are settled, since {entry.confounds[0]}")
     if row.first.outside_data:
         remarks.append(f"outside data: {row.first.outside_data}")
     if with_notes:

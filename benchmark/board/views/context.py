@@ -34,7 +34,7 @@ def section(found: ContextCurves) -> Section:
     header = ["Model", "Context", "Test perplexity", "Change from its shortest", f"Against {first.first.name}"]
     table = TextTable(header, "lrrrr", lines).without_empty_columns()
     seeds = max((len(row.runs) for curve in found.curves for row in curve.points.values()), default=1)
-    method = f"{_METHOD} It takes up to {formatting.counted(seeds, 'seeds')} of each model."
+    method = f"{_METHOD} Seeds of each model: {'1' if seeds == 1 else f'up to {seeds}'}."
     return Section([" ".join(map(sentence, [first, *others])), table, method])
 
 
