@@ -1,4 +1,4 @@
-"""The tutorial's own code and commands, at the smallest budget. The last command gets real processes."""
+"""The tutorial's own code and commands, and the docs' examples, at the smallest budget."""
 
 import re
 import shlex
@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmark.board.views.report import Findings
+from benchmark.budgets import BUDGETS
+from benchmark.training import tuning
 from tests.benchmark.lab import lab_in
 
 ROOT = Path(__file__).parents[3]
@@ -15,39 +18,58 @@ PAGE = (ROOT / "docs/tutorial.md").read_text("utf-8")
 EXAMPLES = ROOT / "docs/examples"
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+def blocks(language, page=PAGE):
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture
 def lab(tmp_path):
     with lab_in(tmp_path) as made:
-        made.write("models/__init__.py")
-        made.write("models/mine.py", *blocks("python"))
+        made.write("mine.py", *blocks("python"))
         yield made
 
 
-def test_the_tutorial_ends_in_a_verdict(lab):
+def test_the_readme_the_tutorial_and_the_example_have_the_same_layer():
+    [layer] = blocks("python")
+    assert blocks("python", (ROOT / "README.md").read_text("utf-8")) == [layer]
+    assert (EXAMPLES / "layer.py").read_text("utf-8").endswith(layer)
+
+
+def test_the_tutorial_ends_in_a_verdict(lab, monkeypatch):
+    monkeypatch.setitem(BUDGETS, "quick", BUDGETS["smoke"])  # as small, but with verdicts
+    monkeypatch.setattr(tuning, "_MOST_MOVES", {"lr": 1})
+    monkeypatch.setattr("benchmark.api.study.gather_findings", lambda study, _: (Findings(study.decisions), True))
+    check, study = (shlex.split(block)[1:] for block in blocks("sh"))
+    assert blocks("text")[0].splitlines()[0] in lab.on_corpus(*check)
+    data = ["--dataset", "corpus", "--split", "standard", "--devices", "cpu", "--wandb", "off"]
+    output = lab.cli(*study, *data, "--against", "unigram")
+    assert "ConvGate[tuned] is better than unigram" in output
+    assert Path(output.split()[-1]).samefile(*Path("runs/studies").glob("*/*.md"))
+
+
+def test_the_tutorials_mistake_is_refused_in_its_words(lab):
+    lab.edit("mine.py", *re.search("change `(.*)` to `(.*)`", PAGE).groups())
+    assert lab.on_corpus("check", "layer:mine.py:ConvGate", status=1).split() == blocks("text")[1].split()
+
+
+def test_an_example_in_a_package_named_models_is_trained_by_real_workers_and_compared(lab):
+    lab.write("models/__init__.py")
+    lab.write("models/mine.py", (EXAMPLES / "gated_conv.py").read_text("utf-8"))
     entry = f"import sys; sys.path.append({str(ROOT)!r}); from benchmark.cli import main; sys.exit(main())"
-    check, run, compare, run_seeds = (shlex.split(block)[1:] for block in blocks("sh"))
-    assert blocks("text")[0].splitlines()[0] in lab.cli(*check, "--budget", "smoke")
-    assert "2 to run" in lab.cli(*run, "--budget", "smoke", "--wandb", "off")
-    assert "these two checkpoints only" in lab.cli(*compare)
-    command = [sys.executable, "-c", entry, *run_seeds, "--budget", "smoke", "--wandb", "off"]
+    run = ["run", "--model", "models/mine.py:GatedConv", "--model", "lstm", "--dataset", "sotu"]
+    run += ["--budget", "smoke", "--wandb", "off"]
+    assert "2 to run" in lab.cli(*run)
+    assert "these two checkpoints only" in lab.cli("compare", "GatedConv", "lstm")
+    command = [sys.executable, "-c", entry, *run, "--seeds", "3", "--devices", "cpu,cpu"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0 and "4 to run" in result.stdout, result.stdout + result.stderr
-    assert re.search("GatedConv against lstm: no verdict.*pplboard study", lab.cli(*compare), re.DOTALL)
+    compared = lab.cli("compare", "GatedConv", "lstm")
+    assert re.search("GatedConv against lstm: no verdict.*pplboard study", compared, re.DOTALL)
     assert [record.status for record in lab.records()] == ["ok"] * 6
     assert list((lab.folder / "runs/comparisons").glob("*.png"))
 
 
-def test_the_tutorials_mistake_is_refused_in_its_words(lab):
-    lab.edit("models/mine.py", "(self.reach, 0)", "(self.reach - 1, 1)")
-    assert lab.on_corpus("check", "models/mine.py:GatedConv", status=1).split() == blocks("text")[1].split()
-
-
-def test_the_examples_are_the_tutorials_model_in_two_forms(lab):
-    assert (EXAMPLES / "gated_conv.py").read_text().endswith(*blocks("python"))
+def test_the_two_forms_of_the_example_are_one_model(lab):
     models = [f"{EXAMPLES}/gated_conv.py:GatedConv", f"{EXAMPLES}/gated_conv_native.py:NativeGatedConv"]
     lab.run(
         "--model", models[0], "--model", models[1], "--set", "GatedConv.width=32", "--set", "NativeGatedConv.width=32"
