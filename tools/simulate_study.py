@@ -88,9 +88,9 @@ class Simulation:
 
 
 def measure_seed_noise(tables: Sequence[Table]) -> SeedNoise:
-    """Pooled over the rows that have several seeds."""
+    """Pooled over the trained rows that have several seeds. A control would count its model's seeds again."""
     variances, freedoms = [], []
-    for row in (row for table in tables for row in table.rows if len(row.runs) > 1):
+    for row in (row for table in tables for row in table.rows if len(row.runs) > 1 and not row.runs[0].control):
         losses, lengths = np.array(row.seed_losses()), np.array(row.unit_sizes("tokens"))
         residuals = np.array([score.unit_nats for score in row.scores()]) - np.outer(losses, lengths)
         token = residuals.var(axis=0, ddof=1).sum() / lengths.sum()

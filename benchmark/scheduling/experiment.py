@@ -26,6 +26,7 @@ class Experiment:
     limits: Limits
     workers: int = 1
     published_baselines: bool = False
+    rounds: int = 0
 
     @cached_property
     def published_keys(self) -> set[str]:
@@ -39,7 +40,16 @@ class Experiment:
         return plan
 
     def run(self, rows: Rows) -> Outcome:
-        return run_plan(self.plan(rows), self.out, self.make_executor, self.limits, self.published_baselines, False)
+        self.rounds += 1
+        return run_plan(
+            self.plan(rows),
+            self.out,
+            self.make_executor,
+            self.limits,
+            self.published_baselines,
+            pictures=False,
+            with_sizes=self.rounds == 1,
+        )
 
     def cells(self, spec: ModelSpec, seeds: int) -> list[Cell]:
         """Its own, without those that it is made from."""

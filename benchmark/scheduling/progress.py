@@ -3,7 +3,7 @@
 import contextlib
 import io
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,25 +13,31 @@ from benchmark.board.record import Record
 from benchmark.board.store import Store
 from benchmark.datamodules.splitting.report import format_reading
 from benchmark.pipeline.job import Job
-from benchmark.planning.cell import Cell
+from benchmark.planning.cell import Cell, ModelSpec
 from benchmark.planning.plan import Plan
 from benchmark.registry.plugins import model_file
 
 
-def describe_plan(plan: Plan, pending: Collection[Cell]) -> str:
+def describe_plan(plan: Plan, pending: Collection[Cell], with_sizes: bool) -> str:
     lines = [f"Plan: {len(pending)} to run, {len(plan.cells) - len(pending)} already done."]
     for folder, data in plan.data.items():
-        names = Counter(cell.spec.name for cell in pending if cell.data_folder == folder)
+        names = Counter(_task(cell.spec) for cell in pending if cell.data_folder == folder)
         todo = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in names.items()) or "done"
         lines.append(
             f"  {data.name} ({data.split}, {data.tokenizer_name}, {len(data.train.tokens):,} train tokens): {todo}"
         )
         if data.fallback_reason:
             lines.append(f"    Not the strict split: {data.fallback_reason}")
-        if names:
+        if names and with_sizes:
             lines += [f"    {line}" for line in format_reading(data.audit)]
     blocked = {record.dataset: record for record in plan.blocked}
     return "\n".join(lines + [f"  {name} ({record.status}): {record.cause}" for name, record in blocked.items()])
+
+
+def _task(spec: ModelSpec) -> str:
+    if spec.context_length:
+        return f"context lengths of {spec.name}"
+    return f"{spec.name} at rung {spec.rung}" if spec.rung else spec.name
 
 
 def describe_replacements(plan: Plan, pending: Collection[Cell], store: Store) -> list[str]:
@@ -58,6 +64,7 @@ class Progress:
 
     def __init__(self, cells: Sequence[Cell]) -> None:
         self.cells, self.finished = cells, list[Cell]()
+        self._furthest = defaultdict[str, float](float)  # by slot; a cell that waits for a trial reports no share
 
     def finish(self, cell: Cell, record: Record | None) -> None:
         self.finished.append(cell)
@@ -77,6 +84,8 @@ class Progress:
 
     def show(self, bar: tqdm, running: Collection[Job]) -> None:
         states: dict[Job, Any] = {job: {"stage": "queued", "share": 0} | job.progress() for job in running}
+        for job, now in states.items():
+            now["share"] = self._furthest[job.cell.slot] = max(now["share"], self._furthest[job.cell.slot])
         bar.desc = " | ".join(f"{job.cell.label}: {now['stage']} {now['share']:.0%}" for job, now in states.items())
         done = sum(cell.work for cell in self.finished) + sum(job.cell.work * states[job]["share"] for job in running)
         if not bar.initial and any(0 < now["share"] < 1 for now in states.values()):

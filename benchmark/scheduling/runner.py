@@ -42,6 +42,7 @@ def run_plan(
     limits: Limits,
     published_baselines: bool = False,
     pictures: bool = True,
+    with_sizes: bool = True,
 ) -> Outcome:
     store = Store(out)
     if published_baselines:
@@ -54,7 +55,8 @@ def run_plan(
 
             check_settings(spec)
     executor = make_executor() if trained else None
-    print(describe_plan(plan, pending) + (f"\nRunning on {executor.description}." if executor else ""), flush=True)
+    devices = f"\nRunning on {executor.description}." if executor else ""
+    print(describe_plan(plan, pending, with_sizes) + devices, flush=True)
     if replaced := describe_replacements(plan, pending, store):
         print("warning:", *replaced, file=sys.stderr)
     _record_unavailable(plan, store)
