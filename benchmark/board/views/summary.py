@@ -31,10 +31,11 @@ def summary(tables: Sequence[Table]) -> list[str]:
 def winners_table(tables: Sequence[Table]) -> TextTable:
     lines = []
     for table in tables:
-        best, *others = table.best_of_each_model() or [None]
+        rows = table.best_of_each_model()
         # A win among the rows that happen to be current says nothing of a stale one.
-        if best is None or table.key.budget == "smoke" or _has_stale_model(table):
+        if not rows or table.key.budget == "smoke" or _has_stale_model(table):
             continue
+        best, *others = rows
         if pairs := [pair for other in others if (pair := try_to_compare(best, other))]:
             first, context = pairs[0], "" if table.key.context == "document" else f", {table.key.context}"
             lines.append(
