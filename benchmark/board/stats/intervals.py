@@ -13,10 +13,10 @@ TAIL = 0.025
 RESAMPLES = 2000
 FEWEST_TO_RESAMPLE = 10  # with fewer units, resamples of near-equal values blow the studentised bootstrap up
 MOST_TO_RESAMPLE = 400
-# The standard deviation of test loss between seeds, as a share of the loss, pooled over the four neural baselines on
+# The standard deviation of test loss between seeds, as a share of the loss, pooled over the eight neural baselines on
 # sotu at `quick`. `python -m tools.simulate_study` measures it.
-SEED_SPREAD = 0.0014
-SEED_SPREAD_FREEDOM = 8
+SEED_SPREAD = 0.0018
+SEED_SPREAD_FREEDOM = 16
 
 
 class Interval(NamedTuple):

@@ -18,7 +18,7 @@ def test_pairing_finds_a_small_steady_gain(make, score):
     b = make("b", test=score([100 * (cost + more) for cost, more in zip(costs, extra, strict=True)], [100] * 5))
     result = compare([a], [b])
     assert (result.verdict, compare([b], [a]).verdict) == ("better", "worse")
-    margin = math.hypot(0.0196, 2.306 * SEED_SPREAD * math.hypot(5.0, 5.1))  # of the documents, and of the seeds
+    margin = math.hypot(0.0196, 2.120 * SEED_SPREAD * math.hypot(5.0, 5.1))  # of the documents, and of the seeds
     assert (result.difference, *result.interval) == pytest.approx((-0.1, -0.1 - margin, -0.1 + margin), abs=1e-4)
     assert "these two checkpoints only" in format_comparison(result)
 
