@@ -72,10 +72,8 @@ def add_budget(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--budget", choices=BUDGETS, default="quick", help="tokens and parameters (default: quick)")
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="MODEL.KEY=VALUE", help="a setting; several values make a sweep"
-    )
+def add_settings(parser: argparse.ArgumentParser, description: str = "a setting; repeats") -> None:
+    parser.add_argument("--set", action="append", default=[], metavar="MODEL.KEY=VALUE", help=description)
 
 
 def add_wandb(parser: argparse.ArgumentParser, default: str = "auto") -> None:

@@ -35,7 +35,7 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
         metavar="DATASET",
         help="a name, a path or hf:OWNER/NAME; repeats",
     )
-    options.add_settings(parser)
+    options.add_settings(parser, "a setting; several values make a sweep")
     parser.add_argument(
         "--config", action="append", default=[], metavar="FILE", help="named rows: TOML, or a shipped name"
     )

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--dataset", default="sotu", help="a name or a path (default: sotu)")
     parser.add_argument(
-        "--margin", type=_percent, default=2.0, metavar="PERCENT", help="of perplexity, for `equivalent` (default: 2)"
+        "--margin", type=_percent, default=2.0, metavar="PERCENT", help="the least difference that counts (default: 2)"
     )
     parser.add_argument("--ladder", action="store_true", help="also train each model at four sizes")
     run.add_experiment_options(parser)

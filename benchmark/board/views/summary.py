@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from benchmark.board import old_splits
 from benchmark.board.stats.comparison import BETTER
 from benchmark.board.stats.ranking import RankedRow, Table, try_to_compare
 from benchmark.board.views import captions
@@ -10,8 +11,8 @@ from benchmark.common.formatting import NONE
 
 _WINNERS = (
     "The two models that are best on valid, compared on test. The change is paired, with its 95% interval; below zero, "
-    "the first is ahead. The last column has every model that the first is not shown to beat. Mixtures, controls and "
-    "stale rows are left out."
+    "the first is ahead. The last column has every model that the first is not shown to beat. Mixtures, controls, "
+    "old splits and tables with a stale model are left out."
 )
 _SCORES = "Test perplexity, with the rank in brackets."
 
@@ -32,8 +33,9 @@ def winners_table(tables: Sequence[Table]) -> TextTable:
     lines = []
     for table in tables:
         rows = table.best_of_each_model()
-        # A win among the rows that happen to be current says nothing of a stale one.
-        if not rows or table.key.budget == "smoke" or _has_stale_model(table):
+        if not rows or table.key.budget == "smoke" or table.key.split in old_splits.REMARKS:
+            continue
+        if _has_stale_model(table):  # a win among the rows that happen to be current says nothing of a stale one
             continue
         best, *others = rows
         if pairs := [pair for other in others if (pair := try_to_compare(best, other))]:

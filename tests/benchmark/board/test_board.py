@@ -237,6 +237,11 @@ def test_the_board_opens_with_the_winner_its_lead_and_the_models_that_it_does_no
     assert sotu[4].startswith("-9.99% (-")
 
 
+def test_an_old_split_names_no_winner(board, make):
+    _, page = board([make("a", 80, split="latest-year"), make("b", 100, split="latest-year")])
+    assert "80.00" in page and not opening(page)
+
+
 def test_the_winner_is_chosen_on_valid(board, make):
     lucky = make("lucky", 80, valid=make(perplexity=200).valid)
     [line] = opening(board([lucky, make("steady", 100)])[1])

@@ -44,7 +44,7 @@ def test_the_tutorial_ends_in_a_verdict(lab, monkeypatch):
     data = ["--dataset", "corpus", "--split", "standard", "--devices", "cpu", "--wandb", "off"]
     output = lab.cli(*study, *data, "--against", "unigram")
     assert "ConvGate[tuned] is better than unigram" in output
-    assert Path(output.split()[-1]).samefile(*Path("runs/studies").glob("*/*.md"))
+    assert Path(re.search("The report: (.*)", output)[1]).samefile(*Path("runs/studies").glob("*/*.md"))
 
 
 def test_the_tutorials_mistake_is_refused_in_its_words(lab):
