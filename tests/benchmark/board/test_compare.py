@@ -133,12 +133,12 @@ def test_infinite_scores_lose_and_tie_with_each_other(make):
     assert compare([mle], [make("other", 9, zero_tokens=1)]).verdict == "no clear difference"
 
 
-def test_blocks_speak_of_their_own_documents(make, score):
+def test_an_interval_over_blocks_says_that_it_applies_to_that_text_only(make, score):
     def blocks(name, nats):
         return [make(name, test=score(nats, [9] * 4, unit="blocks", document_nats=[sum(nats[:2]), sum(nats[2:])]))]
 
     report = format_comparison(compare(blocks("a", [10, 11, 12, 13]), blocks("b", [20, 21, 23, 23])))
-    assert "these documents only. a is ahead in 2 of 2" in report
+    assert "that text only. a is ahead in 2 of 2" in report
 
 
 def test_the_breakdown_is_the_difference_in_each_bucket(make, score, tmp_path):
