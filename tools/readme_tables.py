@@ -40,8 +40,9 @@ def _quick_table(rows: Rows) -> TextTable:
 def _long_table(rows: Rows) -> TextTable:
     rows = _select(rows, budget="long", dataset="ptb", split="standard", tokenizer="word")
     shown = [row for row in rows if row["kind"] == "neural" or row["name"] == "kneser-ney"]
-    lines = [[row["name"], row["context"], _cell(row)] for row in shown]
-    return TextTable(["Model", "Context", "Test perplexity"], "llr", lines)
+    shown.sort(key=lambda row: (row["context"], row["adaptive"]))  # the board ranks these apart
+    lines = [[row["context"] + ", adaptive" * row["adaptive"], row["name"], _cell(row)] for row in shown]
+    return TextTable(["Context", "Model", "Test perplexity"], "llr", lines)
 
 
 def _select(rows: Rows, **fields: Any) -> Rows:
