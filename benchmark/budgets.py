@@ -36,7 +36,7 @@ BUDGETS = {
         "seconds a cell, on a slice of each split", ModelBudget(2, 10**6, 32, 1.25, 2), 20, 300, limits=(20_000, 3_000)
     ),
     "quick": Budget("minutes a cell on a laptop", ModelBudget(2, 2 * 10**6, 160, 1.25, 3), 20, 900),
-    "long": Budget("up to an hour a cell on 2 cores", ModelBudget(8, 12 * 10**6, 208, 2, 4), 60, 1800),
+    "long": Budget("about an hour a cell on 2 cores", ModelBudget(24, 24 * 10**6, 320, 2, 4), 60, 1800),
     "full": Budget(
         "published sizes, on GPUs",
         ModelBudget(40, 2 * 10**9, 650, 2, 40, large_width=1024, large_depth=4),

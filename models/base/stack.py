@@ -18,9 +18,9 @@ STACK_PRESETS: dict[str, dict[str, Any]] = {
     "quick": {"lr": 0.012, "weight_decay": 0.2, "dropout": 0.0},
     "quick-large": {"lr": 0.008, "weight_decay": 0.05, "dropout": 0.0},
     "long": {
-        "lr": 0.008, "weight_decay": 0.3, "dropout": 0.15, "layers": 3, "batch_tokens": 2048, "softmax": "adaptive",
+        "lr": 0.01, "weight_decay": 0.4, "dropout": 0.2, "embedding_dropout": 0.1, "layers": 4, "batch_tokens": 4096,
     },
-    "long-large": {"weight_decay": 0.05, "dropout": 0.0},
+    "long-large": {"weight_decay": 0.05, "dropout": 0.0, "embedding_dropout": 0.0},
     "full": {"lr": 0.003, "weight_decay": 0.3, "dropout": 0.3, "layers": 6, "window": 128, "batch_tokens": 4096},
     "full-large": {"weight_decay": 0.05, "dropout": 0.1, "layers": 16, "window": 152, "batch_tokens": 9728},
 }  # fmt: skip

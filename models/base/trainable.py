@@ -21,7 +21,7 @@ _SAMPLING_PAYS_FROM = 2  # words in the vocabulary for each one that is drawn
 
 
 class TrainableModel(LanguageModel):
-    shared_presets = {"smoke": {"negatives": 1536}, "quick": {"negatives": 1536}}
+    shared_presets = {budget: {"negatives": 1536} for budget in ("smoke", "quick", "long")}
 
     @dataclass(frozen=True)
     class Settings(LanguageModel.Settings):
