@@ -10,9 +10,9 @@ from benchmark.board.views.text_table import TextTable, markdown
 from benchmark.common.formatting import NONE
 
 _WINNERS = (
-    "The two models that are best on valid, compared on test. The change is paired, with its 95% interval; below zero, "
-    "the first is ahead. The last column has every model that the first is not shown to beat. Mixtures, controls, "
-    "old splits and tables with a stale model are left out."
+    "Of the models that have run, the two that are best on valid, compared on test. The change is paired, with its 95% "
+    "interval; below zero, the first is ahead. The last column has every model that the first is not shown to beat. "
+    "Mixtures, controls, old splits and tables with a stale model are left out."
 )
 _SCORES = "Test perplexity, with the rank in brackets."
 
@@ -44,6 +44,7 @@ def winners_table(tables: Sequence[Table]) -> TextTable:
                 [
                     captions.dataset_heading(table),
                     table.key.budget + context,
+                    str(len(rows)),
                     *(f"{row.name}, {captions.format_score(row.loss(), 'tokens')}" for row in (best, first.b)),
                     captions.paired_change(first.difference, first.interval),
                     str(min((len(row.runs) for row in (best, first.b) if row.seeded), default=NONE)),
@@ -51,8 +52,8 @@ def winners_table(tables: Sequence[Table]) -> TextTable:
                     ", ".join(pair.b.name for pair in pairs if pair.verdict != BETTER) or "none",
                 ]
             )
-    header = ["Data", "Budget", "First", "Second", "Change in perplexity", "Seeds", "Verdict", "Not beaten"]
-    return TextTable(header, "llllrrll", lines)
+    header = ["Data", "Budget", "Models", "First", "Second", "Change in perplexity", "Seeds", "Verdict", "Not beaten"]
+    return TextTable(header, "llrllrrll", lines)
 
 
 def _has_stale_model(table: Table) -> bool:

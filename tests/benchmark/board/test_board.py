@@ -232,9 +232,9 @@ def test_the_board_opens_with_the_winner_its_lead_and_the_models_that_it_does_no
         [*close, *clear, make("a+cache", 50, dataset="sotu", control="cache", settings={"part_keys": [clear[0].key]})]
     )
     ptb, sotu = opening(page)
-    assert ptb[2:4] + ptb[5:] == ["b, 98.95", "a, 99.95", "3", "no clear difference", "a"]
-    assert sotu[2:4] + sotu[5:] == ["a, 90.10", "b, 100.10", "2", "better", "none"]
-    assert sotu[4].startswith("-9.99% (-")
+    assert ptb[2:5] + ptb[6:] == ["3", "b, 98.95", "a, 99.95", "3", "no clear difference", "a"]
+    assert sotu[2:5] + sotu[6:] == ["2", "a, 90.10", "b, 100.10", "2", "better", "none"]
+    assert sotu[5].startswith("-9.99% (-")
 
 
 def test_an_old_split_names_no_winner(board, make):
@@ -245,7 +245,7 @@ def test_an_old_split_names_no_winner(board, make):
 def test_the_winner_is_chosen_on_valid(board, make):
     lucky = make("lucky", 80, valid=make(perplexity=200).valid)
     [line] = opening(board([lucky, make("steady", 100)])[1])
-    assert line[2:4] + line[6:] == ["steady, 100.00", "lucky, 80.00", "worse", "lucky"]
+    assert line[3:5] + line[7:] == ["steady, 100.00", "lucky, 80.00", "worse", "lucky"]
 
 
 def test_no_winner_is_named_while_a_model_is_stale_or_on_a_slice(board, make):
