@@ -28,7 +28,7 @@ def section(found: Ladders) -> Section:
             sizes = [captions.width(row), *(captions.cost(row, each) for each in ("Parameters", "Tokens trained"))]
             training = [f"{epochs(row):.2g}", captions.cost(row, "Training FLOPs"), f"{row.first.settings['lr']:.3g}"]
             lines.append([name, *sizes, *training, formatting.perplexity(row.loss())])
-    header = ["Model", "Width", "Parameters", "Tokens", "Epochs", "FLOPs", "Rate", "Test perplexity"]
+    header = ["Model", "Width", "Parameters", "Tokens", "Epochs", "FLOPs", "Learning rate", "Test perplexity"]
     return Section([answer(found), TextTable(header, "lrrrrrrr", lines)])
 
 
@@ -53,12 +53,12 @@ def sentence(found: Multiplier) -> str:
         return f"There is no compute multiplier for {model} against {against}. {apart}"
     needs = f"{against} needs {_times(top)} the compute of {model} to match it, at the lowest loss that both reach"
     needs += f", and {_times(bottom)} at the highest." if bottom.value is not None else "."
+    leader = {1: model, -1: against}.get(top.side)
     if found.crossing_flops:
         size = np.interp(np.log(found.crossing_flops), np.log(found.model.flops), _log_parameters(found.model))
-        leader = model if top.side > 0 else against
         place = f"{formatting.flops(found.crossing_flops)}FLOPs, where {model} has {formatting.count(math.exp(size))}"
         return f"{needs} The curves cross near {place} parameters; past that, {leader} is ahead."
-    return needs if top.side else f"{needs} At the largest size, neither is clearly ahead."
+    return f"{needs} At the largest size, {leader or 'neither'} is clearly ahead."
 
 
 def chart(found: Ladders, palette: Palette) -> Chart | None:
@@ -95,13 +95,11 @@ def to_json(found: Ladders) -> dict[str, Any]:
 
 def _remarks(found: Ladders) -> list[str]:
     remarks = [captions.SLICE] if found.table.key.budget == "smoke" else []
+    errors = [(ladder.first.name, ladder.prediction_error) for ladder in found.ladders]
+    if misses := [f"{formatting.change(error)} for {name}" for name, error in errors if error is not None]:
+        remarks.append(f"Predicted from the smaller sizes, the largest one's perplexity is off by {', '.join(misses)}.")
     for ladder in found.ladders:
-        name, error = ladder.first.name, ladder.prediction_error
-        if error is not None:
-            remarks.append(
-                f"Fitted to its smaller sizes, {name}'s curve misses the largest one's perplexity by "
-                f"{formatting.change(error)}."
-            )
+        name = ladder.first.name
         if any(not row.first.tuning.get("converged") for row in ladder.measured):
             remarks.append(f"The search found no best learning rate for {name} at some size.")
         if len(ladder.rows) < len(ladder.measured):

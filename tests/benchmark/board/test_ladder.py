@@ -47,8 +47,9 @@ def test_the_interval_covers_the_truth_under_seed_noise(ladders):
     assert covered >= 36
 
 
-def test_equal_curves_leave_neither_ahead(ladders):
-    assert "neither is clearly ahead" in view.sentence(ladders(law(FLOPS), law(FLOPS)).multipliers[0])
+@pytest.mark.parametrize(("shift", "leader"), [(2, "Mine"), (1, "neither"), (0.5, "transformer")])
+def test_the_answer_names_the_model_that_is_ahead(ladders, shift, leader):
+    assert f"{leader} is clearly ahead" in view.sentence(ladders(law(shift * FLOPS), law(FLOPS)).multipliers[0])
 
 
 def test_curves_that_cross_say_where(ladders):
@@ -74,6 +75,7 @@ def test_without_a_falling_curve_there_is_no_multiplier(ladders, mine, cause):
 def test_a_largest_size_that_breaks_the_trend_shows_as_an_error(ladders):
     found = ladders(law(FLOPS) + np.array([0, 0, 0, 0.05]), law(FLOPS))
     assert view.to_json(found)["fits"][0]["prediction_error_percent"] == pytest.approx(-4.9, abs=0.2)
+    assert "perplexity is off by -4." in view.answer(found)
 
 
 def test_a_size_that_overfits_is_left_out_of_the_multiplier_and_pointed_out(ladders):
