@@ -11,8 +11,9 @@ from benchmark.common.formatting import NONE
 
 _WINNERS = (
     "Of the models that have run, the two that are best on valid, compared on test. The change is paired, with its 95% "
-    "interval; below zero, the first is ahead. The last column has every model that the first is not shown to beat. "
-    "Mixtures, controls, old splits and tables with a stale model are left out."
+    "interval; below zero, the first is ahead. The last column has every model that the first is not shown to beat: "
+    "it is too close, or it had less tuning, size or text. Mixtures, controls, old splits and tables with a stale "
+    "model are left out."
 )
 _SCORES = "Test perplexity, with the rank in brackets."
 
