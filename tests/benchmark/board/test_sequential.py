@@ -110,6 +110,11 @@ def test_the_assumed_seed_spread_is_near_the_published_one(simulation):
     assert 0.5 < simulation.noise.share / SEED_SPREAD < 2
 
 
+def test_context_lengths_and_controls_are_not_taken_for_seeds(simulation):
+    trained = [record for record in shipped_records() if not (record.context_length or record.rung or record.control)]
+    assert simulation.noise == tool.Simulation(trained).noise
+
+
 @pytest.mark.parametrize("scenario", ["No difference, against 3 baselines", "A twin, 3 times as noisy"])
 def test_a_placebo_is_seldom_called_better_or_worse(simulation, scenario):
     assert tool.called_different(simulation.studies(tool.SCENARIOS[scenario], 100)) <= 0.05
