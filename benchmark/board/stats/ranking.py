@@ -193,6 +193,7 @@ def gather_series(
 
 
 def build_tables(records: Iterable[Record], stale: Collection[str] = ()) -> list[Table]:
+    records = [record for record in records if record.in_tables]
     members: dict[TableKey, list[Row]] = defaultdict(list)
     for key, row in sorted(gather_rows(records, stale), key=lambda pair: not pair[1].runs):
         if key.group != "pretrained":

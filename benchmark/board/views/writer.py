@@ -88,7 +88,7 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
     from benchmark.board.views.palette import Palette
     from benchmark.board.views.text_table import markdown
 
-    tables, palette = build_tables([record for record in records if record.in_tables], stale), Palette(records)
+    tables, palette = build_tables(records, stale), Palette(records)
     exported = {f"{table.stem}.csv": table_csv(table) for table in tables} | latex_files(tables)
     written = [f"tables/{name}" for name in exported]
     for name, content in exported.items():

@@ -40,6 +40,13 @@ def test_a_rank_counts_the_rows_that_are_clearly_better(board, make, seeds):
     assert rows["c"]["test_perplexity_low"] < 140 < rows["c"]["test_perplexity_high"]
 
 
+def test_points_of_a_context_curve_or_a_ladder_are_not_seeds_of_a_row(make):
+    [table] = build_tables([make(), make(perplexity=300, context_length=16), make(perplexity=50, rung=4)])
+    [row] = table.rows
+    assert row.runs == [row.first]
+    assert row.first.in_tables
+
+
 def test_an_unfair_lead_earns_no_rank_over_the_other(board, make):
     rows, page = board([make("mine", 80, tokens_trained=10**7, trials=8), make("lstm", tokens_trained=10**6)])
     assert [row["rank"] for row in rows.values()] == [1, 1]
