@@ -268,7 +268,9 @@ def row_remarks(entry: RankedRow, with_notes: bool) -> list[str]:
         remarks.append(f"not all of its leads are settled, since {entry.confounds[0]}")
     if row.first.outside_data:
         remarks.append(f"outside data: {row.first.outside_data}")
-    if with_notes:
+    if with_notes and row.first.control and len(row.runs) > 1:  # fitted for each seed, to much the same settings
+        remarks += [f"{note} (seed {row.runs[0].seed})" for note in row.runs[0].notes]
+    elif with_notes:
         remarks += [note for record in row.runs for note in record.notes]
     return list(dict.fromkeys(remarks))
 

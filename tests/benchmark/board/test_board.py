@@ -47,6 +47,13 @@ def test_points_of_a_context_curve_or_a_ladder_are_not_seeds_of_a_row(make):
     assert row.first.in_tables
 
 
+def test_a_control_of_several_seeds_has_one_note(board, make):
+    notes = ["cache, with weight=0.14", "cache, with weight=0.15"]
+    cache = {"control": "cache", "settings": {"part_keys": ["lstm"]}}
+    rows, _ = board([make("lstm+cache", seed=seed, notes=[note], **cache) for seed, note in enumerate(notes)])
+    assert rows["lstm+cache"]["notes"] == ["cache, with weight=0.14 (seed 0)"]
+
+
 def test_an_unfair_lead_earns_no_rank_over_the_other(board, make):
     rows, page = board([make("mine", 80, tokens_trained=10**7, trials=8), make("lstm", tokens_trained=10**6)])
     assert [row["rank"] for row in rows.values()] == [1, 1]
