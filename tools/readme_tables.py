@@ -15,6 +15,7 @@ from benchmark.common.formatting import NONE
 
 README = Path(__file__).parents[1] / "README.md"
 BOARD = README.parent / "leaderboards" / "leaderboard.json"
+STALE_KEY = "A figure in parentheses was made by an earlier version of the training code, and is not ranked."
 
 Rows = list[dict[str, Any]]
 
@@ -23,7 +24,12 @@ def with_tables(readme: str, rows: Rows) -> str:
     """Fills each `<!-- table: NAME -->`, up to its `<!-- end -->`."""
     tables = {"quick": _quick_table(rows), "long": _long_table(rows)}
     marked = re.compile(r"<!-- table: (\w+) -->.*?<!-- end -->", re.DOTALL)
-    return marked.sub(lambda at: f"<!-- table: {at[1]} -->\n{tables[at[1]].as_markdown()}\n<!-- end -->", readme)
+    return marked.sub(lambda at: f"<!-- table: {at[1]} -->\n{_with_key(tables[at[1]])}\n<!-- end -->", readme)
+
+
+def _with_key(table: TextTable) -> str:
+    text = table.as_markdown()
+    return f"{text}\n\n{STALE_KEY}" if "(" in text else text
 
 
 def _quick_table(rows: Rows) -> TextTable:

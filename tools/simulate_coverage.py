@@ -19,8 +19,8 @@ from benchmark.board.store import Store
 from benchmark.board.views.text_table import TextTable
 
 LOSS = 5.0  # nats per token, the truth in every simulation
-TOKEN_SD, DOCUMENT_SD, SEED_SD = 3.0, 0.3, 0.008
-SEED_TOKEN_SD = 0.5  # how far two seeds disagree on one token
+TOKEN_SD, DOCUMENT_SD, SEED_SD = 3.0, 0.3, 0.0095
+SEED_TOKEN_SD = 0.7  # how far two seeds disagree on one token
 Trial = Callable[[np.random.Generator], bool]
 
 

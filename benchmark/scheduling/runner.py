@@ -91,10 +91,11 @@ def _copy_published(plan: Plan, store: Store) -> None:
     shipped = {(record.slot, record.key): record for record in shipped_records() if record.status == "ok"}
     if not shipped:
         raise UsageError("This installation holds no published baselines. Run without --published-baselines.")
-    pending = pending_cells(plan, store)
-    for cell in pending:
-        if record := shipped.get((cell.slot, cell.key)):
-            store.save(replace(record, published=True))
+    taken = [record for cell in pending_cells(plan, store) if (record := shipped.get((cell.slot, cell.key)))]
+    for record in taken:
+        store.save(replace(record, published=True))
+    if taken:
+        print(f"Taken from the published board: {', '.join(dict.fromkeys(record.name for record in taken))}.")
 
 
 def update_records(plan: Plan, store: Store) -> None:

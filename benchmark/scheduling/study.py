@@ -39,11 +39,15 @@ class Study:
         if not self._train(self._first_round()):
             return False
         baselines = [self._tuned(spec) for spec in self.against or [min(self._candidates(), key=self._valid_loss)]]
+        if not self.against:
+            print(f"The best baseline on valid is {baselines[0].model}.")
         self.compared = [model, *baselines]
         settled: dict[str, Decision] = {}
         for seeds in range(FIRST_SEEDS, MOST_SEEDS + 1):
             specs = [model, *(spec for spec in baselines if spec.name not in settled)]
             if not all(is_done(cell, store) for spec in specs for cell in self.experiment.cells(spec, seeds)):
+                if self.decisions:
+                    print(f"The answer is not clear after {seeds - 1} seeds, so more are trained.")
                 # Spare workers train later seeds, which count only when the rule comes to them.
                 ahead = min(MOST_SEEDS, seeds - 1 + math.ceil(self.experiment.workers / len(specs)))
                 if not self._train([(spec, ahead) for spec in specs]):

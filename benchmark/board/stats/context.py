@@ -52,8 +52,9 @@ class Curve:
 
     @property
     def harmful_length(self) -> int | None:
-        """The first length past the best that is clearly worse."""
-        return next((n for n in self.scored if n > self.best_length and self._is_clearly_worse(n)), None)
+        """The worst of the lengths past the best, if it is clearly worse."""
+        worse = [n for n in self.scored if n > self.best_length and self._is_clearly_worse(n)]
+        return max(worse, key=lambda length: self.points[length].loss() or math.inf, default=None)
 
     def _is_clearly_worse(self, length: int) -> bool:
         difference, bounds = self.change(length, self.best_length)

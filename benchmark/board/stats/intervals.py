@@ -14,9 +14,9 @@ RESAMPLES = 2000
 FEWEST_TO_RESAMPLE = 10  # with fewer units, resamples of near-equal values blow the studentised bootstrap up
 MOST_TO_RESAMPLE = 400
 # The standard deviation of test loss between seeds, as a share of the loss, pooled over the eight neural baselines on
-# sotu at `quick`. `python -m tools.simulate_study` measures it.
-SEED_SPREAD = 0.0018
-SEED_SPREAD_FREEDOM = 16
+# sotu and ptb at `quick`. `python -m tools.simulate_study` measures it.
+SEED_SPREAD = 0.0021
+SEED_SPREAD_FREEDOM = 16  # half of the pool's 32, since its models are not equally noisy
 
 
 class Interval(NamedTuple):

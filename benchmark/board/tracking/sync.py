@@ -16,7 +16,7 @@ from benchmark.common.formatting import counted
 from benchmark.errors import BoardError
 
 MODES = ("auto", "online", "offline", "off")
-RETRY = "The local results are complete; `leaderboard --wandb {mode}` sends the rest."
+RETRY = "The local results are complete; `pplboard leaderboard --wandb {mode}` sends the rest."
 
 
 def publish(out: Path, mode: str = "auto", timeout: float = 120) -> str | None:
@@ -73,7 +73,7 @@ class Tracker:
             return f"W&B: {len(self._sent)} of {runs} sent ({self._uploader.trouble}). {retry}"
         if self.mode == "online":
             return f"W&B: {runs} sent. {[*self._sent.values()][-1] or ''}".rstrip()
-        return f"W&B: {runs} saved in {self.out / 'wandb'}. `leaderboard --wandb online` uploads them."
+        return f"W&B: {runs} saved in {self.out / 'wandb'}. `pplboard leaderboard --wandb online` uploads them."
 
     def close(self) -> None:
         if self._uploader:

@@ -107,7 +107,10 @@ def side_by_side(pair: Comparison) -> TextTable:
 
 
 def breakdown_caption(pair: Comparison) -> str:
-    return f"Where they differ; below zero, {pair.a.name} is ahead. The intervals are not corrected for their number."
+    return (
+        f"Where they differ; below zero, {pair.a.name} is ahead. "
+        "The intervals are not corrected for multiple comparisons."
+    )
 
 
 def breakdown_table(pair: Comparison) -> TextTable:

@@ -21,7 +21,7 @@ _METHOD = (
 
 def section(found: ContextCurves) -> Section:
     lines = []
-    first, *others = found.curves
+    first = found.curves[0]
     for curve in found.curves:
         for at, (length, row) in enumerate(curve.points.items()):
             change = _since_shortest(curve, length)
@@ -35,7 +35,9 @@ def section(found: ContextCurves) -> Section:
     table = TextTable(header, "lrrrr", lines).without_empty_columns()
     seeds = max((len(row.runs) for curve in found.curves for row in curve.points.values()), default=1)
     method = f"{_METHOD} Seeds of each model: {'1' if seeds == 1 else f'up to {seeds}'}."
-    return Section([" ".join(map(sentence, [first, *others])), table, method])
+    if len(found.curves) > 1:
+        method += f" In the last column, a model is ahead of {first.first.name} below zero."
+    return Section([*map(sentence, found.curves), table, method])
 
 
 def sentence(curve: Curve) -> str:

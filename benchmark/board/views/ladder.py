@@ -29,7 +29,8 @@ def section(found: Ladders) -> Section:
             training = [f"{epochs(row):.2g}", captions.cost(row, "Training FLOPs"), f"{row.first.settings['lr']:.3g}"]
             lines.append([name, *sizes, *training, formatting.perplexity(row.loss())])
     header = ["Model", "Width", "Parameters", "Tokens", "Epochs", "FLOPs", "Learning rate", "Test perplexity"]
-    return Section([answer(found), TextTable(header, "lrrrrrrr", lines)])
+    table = TextTable(header, "lrrrrrrr", lines)
+    return Section([*map(sentence, found.multipliers), " ".join(_remarks(found)), table])
 
 
 def answer(found: Ladders) -> str:

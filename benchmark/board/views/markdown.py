@@ -13,8 +13,9 @@ from benchmark.common.formatting import one_line
 
 EMPTY = "There are no results yet. Make some with `run`."
 INTRODUCTION = (
-    "Lower is better. Compare scores only within one dataset's table. Ranks come from paired tests at 95%: rows that "
-    "cannot be told apart share a rank, and two rows can differ clearly although their own intervals overlap."
+    "Lower is better. Compare scores only within one dataset's table. A row's rank is one more than the number of rows "
+    "that clearly beat it in a paired test at 95%, so ranks are often shared. Two rows can differ clearly although "
+    "their own intervals overlap."
 )
 
 

@@ -111,6 +111,8 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
         f"{name} {each}" for name, each in {"pplboard": first.pplboard_version, **first.versions}.items()
     )
     blocks += ["## To reproduce it", code_block(command), markdown(f"It ran on {first.hardware}, with {versions}.")]
+    if published := [row.name for row in rows if any(record.published for record in row.runs)]:
+        blocks.append(markdown(f"Taken from the published board: {', '.join(published)}."))
     blocks.append("The scores as [LaTeX](scores.tex).")
     write_atomic(folder / "scores.tex", chosen_rows([Table(key._replace(group="main"), table.rows)], (), ()).encode())
     write_atomic(folder / "report.md", ("\n\n".join(filter(None, blocks)) + "\n").encode())
@@ -136,6 +138,8 @@ def _cache_sentence(plain: Decision, cached: Decision) -> str:
     sentence = f"With a cache on both sides, {outcome}: {scores} for {plain.baseline.name}"
     if cached.percent_low < cached.percent_high:
         sentence += f", {cached.percent:+.1f}% ({cached.percent_low:+.1f}% to {cached.percent_high:+.1f}%)"
+    if cached.verdict == UNSETTLED:
+        sentence += f"; {cached.reason}"
     continuous = [bool(row.first.settings.get("cache_sharpness")) for row in (cached.model, cached.baseline)]
     if continuous[0] != continuous[1]:
         lesser = plain.baseline if continuous[0] else plain.model

@@ -10,10 +10,10 @@ from benchmark.board.views.text_table import TextTable, markdown
 from benchmark.common.formatting import NONE
 
 _WINNERS = (
-    "Of the models that have run, the two that are best on valid, compared on test. The change is paired, with its 95% "
-    "interval; below zero, the first is ahead. The last column has every model that the first is not shown to beat: "
-    "it is too close, or it had less tuning, size or text. Mixtures, controls, old splits and tables with a stale "
-    "model are left out."
+    "Each line takes the two models that are best on the validation set, and compares them on the test set. The change "
+    "has a paired 95% interval; below zero, the first is ahead. The last column lists the models that the first does "
+    "not clearly beat: they are too close, or they had less tuning, size or text. Mixtures and models with a cache or "
+    "dynamic evaluation are left out, as are retired splits and tables with an outdated result."
 )
 _SCORES = "Test perplexity, with the rank in brackets."
 

@@ -177,7 +177,8 @@ def test_seeds_of_an_older_version_of_a_row_are_stale(board):
 def test_published_baselines_are_taken_where_their_keys_match(cli, board, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "SHIPPED", board / "results")
     arguments = ["run", "--all", "--dataset", "sotu", *SMOKE, "--out", tmp_path, "--published-baselines"]
-    assert "0 to run, 13 already done" in cli(*arguments)
+    output = cli(*arguments)
+    assert "0 to run, 13 already done" in output and "Taken from the published board: " in output
     assert all(record.published for record in Store(tmp_path).load())
     assert "not its weights" in cli("score", "lstm", "hello", "--out", tmp_path, status=2)
     assert "1 to run" in cli("run", "--model", "katz", *arguments[2:], "--set", "katz.order=2")
