@@ -41,8 +41,6 @@ class Scenario:
 
 class Simulation:
     def __init__(self, records: Sequence[Record]) -> None:
-        # A control repeats its model's seeds, and would pass for more of them.
-        records = [record for record in records if not record.control]
         tables = [table for table in build_tables(records) if table.key.name[1:4] == ("strict", "word", "quick")]
         self.tables = {table.key.dataset: table for table in tables}
         self.noise = measure_seed_noise(tables)
