@@ -20,8 +20,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmark.board.store import Store
 from benchmark.common.files import read_state
+from benchmark.records.store import Store
 
 MODELS = ("kneser-ney", "lstm", "transformer")
 STAGES = {"starting": 3.0, "training": 0.5, "scoring": 0.05, "saving": 0.01}  # the longest wait, in seconds

@@ -27,14 +27,14 @@ import numpy as np
 import torch
 
 from benchmark import LSTM, KneserNey, TrainedModel
-from benchmark.board.store import Store
-from benchmark.budgets import BUDGETS
+from benchmark.allowances import BUDGETS
 from benchmark.datamodules.batches import Stream, TrainingBatches
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.prepared import Prepared, Side
 from benchmark.hardware import describe
 from benchmark.models.base.trainable import TrainableModel
+from benchmark.records.store import Store
 from benchmark.registry.loading import load_class
 from benchmark.registry.plugins import identify
 from benchmark.scheduling.local import ALLOCATOR

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark.board.record import Record
-from benchmark.board.store import Store
-from benchmark.budgets import BUDGETS
+from benchmark.allowances import BUDGETS
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
-from benchmark.planning.checkpoints import checkpoint_folder
+from benchmark.records.checkpoints import checkpoint_folder
+from benchmark.records.record import Record
+from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.scoring.scorer import score, stream_of

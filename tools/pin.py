@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from benchmark.board.store import shipped_records
-from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.allowances import BUDGETS, RECIPE
 from benchmark.planning.staleness import stale_keys
+from benchmark.records.store import shipped_records
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.registry.revisions import LOCK_FILE, pinned, source_hash, unpinned_id

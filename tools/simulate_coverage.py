@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark.board.record import DataInfo, Record, Score
-from benchmark.board.stats.comparison import UNCLEAR, compare_pair
-from benchmark.board.stats.intervals import interval
-from benchmark.board.stats.ranking import build_tables
-from benchmark.board.stats.rows import Row
-from benchmark.board.store import Store
-from benchmark.board.views.text_table import TextTable
+from benchmark.board.text_table import TextTable
+from benchmark.records.record import DataInfo, Record, Score
+from benchmark.records.store import Store
+from benchmark.stats.comparison import UNCLEAR, compare_pair
+from benchmark.stats.intervals import interval
+from benchmark.stats.ranking import build_tables
+from benchmark.stats.rows import Row
 
 LOSS = 5.0  # nats per token, the truth in every simulation
 TOKEN_SD, DOCUMENT_SD, SEED_SD = 3.0, 0.3, 0.0095

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmark.board.record import DataInfo, Record, Score
-from benchmark.board.stats.comparison import BETTER, WORSE
-from benchmark.board.stats.ranking import Table, build_tables
-from benchmark.board.stats.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, Decision, decide
-from benchmark.board.store import shipped_records
-from benchmark.board.views.text_table import TextTable
+from benchmark.board.text_table import TextTable
+from benchmark.records.record import DataInfo, Record, Score
+from benchmark.records.store import shipped_records
+from benchmark.stats.comparison import BETTER, WORSE
+from benchmark.stats.ranking import Table, build_tables
+from benchmark.studies.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, Decision, decide
 
 MODEL = "transformer"  # lends the simulated model its loss on each document; as a rival, it is the model's twin
 THREE = ("lstm", "rnn", "kneser-ney")

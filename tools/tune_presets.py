@@ -7,9 +7,9 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmark.board.store import Store
 from benchmark.planning.presets import PRESETS_FILE, best_settings, shipped_searches
 from benchmark.planning.staleness import stale_keys
+from benchmark.records.store import Store
 
 
 def main() -> None:

@@ -7,11 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from benchmark.allowances import BUDGETS
 from benchmark.api.models import Model, model_texts
 from benchmark.api.options import DATA, Options
 from benchmark.api.results import CheckResult
-from benchmark.board.views.text_table import Section, TextTable
-from benchmark.budgets import BUDGETS
+from benchmark.board.text_table import Section, TextTable
 from benchmark.common import formatting
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.storage.prepared import Prepared

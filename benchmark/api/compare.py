@@ -4,15 +4,15 @@ from pathlib import Path
 
 from benchmark.api.models import Model, row_text
 from benchmark.api.results import CompareResult
-from benchmark.board.stats.lookup import compare_rows
-from benchmark.board.store import Store
-from benchmark.board.views import captions
-from benchmark.board.views.comparison import format_comparison, plot_breakdown, side_by_side
-from benchmark.board.views.text_table import Section, TextTable
+from benchmark.board import captions
+from benchmark.board.comparison import format_comparison, plot_breakdown, side_by_side
+from benchmark.board.text_table import Section, TextTable
 from benchmark.common.files import digest, file_stem
 from benchmark.planning.model_specs import row_name
 from benchmark.planning.names import dataset_name
 from benchmark.planning.staleness import stale_keys
+from benchmark.records.store import Store
+from benchmark.stats.lookup import compare_rows
 
 
 def compare(

@@ -7,21 +7,21 @@ from typing import Any
 from benchmark.api.models import Model, row_text
 from benchmark.api.options import HARDWARE, Options, Positive, checked, command_line, listed
 from benchmark.api.results import ContextResult
-from benchmark.board.stats.context import context_curves
-from benchmark.board.stats.lookup import FILTERS, find_row
-from benchmark.board.store import Store
-from benchmark.board.views import context as view
-from benchmark.board.views.palette import Palette
-from benchmark.board.views.text_table import Section
+from benchmark.board import context as view
+from benchmark.board.palette import Palette
+from benchmark.board.text_table import Section
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import UsageError
-from benchmark.planning import checkpoints
 from benchmark.planning.context_plan import LONGEST, plan_context
 from benchmark.planning.model_specs import row_name
 from benchmark.planning.names import dataset_name
 from benchmark.planning.plan import Grid, is_done
 from benchmark.planning.staleness import stale_keys
+from benchmark.records import checkpoints
+from benchmark.records.store import Store
 from benchmark.scheduling.runner import run_plan
+from benchmark.stats.context import context_curves
+from benchmark.stats.lookup import FILTERS, find_row
 
 _FLAGS = (*HARDWARE, *FILTERS, "out", "data_dir", "max_time")
 

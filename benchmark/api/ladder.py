@@ -8,18 +8,18 @@ from typing import Any
 from benchmark.api.models import Model, model_texts
 from benchmark.api.options import RUNNING, Options, Positive, checked, command_line, listed
 from benchmark.api.results import LadderResult
-from benchmark.board.record import Record
-from benchmark.board.stats.ladder import gather_ladders
-from benchmark.board.store import Store
-from benchmark.board.views import ladder as view
-from benchmark.board.views.palette import Palette
-from benchmark.board.views.text_table import Section
+from benchmark.board import ladder as view
+from benchmark.board.palette import Palette
+from benchmark.board.text_table import Section
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import UsageError
 from benchmark.planning.model_specs import choose_specs
-from benchmark.planning.staleness import refresh_board
-from benchmark.scheduling.ladder import require_sizable, run_ladder
+from benchmark.records.record import Record
+from benchmark.records.store import Store
 from benchmark.scheduling.live_curves import following
+from benchmark.scheduling.refresh import refresh_board
+from benchmark.stats.ladder import gather_ladders
+from benchmark.studies.ladder import require_sizable, run_ladder
 
 
 def ladder(

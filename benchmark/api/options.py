@@ -15,9 +15,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from benchmark.board.store import Store
-from benchmark.board.tracking.sync import Tracker
-from benchmark.budgets import BUDGETS
+from benchmark.allowances import BUDGETS
 from benchmark.common.formatting import suggestion
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.request import DataRequest
@@ -25,10 +23,12 @@ from benchmark.errors import UsageError
 from benchmark.hardware import choose_devices, cpu_threads
 from benchmark.pipeline.job import Executor
 from benchmark.planning.plan import Grid, make_plan
-from benchmark.scheduling.experiment import Experiment
+from benchmark.records.store import Store
 from benchmark.scheduling.local import LocalExecutor
 from benchmark.scheduling.scheduler import Limits
 from benchmark.scheduling.slurm import SlurmExecutor
+from benchmark.studies.experiment import Experiment
+from benchmark.tracking.sync import Tracker
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 CORPUS_OPTIONS = [each for each in dataclasses.fields(DataRequest) if "help" in each.metadata]

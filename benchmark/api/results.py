@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from benchmark.board.views.text_table import Section
+from benchmark.board.text_table import Section
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from benchmark.allowances import BUDGETS
 from benchmark.api.models import Model, model_texts
 from benchmark.api.options import RUNNING, Options, Positive, checked, command_line, listed
 from benchmark.api.results import Leaderboard
-from benchmark.board.store import Store
-from benchmark.board.tracking.sync import publish
-from benchmark.board.views.text_table import Section, TextTable
-from benchmark.board.views.writer import Board
-from benchmark.budgets import BUDGETS
+from benchmark.board.text_table import Section, TextTable
+from benchmark.board.writer import Board
 from benchmark.common.files import read_state
 from benchmark.common.formatting import INFINITE, NONE, counted
 from benchmark.datamodules.corpora import WITHOUT_STANDARD_SPLIT
 from benchmark.errors import UsageError
 from benchmark.planning.model_specs import choose_specs
 from benchmark.planning.plan import Grid, make_plan, pending_cells
-from benchmark.planning.staleness import refresh_board
+from benchmark.records.store import Store
 from benchmark.scheduling.live_curves import following
+from benchmark.scheduling.refresh import refresh_board
 from benchmark.scheduling.runner import Outcome, run_plan
+from benchmark.tracking.sync import publish
 
 
 def run(
@@ -107,7 +107,7 @@ def make_grid(options: Options, flags: dict[str, Any], **asked: Any) -> Grid:
 def _report(outcome: Outcome, store: Store, with_tables: bool) -> None:
     print(f"\n{outcome.board.summary}" if with_tables else "")
     if any(not record.baseline for record in outcome.records):
-        from benchmark.board.views.comparison import run_verdicts  # SciPy is slow to import
+        from benchmark.board.comparison import run_verdicts  # SciPy is slow to import
 
         for line in run_verdicts(outcome.records, store.load()):
             print(line)

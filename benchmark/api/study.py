@@ -11,25 +11,25 @@ from benchmark.api.check import check_model
 from benchmark.api.models import Model, model_texts
 from benchmark.api.options import RUNNING, Options, checked, command_line, listed
 from benchmark.api.results import StudyResult
-from benchmark.board.stats.sequential import sentence
-from benchmark.board.store import Store
-from benchmark.board.tracking.runs import study_run
-from benchmark.board.views import context as context_view
-from benchmark.board.views import ladder as ladder_view
-from benchmark.board.views.palette import Palette
-from benchmark.board.views.report import Findings, write_report
-from benchmark.board.views.text_table import Section
+from benchmark.board import context as context_view
+from benchmark.board import ladder as ladder_view
+from benchmark.board.palette import Palette
+from benchmark.board.text_table import Section
 from benchmark.common.files import digest, file_stem
 from benchmark.common.formatting import duration
 from benchmark.errors import UsageError
 from benchmark.planning.cell import ModelSpec
 from benchmark.planning.model_specs import choose_specs
-from benchmark.planning.staleness import refresh_board
+from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
-from benchmark.scheduling.findings import gather_findings
-from benchmark.scheduling.ladder import require_sizable
 from benchmark.scheduling.live_curves import following
-from benchmark.scheduling.study import Study
+from benchmark.scheduling.refresh import refresh_board
+from benchmark.studies.findings import gather_findings
+from benchmark.studies.ladder import require_sizable
+from benchmark.studies.report import Findings, write_report
+from benchmark.studies.rounds import Study
+from benchmark.studies.sequential import sentence
+from benchmark.tracking.runs import study_run
 
 _LADDER_RUNS = 18  # for each model, in runs of the budget: four at each of the four sizes
 

@@ -1,1 +1,1 @@
-"""Result records, their store, and every view of them: statistics, tables, pictures and W&B."""
+"""The board as markdown, JSON, CSV, LaTeX and figures."""

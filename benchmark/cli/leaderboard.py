@@ -3,12 +3,12 @@
 import argparse
 
 from benchmark.api.run import leaderboard
-from benchmark.board.store import Store
 from benchmark.cli import options
 from benchmark.errors import UsageError
 from benchmark.planning.model_specs import row_name
 from benchmark.planning.names import dataset_name
 from benchmark.planning.staleness import stale_keys
+from benchmark.records.store import Store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +33,8 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _latex(args: argparse.Namespace) -> str:
-    from benchmark.board.stats.ranking import build_tables  # SciPy is slow to import
-    from benchmark.board.views.latex import chosen_rows
+    from benchmark.board.latex import chosen_rows
+    from benchmark.stats.ranking import build_tables  # SciPy is slow to import
 
     if not (records := Store(args.out).load()):
         raise UsageError(f"{args.out} holds no results. Use `run` first, or give its --out.")

@@ -3,16 +3,16 @@
 import argparse
 import dataclasses
 
+from benchmark.allowances import BUDGETS
 from benchmark.api.check import one_trainable_model
-from benchmark.board.store import Store
-from benchmark.board.views.control import control_section
-from benchmark.board.views.leakage import leakage_report
-from benchmark.budgets import BUDGETS
+from benchmark.board.contemporary import control_section
+from benchmark.board.leakage import leakage_report
 from benchmark.cli import options
 from benchmark.common.files import file_stem
 from benchmark.datamodules.leakage import control_set, leakage_sets
 from benchmark.errors import CellError
 from benchmark.planning.plan import Grid, Plan, add_cells
+from benchmark.records.store import Store
 from benchmark.scheduling.runner import run_plan
 from benchmark.scheduling.scheduler import Limits
 

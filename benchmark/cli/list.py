@@ -4,7 +4,7 @@ import argparse
 import textwrap
 from typing import Any
 
-from benchmark.budgets import BUDGETS
+from benchmark.allowances import BUDGETS
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.planning.model_specs import shipped_configs
 from benchmark.registry.builtin import built_ins

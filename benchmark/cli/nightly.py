@@ -6,8 +6,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from benchmark.board.tracking.sync import publish
-from benchmark.budgets import BUDGETS
+from benchmark.allowances import BUDGETS
 from benchmark.cli import options, run
 from benchmark.common.files import locked
 from benchmark.errors import UsageError
@@ -15,6 +14,7 @@ from benchmark.hardware import choose_devices
 from benchmark.nightly.git import Repository
 from benchmark.nightly.refresh import run_nightly, summarize
 from benchmark.scheduling.slurm import parse_settings
+from benchmark.tracking.sync import publish
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

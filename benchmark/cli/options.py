@@ -5,14 +5,14 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from benchmark.allowances import BUDGETS, RECIPE
 from benchmark.api.options import CORPUS_OPTIONS, RUNNING, Options
 from benchmark.api.options import seconds as to_seconds
 from benchmark.api.results import ContextResult, LadderResult
-from benchmark.board import old_splits
-from benchmark.board.record import json_safe
-from benchmark.budgets import BUDGETS, RECIPE
 from benchmark.datamodules.request import SPLITS, TOKENIZERS, DataRequest
 from benchmark.errors import UsageError
+from benchmark.records import old_splits
+from benchmark.records.record import json_safe
 
 if TYPE_CHECKING:
     from benchmark.pipeline.inference import TrainedModel

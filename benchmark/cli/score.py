@@ -7,11 +7,11 @@ import math
 import sys
 from pathlib import Path
 
-from benchmark.board.record import exp_or_inf, json_safe
 from benchmark.cli import options
 from benchmark.common.text import TextFile
 from benchmark.datamodules.request import DataRequest
 from benchmark.errors import UsageError
+from benchmark.records.record import exp_or_inf, json_safe
 
 _GIVEN = "|||"
 

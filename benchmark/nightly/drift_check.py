@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmark.board.record import Record
-from benchmark.board.stats.comparison import DRIFT_TOLERANCE, ONE_SEED_TOLERANCE
-from benchmark.board.store import Store
 from benchmark.common.files import untracked_folder
 from benchmark.pipeline.job import Executor
 from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Plan
 from benchmark.planning.staleness import row_of
+from benchmark.records.record import Record
+from benchmark.records.store import Store
 from benchmark.scheduling.progress import Progress
 from benchmark.scheduling.scheduler import Limits, Scheduler
+from benchmark.stats.comparison import DRIFT_TOLERANCE, ONE_SEED_TOLERANCE
 
 _AFFORDABLE_SECONDS = 600
 

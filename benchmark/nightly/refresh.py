@@ -6,19 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmark.board.record import Record
-from benchmark.board.stats.comparison import worsened
-from benchmark.board.store import Store
-from benchmark.board.views import text_table
+from benchmark.board import text_table
 from benchmark.common import formatting
 from benchmark.nightly.drift_check import DriftCheck, choose_cell, run_drift_check
 from benchmark.nightly.git import Repository
 from benchmark.nightly.stored_cells import plan_stored_cells
 from benchmark.pipeline.job import Executor
 from benchmark.planning.plan import Grid, make_plan, pending_cells
-from benchmark.planning.staleness import refresh_board, row_of, stale_keys
+from benchmark.planning.staleness import row_of, stale_keys
+from benchmark.records.record import Record
+from benchmark.records.store import Store
+from benchmark.scheduling.refresh import refresh_board
 from benchmark.scheduling.runner import run_plan, update_records
 from benchmark.scheduling.scheduler import Limits
+from benchmark.stats.comparison import worsened
 
 
 @dataclass

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchmark.board.record import Record
-from benchmark.board.store import Store
-from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.allowances import BUDGETS, RECIPE
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.errors import DataError, SplitViolation
 from benchmark.datamodules.prepare import prepare
@@ -16,6 +14,8 @@ from benchmark.errors import UsageError
 from benchmark.planning.cell import ModelSpec
 from benchmark.planning.model_specs import shipped_configs
 from benchmark.planning.plan import Grid, Plan, add_cells, budget_of
+from benchmark.records.record import Record
+from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 
 

@@ -3,8 +3,6 @@
 import dataclasses
 from typing import Any
 
-from benchmark.board.record import Record, control_name
-from benchmark.board.store import Store
 from benchmark.errors import CellError, Refused
 from benchmark.hardware import describe, is_out_of_memory, library_versions
 from benchmark.models.base.language_model import LanguageModel
@@ -14,7 +12,9 @@ from benchmark.models.wrappers.limited_context import LimitedContext
 from benchmark.pipeline.controls import fit_cache, fit_dynamic
 from benchmark.pipeline.restore import restore
 from benchmark.pipeline.run_cell import CellRun
-from benchmark.planning import checkpoints
+from benchmark.records import checkpoints
+from benchmark.records.record import Record, control_name
+from benchmark.records.store import Store
 from benchmark.scoring.aggregate import total_in_parts
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import is_built_in, stream_of

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import torch
 
-from benchmark.budgets import BUDGETS
+from benchmark.allowances import BUDGETS
 from benchmark.common.formatting import duration
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.storage.prepared import Prepared, Side

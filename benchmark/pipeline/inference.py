@@ -11,9 +11,6 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from benchmark.board.record import exp_or_inf
-from benchmark.board.stats.lookup import find_row
-from benchmark.board.store import Store
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 from benchmark.errors import UsageError
@@ -22,10 +19,13 @@ from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.decoding import decoding
 from benchmark.pipeline.mixtures import mix
 from benchmark.pipeline.restore import restore, restore_part
-from benchmark.planning import checkpoints
 from benchmark.planning.model_specs import row_name
 from benchmark.planning.names import dataset_name
+from benchmark.records import checkpoints
+from benchmark.records.record import exp_or_inf
+from benchmark.records.store import Store
 from benchmark.scoring.scorer import is_built_in, score
+from benchmark.stats.lookup import find_row
 
 LINE_END = "</s>"
 

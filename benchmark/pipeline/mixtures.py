@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.board.record import Record
-from benchmark.board.store import Store
 from benchmark.common.files import digest
 from benchmark.datamodules.storage.prepared import Prepared
-from benchmark.planning import checkpoints
 from benchmark.planning.cell import Cell
+from benchmark.records import checkpoints
+from benchmark.records.record import Record
+from benchmark.records.store import Store
 from benchmark.scoring.aggregate import breakdown_blocks, total, total_in_parts
 from benchmark.scoring.breakdown import facets_of
 

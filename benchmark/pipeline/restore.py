@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from benchmark.board.store import Store
 from benchmark.errors import UsageError
 from benchmark.models.base.constructor import aside
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.wrappers.cache import Cache
 from benchmark.models.wrappers.dynamic import Dynamic
-from benchmark.planning.checkpoints import open_manifest
+from benchmark.records.checkpoints import open_manifest
+from benchmark.records.store import Store
 from benchmark.registry.loading import load_class, loaded_version
 
 

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import distributed
 
-from benchmark.board.record import Record
-from benchmark.budgets import BUDGETS, allowance_of
+from benchmark.allowances import BUDGETS, allowance_of
 from benchmark.common.files import digest
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.storage.prepared import Prepared, Side
@@ -24,9 +23,10 @@ from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.costs import decoding_costs, training_costs
 from benchmark.pipeline.job import Job
 from benchmark.pipeline.pretrained import PretrainedModel, documents_of
-from benchmark.planning import checkpoints
 from benchmark.planning.cell import ModelSpec, data_info
 from benchmark.planning.presets import starting_settings
+from benchmark.records import checkpoints
+from benchmark.records.record import Record
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class, loaded_version
 from benchmark.registry.plugins import package_versions

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from benchmark import __version__
-from benchmark.board.record import DataInfo, Record, slot_name
-from benchmark.budgets import RECIPE
+from benchmark.allowances import RECIPE
 from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.records.record import DataInfo, Record, slot_name
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import kind_of
 from benchmark.registry.revisions import SCORER_VERSION, Code, code_digest

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmark.board.record import Record
-from benchmark.budgets import BUDGETS
+from benchmark.allowances import BUDGETS
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.prepare import find_prepared, prepare
 from benchmark.datamodules.request import SPLITS, DataRequest
@@ -14,6 +13,7 @@ from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
 from benchmark.planning.cell import Cell, ModelSpec
 from benchmark.planning.plan import Grid, Plan, budget_of, derived_cell
+from benchmark.records.record import Record
 
 LENGTHS = (16, 32, 64, 128, 256, 512, 1024, 2048)
 LONGEST = 32_768

@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmark.board.record import Record
-from benchmark.board.store import Store
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import ROOT
 from benchmark.common.text import TextFile
 from benchmark.errors import UsageError
 from benchmark.planning.cell import CONTROLS, ModelSpec
 from benchmark.planning.names import claim_name
+from benchmark.records.record import Record
+from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import entry_points, identify, model_file
 

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from benchmark.board.record import Record
-from benchmark.board.store import Store
-from benchmark.budgets import BUDGETS, LAPTOP_DATASETS, RECIPE, allowance_of
+from benchmark.allowances import BUDGETS, LAPTOP_DATASETS, RECIPE, allowance_of
 from benchmark.common.files import digest
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import ROOT, absolute
@@ -18,11 +16,13 @@ from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.cache import file_digest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
-from benchmark.planning import checkpoints
 from benchmark.planning.cell import CONTROLS, Cell, ModelSpec, data_info, version_of
 from benchmark.planning.model_specs import is_called
 from benchmark.planning.names import claim_name
 from benchmark.planning.presets import best_settings, shipped_tuning
+from benchmark.records import checkpoints
+from benchmark.records.record import Record
+from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.revisions import SCORER_VERSION
 

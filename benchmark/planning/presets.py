@@ -5,11 +5,11 @@ import json
 import math
 from typing import Any
 
-from benchmark.board.record import DataInfo
-from benchmark.budgets import LARGE_CORPUS
+from benchmark.allowances import LARGE_CORPUS
 from benchmark.common.paths import ROOT
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.planning.cell import Cell, data_info
+from benchmark.records.record import DataInfo
 
 PRESETS_FILE = ROOT / "configs" / "presets.json"
 

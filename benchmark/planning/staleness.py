@@ -2,33 +2,15 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
-from pathlib import Path
 
-from benchmark.board import old_splits
-from benchmark.board.record import Record
-from benchmark.board.store import Store
-from benchmark.board.views.writer import Board, write_board
-from benchmark.budgets import BUDGETS, RECIPE
-from benchmark.common.files import locked
+from benchmark.allowances import BUDGETS, RECIPE
 from benchmark.errors import UsageError
 from benchmark.planning.cell import Cell, ModelSpec, version_of
 from benchmark.planning.model_specs import shipped_configs
 from benchmark.planning.presets import best_settings, shipped_tuning
+from benchmark.records import old_splits
+from benchmark.records.record import Record
 from benchmark.registry.revisions import SCORER_VERSION, Code, code_digest
-
-
-def refresh_board(out: Path, planned: Sequence[Cell] = (), pictures: bool = True) -> Board:
-    with locked(out, "refresh"):  # else a slower run could write an older view over a newer one
-        records = Store(out).load_all()
-        stale = stale_keys(records, planned)
-        # Other commands have no plan, and go by the newest result. Tell them of data that is back as it was.
-        revived = stale_keys(records) - stale if planned else set()
-        for record in records:
-            if record.key in revived and any(cell.key == record.key for cell in planned):
-                Store(out).save(replace(record, confirmed=datetime.now(UTC).isoformat()))
-        return write_board(out, records, stale, pictures)
 
 
 def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[str]:

@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmark.budgets import RUNG_SCALES
+from benchmark.allowances import RUNG_SCALES
 from benchmark.common.files import digest
 from benchmark.common.paths import PACKAGE, ROOT
 from benchmark.datamodules.storage.cache import file_digest

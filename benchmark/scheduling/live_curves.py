@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmark.board.store import Store
-from benchmark.board.tracking.sync import Tracker
 from benchmark.pipeline.job import Job
+from benchmark.records.store import Store
+from benchmark.tracking.sync import Tracker
 
 _POLL_SECONDS = 3
 

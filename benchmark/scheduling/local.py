@@ -9,7 +9,7 @@ import subprocess
 import uuid
 from dataclasses import dataclass, field
 
-from benchmark.budgets import LAPTOP_DATASETS
+from benchmark.allowances import LAPTOP_DATASETS
 from benchmark.errors import UsageError
 from benchmark.hardware import cpu_threads, try_gpu
 from benchmark.pipeline.job import DISK_FULL, Job

@@ -9,12 +9,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from benchmark.board.record import Record
-from benchmark.board.store import Store
 from benchmark.datamodules.splitting.report import format_reading
 from benchmark.pipeline.job import Job
 from benchmark.planning.cell import Cell, ModelSpec
 from benchmark.planning.plan import Plan
+from benchmark.records.record import Record
+from benchmark.records.store import Store
 from benchmark.registry.plugins import model_file
 
 

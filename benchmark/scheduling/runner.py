@@ -8,16 +8,16 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from benchmark.board.record import Record
-from benchmark.board.store import Store, shipped_records
-from benchmark.board.views.writer import Board
+from benchmark.board.writer import Board
 from benchmark.errors import UsageError
 from benchmark.pipeline.job import Executor, Job
 from benchmark.planning.cell import Cell, data_info, version_of
 from benchmark.planning.plan import Plan, pending_cells
-from benchmark.planning.staleness import refresh_board
+from benchmark.records.record import Record
+from benchmark.records.store import Store, shipped_records
 from benchmark.registry.builtin import built_ins
 from benchmark.scheduling.progress import Progress, describe_plan, describe_replacements
+from benchmark.scheduling.refresh import refresh_board
 from benchmark.scheduling.scheduler import Limits, Scheduler
 
 _MIXTURES = 3

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from filelock import BaseFileLock, Timeout
 
-from benchmark.board.store import Store
-from benchmark.budgets import BUDGETS
+from benchmark.allowances import BUDGETS
 from benchmark.common.files import untracked_folder
 from benchmark.common.formatting import duration
 from benchmark.pipeline.job import DISK_FULL, Executor, Job
 from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Plan, pending_cells
-from benchmark.planning.staleness import refresh_board
+from benchmark.records.store import Store
 from benchmark.scheduling.progress import Progress, say
+from benchmark.scheduling.refresh import refresh_board
 from benchmark.scheduling.slurm import SlurmExecutor, refuse_if_alive
 
 _MAX_CRASHES = 3  # in a row, with no checkpoint between them

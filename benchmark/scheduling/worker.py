@@ -17,8 +17,6 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from benchmark.board.record import SHARED, Record
-from benchmark.board.store import Store
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, NotFinite, Refused, is_disk_full
 from benchmark.hardware import is_out_of_memory
@@ -26,6 +24,8 @@ from benchmark.models.base.trainable import TrainableModel
 from benchmark.pipeline.derived_run import DerivedRun
 from benchmark.pipeline.job import Job
 from benchmark.pipeline.run_cell import CellRun
+from benchmark.records.record import SHARED, Record
+from benchmark.records.store import Store
 from benchmark.registry.plugins import plug_in
 from benchmark.registry.revisions import Code, code_digest
 from benchmark.registry.tracebacks import explain

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.board.record import Score
 from benchmark.datamodules.storage.prepared import Side
+from benchmark.records.record import Score
 from benchmark.scoring.breakdown import Facets
 
 _ENOUGH_DOCUMENTS = 30

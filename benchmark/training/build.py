@@ -9,7 +9,7 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
-from benchmark.budgets import LARGE_CORPUS, allowance_of
+from benchmark.allowances import LARGE_CORPUS, allowance_of
 from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import aside

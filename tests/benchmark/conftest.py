@@ -8,6 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.benchmark.made_up import record_of, score_of
+
 ROOT = Path(__file__).parents[2]
 PATIENCE = 600  # seconds; only a failing test waits so long
 
@@ -116,10 +118,10 @@ def wait_for():
 @pytest.fixture(scope="session")
 def smoke_plan():
     """Lays out the cells of some built-in models on a slice of sotu."""
-    from benchmark.board.store import Store
     from benchmark.datamodules.request import DataRequest
     from benchmark.planning.cell import ModelSpec
     from benchmark.planning.plan import Grid, make_plan
+    from benchmark.records.store import Store
 
     def plan(out, *models, seeds=1, **settings):
         specs = [ModelSpec(model, model, settings) for model in models]
@@ -133,8 +135,8 @@ def run_here():
     """Computes a cell in this process, which spares starting a worker."""
     import torch
 
-    from benchmark.board.store import Store
     from benchmark.pipeline.job import Job
+    from benchmark.records.store import Store
     from benchmark.scheduling.worker import run_job
 
     def run(out, cell):
@@ -154,3 +156,20 @@ def run_here():
 def unbroken_lstm(tmp_path_factory, smoke_plan, run_here):
     out = tmp_path_factory.mktemp("unbroken")
     return run_here(out, smoke_plan(out, "lstm").cells[0])
+
+
+@pytest.fixture
+def make():
+    return record_of
+
+
+@pytest.fixture
+def score():
+    return score_of
+
+
+@pytest.fixture
+def seeds():
+    return lambda model, perplexities, **fields: [
+        record_of(model, perplexity, seed=seed, **fields) for seed, perplexity in enumerate(perplexities)
+    ]

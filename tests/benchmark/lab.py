@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from benchmark.api.options import Options
-from benchmark.board.store import Store
-from benchmark.board.views import plots
+from benchmark.board import plots
 from benchmark.cli import main
+from benchmark.records.store import Store
 from benchmark.scheduling.worker import run_job
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from benchmark.board.record import Record
-from benchmark.board.stats.lookup import compare_rows, find_row
-from benchmark.board.store import Store
 from benchmark.errors import BoardError
 from benchmark.nightly.stored_cells import plan_stored_cells
 from benchmark.planning.staleness import stale_keys
+from benchmark.records.record import Record
+from benchmark.records.store import Store
+from benchmark.stats.lookup import compare_rows, find_row
 from tests.benchmark.lab import lab_in
 
 SAMPLE = next((Path(__file__).parent / "stored" / "old-splits" / "results").iterdir())

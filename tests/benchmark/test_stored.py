@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import benchmark
-from benchmark.board.store import Store
 from benchmark.cli import main
+from benchmark.records.store import Store
 
 BITS = {
     "feedforward[width=8]": 11.9524,

@@ -4,8 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmark.board.record import Record
-from benchmark.board.views.control import control_section
+from benchmark.board.contemporary import control_section
 from benchmark.datamodules.corpora import newstest
 from benchmark.datamodules.corpora.billion_word import HELDOUT
 from benchmark.datamodules.corpora.newstest import CONTEMPORARY, FUTURE, NewsTest
@@ -14,6 +13,7 @@ from benchmark.datamodules.leakage import control_set, leakage_sets
 from benchmark.datamodules.periods import iso
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
+from benchmark.records.record import Record
 from benchmark.scoring.aggregate import total_in_parts
 
 FILES = {

@@ -13,9 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmark.board.record import Record
-from benchmark.board.store import Store
-from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.allowances import BUDGETS, RECIPE
 from benchmark.datamodules.request import DataRequest
 from benchmark.models.base.stack import STACK_PRESETS
 from benchmark.pipeline.job import Job
@@ -23,6 +21,8 @@ from benchmark.pipeline.mixtures import score_mixture
 from benchmark.planning.cell import Cell, ModelSpec
 from benchmark.planning.model_specs import shipped_configs
 from benchmark.planning.plan import Grid, make_plan
+from benchmark.records.record import Record
+from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.registry.plugins import identify, kind_of

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from benchmark.board.stats.ranking import build_tables
-from benchmark.board.store import Store
-from benchmark.board.views import plots
-from benchmark.board.views.charts import Chart, table_charts
-from benchmark.board.views.markdown import terminal_text
-from benchmark.board.views.palette import Palette
-from benchmark.board.views.writer import write_board
+from benchmark.board import plots
+from benchmark.board.charts import Chart, table_charts
+from benchmark.board.markdown import terminal_text
+from benchmark.board.palette import Palette
+from benchmark.board.writer import write_board
 from benchmark.common.files import write_atomic
+from benchmark.records.store import Store
+from benchmark.stats.ranking import build_tables
 
 
 @pytest.fixture
@@ -220,8 +220,8 @@ def test_an_unchanged_board_imports_nothing_heavy(make, tmp_path):
     Store(tmp_path).save(make(kind="count"))
     assert write_board(tmp_path, Store(tmp_path).load()).summary == terminal_text(build_tables([make(kind="count")]))
     script = (
-        "import sys; from benchmark.board import store; from benchmark.board.tracking import sync\n"
-        "from benchmark.board.views import writer\n"
+        "import sys; from benchmark.records import store; from benchmark.tracking import sync\n"
+        "from benchmark.board import writer\n"
         "writer.write_board(sys.argv[1], store.Store(sys.argv[1]).load())\n"
         "print(sorted({'numpy', 'scipy', 'matplotlib', 'wandb', 'torch', 'filelock'} & set(sys.modules)))"
     )

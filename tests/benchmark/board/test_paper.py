@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from benchmark.board.stats.ranking import build_tables
-from benchmark.board.views.charts import table_charts
-from benchmark.board.views.latex import chosen_rows, latex_files
-from benchmark.board.views.palette import COLOURS, Palette
+from benchmark.board.charts import table_charts
+from benchmark.board.latex import chosen_rows, latex_files
+from benchmark.board.palette import COLOURS, Palette
 from benchmark.errors import BoardError
 from benchmark.registry.builtin import built_ins
+from benchmark.stats.ranking import build_tables
 
 ODD = r"my_model & 50% #1 {x}^~\<|>$"
 

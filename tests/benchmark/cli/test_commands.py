@@ -13,12 +13,13 @@ import pytest
 
 import benchmark
 from benchmark.api.options import Options
-from benchmark.board import store
-from benchmark.board.store import Store
 from benchmark.cli import main
-from benchmark.planning.staleness import refresh_board, stale_keys
+from benchmark.planning.staleness import stale_keys
+from benchmark.records import store
+from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 from benchmark.scheduling import runner
+from benchmark.scheduling.refresh import refresh_board
 from tests.benchmark.lab import InProcess
 
 ROOT = Path(__file__).parents[3]

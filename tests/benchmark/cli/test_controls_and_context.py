@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import benchmark
-from benchmark.board.store import Store
 from benchmark.pipeline import controls
+from benchmark.records.store import Store
 from benchmark.training import tuning
 from tests.benchmark.lab import lab_in
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmark.board.views.report import Findings
-from benchmark.budgets import BUDGETS
+from benchmark.allowances import BUDGETS
+from benchmark.studies.report import Findings
 from benchmark.training import tuning
 from tests.benchmark.lab import lab_in
 

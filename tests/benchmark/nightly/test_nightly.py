@@ -13,8 +13,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from benchmark.board.record import Score
-from benchmark.board.store import Store
 from benchmark.cli import main, parse
 from benchmark.datamodules.request import DataRequest
 from benchmark.nightly.drift_check import DriftCheck, choose_cell
@@ -23,6 +21,8 @@ from benchmark.nightly.refresh import NightlyReport, RowChange, summarize
 from benchmark.nightly.stored_cells import plan_stored_cells
 from benchmark.planning.cell import ModelSpec
 from benchmark.planning.plan import Grid, make_plan, pending_cells
+from benchmark.records.record import Score
+from benchmark.records.store import Store
 from tests.benchmark.lab import lab_in
 
 ROOT = Path(__file__).parents[3]
@@ -57,7 +57,7 @@ def push_all(checkout, message):
 WITHOUT_WORKERS = f"""
 import sys
 from benchmark.api.options import Options
-from benchmark.board.views import plots
+from benchmark.board import plots
 from benchmark.cli import main
 sys.path.append({str(ROOT)!r})
 from tests.benchmark.lab import InProcess, blank_pictures

@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 import benchmark
-from benchmark.board.store import Store
-from benchmark.board.views import comparison, writer
+from benchmark.board import comparison, writer
 from benchmark.cli import parse
 from benchmark.cli.run import grid_of
 from benchmark.common.files import digest
 from benchmark.planning import staleness
 from benchmark.planning.plan import make_plan
+from benchmark.records.store import Store
 from tests.benchmark.lab import lab_in
 
 MINE = """

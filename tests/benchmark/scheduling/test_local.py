@@ -8,10 +8,10 @@ import sys
 import pytest
 import torch
 
-from benchmark.board.store import Store
 from benchmark.cli import main
 from benchmark.models.recurrent import LSTM
 from benchmark.pipeline.job import Job
+from benchmark.records.store import Store
 from benchmark.scheduling.worker import run_job
 
 SMALL_DEVICE = """

@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from benchmark import hardware
-from benchmark.board.store import Store
 from benchmark.errors import UsageError
 from benchmark.planning.plan import pending_cells
+from benchmark.records.store import Store
 from benchmark.scheduling import local
 from benchmark.scheduling.local import LocalExecutor
 from benchmark.scheduling.progress import Progress
@@ -26,7 +26,7 @@ from pathlib import Path
 
 def serve(folders, device, rank, world, rendezvous):
     from benchmark.pipeline.job import Job
-    from benchmark.board.store import Store
+    from benchmark.records.store import Store
 
     for folder in folders:
         job = Job.open(Path(folder))

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmark.board.store import Store
 from benchmark.errors import UsageError
 from benchmark.pipeline.job import Job
+from benchmark.records.store import Store
 from benchmark.scheduling.slurm import SlurmExecutor, parse_settings
 
 CONFIG = """

@@ -1,0 +1,254 @@
+"""What each picture shows, as plain data. Only a picture whose data changed is drawn again."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmark.board import captions
+from benchmark.board.palette import COLOURS, Palette
+from benchmark.board.text_table import link_text, markdown
+from benchmark.common import formatting
+from benchmark.common.files import checksum, digest, file_stem, write_atomic
+from benchmark.records.record import exp_or_inf
+from benchmark.stats.comparison import UNCLEAR, Comparison, paired_difference
+from benchmark.stats.intervals import Interval
+from benchmark.stats.ranking import Table, try_to_compare
+from benchmark.stats.rows import Row
+from benchmark.stats.treatment import timed_together
+
+OFF_SCALE = 1.6  # a score this many times the best would squeeze the rest together
+_SWEEP_OFF_SCALE = 8  # a sweep has few points and a log axis, so it holds more
+LARGEST = 1e12  # the largest score that is drawn
+_ENDINGS = {".png": b"IEND\xaeB`\x82", ".pdf": b"%%EOF\n"}
+
+
+@dataclass
+class Chart:
+    """The title and the note are not drawn: they stand under the figure, where a paper can have its own."""
+
+    kind: str  # names the function of plots.py that takes `content`
+    title: str
+    content: dict[str, Any]
+    note: str = ""
+
+    @property
+    def stamp(self) -> str:
+        """Written into the picture, so that a fresh checkout also knows what needs no redrawing."""
+        return digest([self.kind, self.content, checksum(Path(__file__).with_name("plots.py"))])
+
+    def is_saved(self, path: Path) -> bool:
+        stamp, paths = self.stamp.encode(), {path.with_suffix(suffix): end for suffix, end in _ENDINGS.items()}
+        contents = {file.read_bytes() if file.is_file() else b"": end for file, end in paths.items()}
+        return all(stamp in content and content.endswith(end) for content, end in contents.items())
+
+    def save(self, path: Path) -> None:
+        """As PNG, and beside it as PDF."""
+        from benchmark.board.plots import render
+
+        for suffix, content in render(self.kind, self.content, self.stamp).items():
+            write_atomic(path.with_suffix(suffix), content)
+
+    def as_markdown(self, path: str) -> str:
+        caption = markdown(f"{self.title}. {self.note}")
+        return f"![{link_text(self.title)}]({path})\n\n{caption} ([PDF]({path.removesuffix('.png')}.pdf))"
+
+
+def table_charts(table: Table, palette: Palette, others: Sequence[Table] = ()) -> dict[str, Chart]:
+    """`others` may hold the rows that this table's controls were added to."""
+    charts = {"intervals": _difference_chart(table, palette)}
+    if table.per == "tokens":
+        headline = table.headline()
+        charts |= {"curves": _curve_chart(table, palette), "cost": _cost_chart(table, palette)}
+        charts["breakdown"] = breakdown_chart(headline, palette) if headline else None
+        charts["drift"] = _drift_chart(table, palette, others)
+        charts |= _sweep_charts(table, palette)
+    return {name: chart for name, chart in charts.items() if chart}
+
+
+def breakdown_chart(pair: Comparison, palette: Palette) -> Chart | None:
+    panels = []
+    for facet, buckets in pair.breakdown.items():
+        total = sum(bucket.tokens for bucket in buckets)
+        bars = [
+            (f"{formatting.shorten(label, 28)} ({_share(tokens / total)})", scaled(difference, bounds, _to_bits))
+            for label, tokens, difference, bounds in buckets
+        ]
+        panels.append((captions.FACETS.get(facet, facet), bars))
+    if not panels:
+        return None
+    colours = [palette.colour(row.first) for row in (pair.a, pair.b)]
+    if colours[0] == colours[1]:
+        colours[1] = COLOURS["unigram" if colours[0] != COLOURS["unigram"] else "mle"]
+    names = [formatting.shorten(row.name, 30) for row in (pair.a, pair.b)]
+    note = "In brackets: the share of test tokens. Lines are paired 95% intervals."
+    content = {"panels": panels, "names": names, "colours": colours}
+    return Chart("breakdown", f"Where {pair.a.name} and {pair.b.name} differ", content, note)
+
+
+def scaled(value: float, bounds: Interval | None, to_axis: Callable[[float], float]) -> list[float]:
+    """A value and its bounds as drawn. They are rounded, since a bootstrap's last digits depend on the machine."""
+    return [float(f"{min(to_axis(each), LARGEST):.5g}") for each in (value, *(bounds or ()))]
+
+
+def to_percent(nats: float) -> float:
+    return 100 * (exp_or_inf(nats) - 1)
+
+
+def _to_bits(nats: float) -> float:
+    return nats / math.log(2)
+
+
+def _value(table: Table, row: Row) -> float:
+    return captions.to_score(table.loss(row) or 0.0, table.per)
+
+
+def _rows_in_range(table: Table) -> list[Row]:
+    """The rows that set a picture's axes: those near the best, and at least the better half."""
+    rows = [entry.row for entry in table.ranked if _value(table, entry.row) < LARGEST]
+    values = [_value(table, row) for row in rows]
+    limit = max(OFF_SCALE * values[0], statistics.median_low(values)) if values else 0.0
+    return [row for row in rows if _value(table, row) <= limit]
+
+
+def _series(table: Table, row: Row, palette: Palette) -> dict[str, Any]:
+    return palette.look(row.first, table.label(row))
+
+
+def _difference_chart(table: Table, palette: Palette) -> Chart | None:
+    shown, models = _rows_in_range(table), table.best_of_each_model()
+    if not shown or len(table.ranked) < 2:
+        return None
+    reference = next((row for row in models if row.first.baseline and row in shown), shown[0])
+    to_axis = to_percent if table.per == "tokens" else _to_bits
+    points = []
+    for entry in table.ranked:
+        value = [0.0] if entry.row is reference else None
+        if not value and entry.row in shown and try_to_compare(entry.row, reference):
+            value = scaled(*paired_difference(entry.row, reference, table.per), to_axis)
+        text = f"{captions.format_score(table.loss(entry.row), table.per)} ({entry.rank})"
+        points.append(_series(table, entry.row, palette) | {"value": value, "text": text})
+    measure, name = captions.MEASURES[table.per], table.label(reference)
+    note = "Lines are paired 95% intervals. On the right: each score, with its rank."
+    if len(shown) < len(points):
+        note += " An arrow marks a score off the scale."
+    axis = f"Change in test {measure} from {formatting.shorten(name, 24)}{' (%)' * (table.per == 'tokens')}"
+    return Chart("differences", f"Test {measure}, as a difference from {name}", {"points": points, "axis": axis}, note)
+
+
+def _curve_chart(table: Table, palette: Palette) -> Chart | None:
+    def points(row: Row, field: str) -> list[tuple[float, float]]:
+        return [
+            (point["tokens"], math.exp(point[field]))
+            for point in row.first.curve
+            if point.get("tokens") is not None and point.get(field) is not None and point[field] < math.log(LARGEST)
+        ]
+
+    lines, shown = [], _rows_in_range(table)
+    for entry in table.ranked:
+        train, valid = points(entry.row, "train_loss"), points(entry.row, "valid_loss")
+        if len(train) + len(valid) > 1:
+            sides = {"train": train, "valid": valid, "in_range": entry.row in shown}
+            lines.append(_series(table, entry.row, palette) | sides)
+    if not lines:
+        return None
+    counts = [row for row in shown if row.first.kind == "count" and not row.first.control]
+    levels = [_series(table, row, palette) | {"value": exp_or_inf(row.loss("valid") or math.inf)} for row in counts[:1]]
+    content = {"lines": lines, "levels": [level for level in levels if math.isfinite(level["value"])]}
+    note = "Each row's first seed. Training perplexity is measured while training, with any dropout on."
+    return Chart("curves", "Learning curves", content, note)
+
+
+def _cost_chart(table: Table, palette: Palette) -> Chart | None:
+    """Against training time where that can be compared, and else against FLOPs."""
+    trained = [entry.row for entry in table.ranked if not entry.row.first.control]
+    field = "train_seconds" if timed_together(trained) else "train_flops"
+    measured, in_range = [row for row in trained if row.mean(field)], _rows_in_range(table)
+    shown = [row for row in measured if row in in_range]
+    if len(shown) < 2:
+        return None
+    points = [_series(table, row, palette) | {"x": row.mean(field), "y": _value(table, row)} for row in shown]
+    scores = [f"{row.name} ({formatting.perplexity(row.loss())})" for row in measured if row not in shown]
+    note = f"Off the scale: {', '.join(scores)}. " if scores else ""
+    what = "training time" if field == "train_seconds" else "training FLOPs"
+    if field == "train_seconds" and shown[0].first.hardware:
+        note += f"Timed on {shown[0].first.hardware}."
+    content = {"points": points, "axis": "Training time in seconds" if field == "train_seconds" else "Training FLOPs"}
+    return Chart("cost", f"Test perplexity against {what}", content, note)
+
+
+def _drift_chart(table: Table, palette: Palette, others: Sequence[Table]) -> Chart | None:
+    """What each control gains over the row that it was added to, as the test text gets further from train's."""
+    rows = {entry.row.first.key.partition("-")[0]: entry.row for each in (table, *others) for entry in each.ranked}
+    lines, labels = [], []
+    for row in (entry.row for entry in table.ranked if entry.row.first.control):
+        base = rows.get(row.first.settings["part_keys"][0].partition("-")[0])
+        # No verdict is drawn, so a control that is ranked apart can be set against its model too.
+        pair = base and Comparison(row, base, "tokens", (row.loss() or 0) - (base.loss() or 0), None, UNCLEAR, [])
+        if isinstance(pair, Comparison) and (buckets := pair.breakdown.get("time")):
+            labels = [bucket.bucket for bucket in buckets]
+            points = [[at, *scaled(each.difference, each.interval, to_percent)] for at, each in enumerate(buckets)]
+            lines.append(_series(table, row, palette) | {"points": points})
+    if not lines:
+        return None
+    panel = {"lines": lines, "x": "Time since the training cut", "y": "Change in test perplexity (%)", "ticks": labels}
+    note = "Each is set against the same model without its control, with paired 95% intervals."
+    return Chart("lines", "What each control gains as the text gets newer", {"panels": [panel]}, note)
+
+
+def _sweep_charts(table: Table, palette: Palette) -> dict[str, Chart]:
+    """A sweep is the rows of one model that differ in one numeric setting."""
+    rows = [entry.row for entry in table.ranked]
+    swept = sorted({(row.first.model, setting) for row in rows for setting in row.first.overrides})
+    charts = {}
+    for model, setting in swept:
+        families: dict[str, dict[float, Row]] = {}
+        for row in rows:
+            record = row.first
+            value = record.overrides.get(setting, record.settings.get(setting))
+            if record.model == model and isinstance(value, int | float) and not isinstance(value, bool):
+                others = [f"{name}={held}" for name, held in sorted(record.overrides.items()) if name != setting]
+                if record.trials:
+                    others.append(f"trials={record.trials}")
+                if record.tuning and not record.tuning.get("shipped"):
+                    others.append("tuned")
+                families.setdefault(", ".join(others), {}).setdefault(value, row)
+        for fixed, family in sorted(families.items()):
+            if len(family) > 1 and (chart := _sweep_chart(setting, fixed, family, palette)):
+                charts[f"sweep_{file_stem(model, setting)}_{digest([model, setting, fixed])[:6]}"] = chart
+    return charts
+
+
+def _sweep_chart(setting: str, others: str, family: dict[float, Row], palette: Palette) -> Chart | None:
+    values = sorted(family)
+    best = min(family.values(), key=lambda row: row.loss("valid") or math.inf)
+    tests = [exp_or_inf(row.loss() or math.inf) for row in family.values()]
+    limit = min(LARGEST, max(_SWEEP_OFF_SCALE * min(tests), statistics.median_low(tests)))
+    sides: dict[str, list[list[float]]] = {}
+    hidden = []
+    for side in ("train", "valid", "test"):
+        sides[side], missing = [], []
+        for value in values:
+            row, loss = family[value], family[value].loss(side)
+            if loss is not None and max(exp_or_inf(loss) / OFF_SCALE, exp_or_inf(row.loss() or 0)) > limit:
+                missing.append(f"{value:g}")
+            elif loss is not None:
+                pair = try_to_compare(row, best) if side == "test" and row is not best else None
+                shift = loss - pair.difference if pair else 0
+                bounds = Interval(*(end + shift for end in pair.interval)) if pair and pair.interval else None
+                sides[side].append([value, *scaled(loss, bounds, exp_or_inf)])
+        hidden += [f"{side} at {', '.join(missing)}"] if missing else []
+    if not any(sides.values()):
+        return None
+    note = "Bars are paired 95% intervals against the value that is best on valid. Train is scored on a sample."
+    if hidden:
+        note += f" Infinite or off the scale: {'; '.join(hidden)}."
+    title = f"{best.first.model} along {setting}" + (f" ({others})" if others else "")
+    content = {"setting": setting, "values": values, "sides": sides, "colour": palette.colour(best.first)}
+    return Chart("sweep", title, content, note)
+
+
+def _share(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "<1%"

@@ -1,0 +1,124 @@
+"""Context curves as sentences, tables, a figure and JSON."""
+
+import math
+from typing import Any
+
+from benchmark.board import captions
+from benchmark.board.charts import LARGEST, OFF_SCALE, Chart, scaled, to_percent
+from benchmark.board.palette import Palette
+from benchmark.board.text_table import Section, TextTable
+from benchmark.common import formatting
+from benchmark.common.formatting import NONE
+from benchmark.records.record import exp_or_inf, json_safe
+from benchmark.stats.context import ContextCurves, Curve, Difference
+from benchmark.stats.lookup import FILTERS
+
+_METHOD = (
+    "Test perplexity of the same weights on every test token. A token gets between three quarters of the length and "
+    "all of it, or less near the start of its document. In brackets are paired 95% intervals."
+)
+
+
+def section(found: ContextCurves) -> Section:
+    lines = []
+    first = found.curves[0]
+    for curve in found.curves:
+        for at, (length, row) in enumerate(curve.points.items()):
+            change = _since_shortest(curve, length)
+            against = curve.against(first, length) if curve is not first else None
+            score = (
+                formatting.perplexity(row.loss()) if row.runs else "cannot" if row.status == "refused" else row.status
+            )
+            changes = [captions.paired_change(*each) if each else NONE for each in (change, against)]
+            lines.append(["" if at else curve.first.name, f"{length:,}", score, *changes])
+    header = ["Model", "Context", "Test perplexity", "Change from its shortest", f"Against {first.first.name}"]
+    table = TextTable(header, "lrrrr", lines).without_empty_columns()
+    seeds = max((len(row.runs) for curve in found.curves for row in curve.points.values()), default=1)
+    method = f"{_METHOD} Seeds of each model: {'1' if seeds == 1 else f'up to {seeds}'}."
+    if len(found.curves) > 1:
+        method += f" In the last column, a model is ahead of {first.first.name} below zero."
+    return Section([*map(sentence, found.curves), table, method])
+
+
+def sentence(curve: Curve) -> str:
+    name, sentences = curve.first.name, []
+    if curve.scored:
+        shortest, longest, used = min(curve.scored), max(curve.scored), curve.used_length
+        if used > shortest:
+            reach = (
+                f"all the way to {used:,} tokens, the longest tried" if used == longest else f"up to {used:,} tokens"
+            )
+            gain = captions.paired_change(*curve.change(used, shortest))
+            sentences.append(f"{name} gains from context {reach}: {gain} in perplexity since {shortest:,}.")
+        elif longest > shortest:
+            sentences.append(f"{name} gains nothing clear from more than {shortest:,} tokens of context.")
+        if harmful := curve.harmful_length:
+            loss = formatting.change(curve.change(harmful, curve.best_length)[0]).removeprefix("+")
+            window = curve.first.settings.get("window")
+            trained = f"; it was trained on {window:,}" if isinstance(window, int) else ""
+            sentences.append(f"At {harmful:,} it is worse than at its best, by {loss}{trained}.")
+    if missing := [row for row in curve.points.values() if not row.runs]:
+        sentences.append(f"{name} has no score at {missing[0].first.context_length:,}. {missing[0].first.cause}")
+    if curve.stale:
+        sentences.append(f"{name} is stale: its code, settings or data have changed since it was trained.")
+    return " ".join(sentences)
+
+
+def chart(found: ContextCurves, palette: Palette) -> Chart | None:
+    lengths, scores, changes = found.lengths, [], []
+    for curve in found.curves:
+        finite = {n: value for n, row in curve.scored.items() if (value := exp_or_inf(row.loss() or 0)) < LARGEST}
+        if finite:
+            look = palette.look(curve.first)
+            scores.append(look | {"points": [[lengths.index(n), value] for n, value in finite.items()]})
+            since = {n: _since_shortest(curve, n) or (0.0, None) for n in finite}
+            changes.append(look | {"points": [[lengths.index(n), *scaled(*since[n], to_percent)] for n in finite]})
+    if not scores:
+        return None
+    axis = {"x": "Tokens of context", "ticks": [f"{n // 1024}k" if n % 1024 == 0 else str(n) for n in lengths]}
+    bests = [min(point[1] for point in line["points"]) for line in scores]
+    gains = [end for line in changes for point in line["points"] for end in point[1:]]
+    reach = max(1.0, -min(gains))
+    panels = [
+        axis | {"lines": scores, "y": "Test perplexity", "limits": _limits(scores, max(bests) * OFF_SCALE**0.5)},
+        axis | {"lines": changes, "y": "Change from the shortest (%)", "limits": _limits(changes, reach)},
+    ]
+    note = "Bars are paired 95% intervals. A line that leaves the top is off the scale."
+    return Chart("lines", "Test perplexity against the length of the context", {"panels": panels}, note)
+
+
+def to_json(found: ContextCurves) -> dict[str, Any]:
+    rows, first = [], found.curves[0]
+    for curve in found.curves:
+        for length, row in curve.points.items():
+            loss, against = row.loss(), curve.against(first, length) if curve is not first else None
+            rows.append(
+                {
+                    "model": curve.first.name,
+                    "length": length,
+                    "status": row.status,
+                    "cause": row.first.cause,
+                    "stale": row.stale,
+                    "test_perplexity": loss and exp_or_inf(loss),
+                    **_percents("percent", _since_shortest(curve, length)),
+                    "against": against and first.first.name,
+                    **_percents("against_percent", against),
+                }
+            )
+    return json_safe({name: getattr(found.table.key, name) for name in FILTERS} | {"rows": rows})
+
+
+def _since_shortest(curve: Curve, length: int) -> Difference | None:
+    return curve.change(length, min(curve.scored)) if length in curve.scored and length > min(curve.scored) else None
+
+
+def _percents(name: str, change: Difference | None) -> dict[str, float | None]:
+    values: list[Any] = scaled(*change, to_percent) if change and math.isfinite(change[0]) else []
+    return dict(zip((name, f"{name}_low", f"{name}_high"), [*values, None, None, None], strict=False))
+
+
+def _limits(lines: list[dict[str, Any]], most: float) -> tuple[float, float]:
+    values = [end for line in lines for point in line["points"] for end in point[1:]]
+    low, high = min(values), min(most, max(values))
+    margin = 0.06 * (high - low) or 0.5
+    return low - margin, high + margin

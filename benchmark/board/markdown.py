@@ -1,0 +1,88 @@
+"""The board as a page of markdown, and as plain text for a terminal."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from benchmark.board import captions
+from benchmark.board.comparison import advice
+from benchmark.board.literature import published_figures
+from benchmark.board.summary import summary
+from benchmark.board.text_table import TextTable, bullets, link_text, markdown
+from benchmark.common.formatting import one_line
+from benchmark.stats.ranking import Table
+
+EMPTY = "There are no results yet. Make some with `run`."
+INTRODUCTION = (
+    "Lower is better. Compare scores only within one dataset's table. A row's rank is one more than the number of rows "
+    "that clearly beat it in a paired test at 95%, so ranks are often shared. Two rows can differ clearly although "
+    "their own intervals overlap."
+)
+
+
+def board_page(tables: Sequence[Table], pictures: Mapping[str, list[str]], sections: Sequence[str] = ()) -> str:
+    """`pictures` has the markdown of the figures for each table's stem. `sections` go after the tables."""
+    blocks = ["# Leaderboard", INTRODUCTION if tables or sections else EMPTY]
+    blocks += summary(tables)
+    if len(tables) > 1:
+        blocks.append("\n".join(f"- [{link_text(table.title)}](#{_anchor(table.title)})" for table in tables))
+    for table in tables:
+        blocks += _section(table, pictures.get(table.stem, []))
+    return "\n\n".join(filter(None, [*blocks, *sections])) + "\n"
+
+
+def terminal_text(tables: Sequence[Table]) -> str:
+    blocks = []
+    for table in tables:
+        lines = [table.title, *captions.table_remarks(table)]
+        if table.data and table.data.audit:
+            lines.append("; ".join(f"{check}: {finding['status']}" for check, finding in table.data.audit.items()))
+        lines = [one_line(line) for line in lines]
+        if any(row.runs for row in table.rows):
+            lines.append(captions.quality_table(table).as_text())
+        lines += [f"  {one_line(remark)}" for remark in captions.remarks_by_row(table, with_notes=False)]
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks) or EMPTY
+
+
+def _section(table: Table, pictures: list[str]) -> list[str]:
+    blocks = [f"## {markdown(table.title)}", *(f"> {markdown(remark)}" for remark in captions.table_remarks(table))]
+    if table.data and table.is_primary:
+        findings = [_finding(check, finding) for check, finding in table.data.audit.items()]
+        blocks.append("\n".join(findings + [f"- {markdown(note)}" for note in table.data.notes]))
+    blocks += [markdown(captions.data_sentence(table)), captions.quality_table(table).as_markdown()]
+    blocks.append(bullets(captions.remarks_by_row(table, table.is_primary)))
+    blocks += _literature(table)
+    if table.is_primary:
+        rows = captions.scored_rows(table)
+        blocks += [grid.as_markdown() for grid in (captions.size_table(rows), captions.cost_table(rows)) if grid.rows]
+        blocks.append(markdown(" ".join(captions.cost_remarks(rows))))
+        blocks += [grid.as_markdown() for grid in [captions.conditions_table(table)] if grid.rows]
+    if comparison := table.headline():
+        sentences = [captions.verdict_sentence(comparison), *comparison.warnings(), *comparison.remarks()]
+        blocks += [f"**Verdict.** {markdown(' '.join(sentences))}", *advice(comparison)]
+    blocks += pictures
+    blocks.append(f"This table as [CSV](tables/{table.stem}.csv) and [LaTeX](tables/{table.stem}.tex).")
+    return blocks
+
+
+def _finding(check: str, finding: Mapping[str, object]) -> str:
+    status = f"- {markdown(check.capitalize())}: **{markdown(str(finding['status']))}**"
+    return f"{status} – {markdown(str(finding['evidence']))}" if finding.get("evidence") else status
+
+
+def _literature(table: Table) -> list[str]:
+    figures = published_figures(table)
+    if not figures:
+        return []
+    remark = "**Published figures**, not run here. Their authors chose their own model sizes and training budgets."
+    if table.key.context != "stream" and any(figure.context == "stream" for figure in figures):
+        remark += (
+            " Those marked stream carry context from one document into the next, which the rows above do not;"
+            " `--context stream` does."
+        )
+    lines = [[figure.model, f"{figure.test_perplexity}", figure.context, figure.source] for figure in figures]
+    return [remark, TextTable(["Published model", "Test perplexity", "Context", "Source"], "lrll", lines).as_markdown()]
+
+
+def _anchor(title: str) -> str:
+    return re.sub(r"[^\w\- ]", "", one_line(title).lower()).replace(" ", "-")

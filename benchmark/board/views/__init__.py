@@ -1,1 +1,0 @@
-"""The board as markdown, JSON, CSV, LaTeX and figures."""

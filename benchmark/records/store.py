@@ -1,0 +1,131 @@
+"""One JSON file for each cell. Every board is a view of these files."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import json
+import sys
+from pathlib import Path
+
+from benchmark.common.files import digest, locked, write_atomic
+from benchmark.common.paths import ROOT, absolute, relocate
+from benchmark.errors import BoardError, NewerFormatError
+from benchmark.records.record import Record, check_format
+
+SHIPPED = ROOT / "published"
+
+
+class Store:
+    def __init__(self, out: Path) -> None:
+        self.out = Path(out)
+        self.folder = self.out / "results"
+
+    def save(self, record: Record) -> None:
+        """Puts the record in its slot. A result that it displaces is kept under `superseded/`."""
+        if record.source.startswith(("/", "hf:/", "layer:/", "scratch:/")) or record.overrides.get("vectors"):
+            record = dataclasses.replace(record, anchor=absolute(self.out))
+        content = _encode(record)
+        path = self._path(record.slot)
+        with locked(self.out, "results"):
+            old = self._read(path, locked_already=True)
+            if old and old.status == "ok" and (old.key != record.key or record.status != "ok"):
+                write_atomic(self.folder / "superseded" / f"{old.slot}_{digest(old.key)[:8]}.json", path.read_bytes())
+            write_atomic(path, content)
+
+    def get(self, slot: str) -> Record | None:
+        return self._read(self._path(slot))
+
+    def load(self) -> list[Record]:
+        """The records of the board's tables."""
+        return [record for record in self.load_all() if record.in_tables]
+
+    def load_all(self) -> list[Record]:
+        """With the points of context curves and ladders."""
+        return [record for path in _record_files(self.folder) if (record := self._read(path))]
+
+    def remove(self, slot: str) -> None:
+        if self._path(slot).exists():
+            with locked(self.out, "results"):
+                self._path(slot).unlink(missing_ok=True)
+
+    def _path(self, slot: str) -> Path:
+        return self.folder / f"{slot}.json"
+
+    def _read(self, path: Path, *, locked_already: bool = False) -> Record | None:
+        """None for a file that is missing, or damaged and so set aside."""
+        try:
+            return _decode(path)
+        except NewerFormatError:
+            raise
+        except BoardError as error:
+            if locked_already:
+                aside = self.folder / "damaged"
+                aside.mkdir(exist_ok=True)
+                path.replace(aside / path.name)
+                print(f"{path} is damaged ({error}). It was moved to {aside}; `run` remakes it.", file=sys.stderr)
+                return None
+            # Read it again under the lock: another process may have put a sound record there meanwhile.
+            with contextlib.suppress(OSError), locked(self.out, "results"):
+                return self._read(path, locked_already=True)
+            print(f"{path} is damaged ({error}), and is ignored.", file=sys.stderr)
+            return None
+
+
+def shipped_records() -> list[Record]:
+    """The published baselines. Their folder is never written to."""
+    records = []
+    for path in _record_files(SHIPPED):
+        try:
+            if record := _decode(path):
+                records.append(record)
+        except BoardError as error:
+            print(f"The published record {path} is ignored ({error}). Reinstall pplboard.", file=sys.stderr)
+    return records
+
+
+def _record_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.json") if path.is_file() and not path.name.startswith("."))
+
+
+def _encode(record: Record) -> bytes:
+    value = record.to_json()
+    try:
+        Record.from_json(value)
+    except BoardError as error:
+        raise BoardError(f"The result of {record.name} on {record.dataset} cannot be stored: {error}.") from error
+    value["checksum"] = digest(value)
+    # A line for each field keeps a diff readable, without a line for each of thousands of documents.
+    lines = (f' "{name}": {json.dumps(item, allow_nan=False, separators=(",", ":"))}' for name, item in value.items())
+    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def _decode(path: Path) -> Record | None:
+    try:
+        record = _parse(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except NewerFormatError as error:
+        raise NewerFormatError(f"{path}: {error}.") from error
+    if record.slot != path.stem:
+        raise BoardError(f"it holds the cell {record.slot}")
+    return _relocated(record, path.parent.parent) if record.anchor else copy.copy(record)
+
+
+def _relocated(record: Record, out: Path) -> Record:
+    overrides = dict(record.overrides)
+    if overrides.get("vectors"):
+        overrides["vectors"] = relocate(overrides["vectors"], record.anchor, out)
+    return dataclasses.replace(record, source=relocate(record.source, record.anchor, out), overrides=overrides)
+
+
+@functools.lru_cache(maxsize=512)  # one run reads each record several times, and never edits its parts
+def _parse(content: bytes) -> Record:
+    try:
+        value = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise BoardError("it is not complete JSON") from error
+    check_format(value)
+    if value.pop("checksum", None) != digest(value):
+        raise BoardError("its content does not match its checksum")
+    return Record.from_json(value)

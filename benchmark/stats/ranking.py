@@ -1,0 +1,227 @@
+"""Sorts records into tables whose rows can be compared, and ranks them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from benchmark.common.files import digest, file_stem
+from benchmark.errors import BoardError
+from benchmark.records.record import DataInfo, Record
+from benchmark.stats.comparison import BETTER, Comparison, compare_pair
+from benchmark.stats.rows import Measure, Row
+
+BUDGET_ORDER = ("full", "long", "quick", "recipe", "smoke")
+GROUP_ORDER = ("main", "adaptive", "pretrained")
+ANY_TOKENIZER = ""
+
+
+class TableKey(NamedTuple):
+    dataset: str
+    split: str
+    tokenizer: str
+    budget: str
+    context: str
+    digest: str  # of the tokens, or of the text in a table across tokenizers
+    scorer_version: int
+    group: str = "main"
+
+    @property
+    def name(self) -> tuple[str, ...]:
+        """The part that the user chose, which even a failed cell knows."""
+        return self.dataset, self.split, self.tokenizer, self.budget, self.context
+
+
+@dataclass
+class RankedRow:
+    """A row's place in one table. A lossless row is in two: by perplexity, and by bits per byte."""
+
+    row: Row
+    rank: int | None = None
+    confounds: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Table:
+    key: TableKey
+    rows: list[Row]
+    shares_title: bool = False  # another table has this title, with other data or another scorer
+
+    @property
+    def per(self) -> Measure:
+        return "bytes" if self.key.tokenizer == ANY_TOKENIZER else "tokens"
+
+    @property
+    def is_primary(self) -> bool:
+        """False for the table across tokenizers, which repeats the rows of other tables."""
+        return self.per == "tokens" or self.key.group == "pretrained"
+
+    @property
+    def data(self) -> DataInfo | None:
+        return next((row.first.data for row in self.rows if row.first.data), None)
+
+    @property
+    def title(self) -> str:
+        key = self.key
+        measure = f"{key.tokenizer} tokens" if key.tokenizer else "bits per byte"
+        parts = [dataset_label(key), f"{key.split} split", measure, f"{key.budget} budget"]
+        if key.context != "document":
+            parts.append(f"{key.context} context")
+        if key.group != "main":
+            parts.append(f"{key.group} models")
+        if self.shares_title:
+            parts.append(f"data {key.digest[:8]}, scorer {key.scorer_version}")
+        return ", ".join(parts)
+
+    @property
+    def stem(self) -> str:
+        key = self.key
+        parts = [key.dataset, key.split, key.tokenizer or "bytes", key.budget, key.context]
+        if key.group != "main":
+            parts.append(key.group)
+        stem = file_stem(*parts)
+        return stem if stem == "_".join(parts) and not self.shares_title else f"{stem}_{digest(key)[:8]}"
+
+    def label(self, row: Row) -> str:
+        return row.name if self.is_primary else f"{row.name} ({row.first.tokenizer})"
+
+    @cached_property
+    def entries(self) -> list[RankedRow]:
+        """Best first. A rank is one more than the rows that are clearly better, raised so that ranks never fall."""
+        entries = [RankedRow(row) for row in sorted(self.rows, key=self._order)]
+        ranked = [entry for entry in entries if not entry.row.stale and self.loss(entry.row) is not None]
+        ranks: list[int] = []
+        for entry in ranked:
+            better = []
+            for above, rank in zip(ranked, ranks, strict=False):
+                if pair := try_to_compare(above.row, entry.row):
+                    # Not `verdict`, which a smoke table lacks: it is still ranked.
+                    if pair.measured == BETTER and not pair.confounds:
+                        better.append(rank)
+                    above.confounds += [reason for reason in pair.confounds if reason not in above.confounds]
+            entry.rank = max(len(better) + 1, max(better, default=0) + 1, *ranks[-1:])
+            ranks.append(entry.rank)
+        return entries
+
+    @property
+    def ranked(self) -> list[RankedRow]:
+        return [entry for entry in self.entries if entry.rank]
+
+    def loss(self, row: Row, side: str = "test") -> float | None:
+        return row.loss(side, self.per)
+
+    def headline(self) -> Comparison | None:
+        """The best plug-in against the best baseline; without both, the best two models. All are chosen on valid."""
+        models = self.best_of_each_model()
+        plugins = [row for row in models if not row.first.baseline]
+        baselines = [row for row in models if row.first.baseline]
+        for pair in (plugins[:1] + baselines[:1], models[:2], self._by_valid()[:2]):
+            if len(pair) == 2:
+                return try_to_compare(*pair)
+        return None
+
+    def best_of_each_model(self) -> list[Row]:
+        """Best on valid first. Mixtures and controls are left out, since they are not architectures."""
+        best: dict[str, Row] = {}
+        for row in self._by_valid():
+            if row.first.kind != "mixture" and not row.first.control:
+                best.setdefault(row.first.model, row)
+        return list(best.values())
+
+    def _by_valid(self) -> list[Row]:
+        def order(row: Row) -> tuple[float, str, str]:
+            loss = self.loss(row, "valid")
+            return math.inf if loss is None else loss, row.name, row.first.tokenizer
+
+        rows = [row for row in self.rows if not row.stale and self.loss(row) is not None and not row.zero_tokens]
+        return sorted(rows, key=order)
+
+    def _order(self, row: Row) -> tuple[object, ...]:
+        loss = self.loss(row)
+        return loss is None, row.stale, math.inf if loss is None else loss, row.name, row.first.tokenizer
+
+
+def dataset_label(place: TableKey | Record) -> str:
+    return f"{place.dataset} (a slice)" if place.budget == "smoke" else place.dataset
+
+
+def try_to_compare(a: Row, b: Row) -> Comparison | None:
+    try:
+        return compare_pair(a, b)
+    except BoardError:  # one odd record must not take the whole board down; `compare` gives the reason
+        return None
+
+
+def gather_rows(
+    records: Iterable[Record], stale: Collection[str] = (), others: Iterable[Record] = ()
+) -> list[tuple[TableKey, Row]]:
+    """`others` are the rest of the board's records, which may belong to the same sweeps."""
+    records = sorted(records, key=lambda record: (record.status == "ok", record.created, record.slot))
+    # A cell that failed may not know its data. It joins the newest table of its name.
+    known = [_key(record) for record in records if record.status == "ok"]
+    newest = {key.name: key for key in known}
+    gathered: dict[tuple[TableKey, str], list[Record]] = defaultdict(list)
+    for record in records:
+        key = _key(record)
+        match = newest.get(key.name) if record.status != "ok" else None
+        if match and key.digest in ("", match.digest):
+            key = match
+        gathered[key, record.name].append(record)
+    variants = defaultdict(set)
+    for record in (*records, *others):
+        variants[_sweep(record)].add(record.variant)
+    rows = [
+        (key, Row(seeds, stale, sweep_size=len(variants[_sweep(seeds[-1])])))
+        for (key, _), seeds in sorted(gathered.items(), key=lambda item: item[0])
+    ]
+    return [(key._replace(group=row.group), row) for key, row in rows]
+
+
+def gather_series(
+    records: Iterable[Record], along: str, stale: Collection[str] = ()
+) -> dict[TableKey, list[dict[int, Row]]]:
+    """For each table's data: each model's rows by `context_length` or by `rung`, in the order of the records."""
+    records = [record for record in records if getattr(record, along)]
+    names = list(dict.fromkeys(record.name for record in records))
+    found: dict[TableKey, dict[str, dict[int, Row]]] = defaultdict(lambda: defaultdict(dict))
+    for step in sorted({getattr(record, along) for record in records}):
+        for key, row in gather_rows([record for record in records if getattr(record, along) == step], stale):
+            found[key][row.name][step] = row
+    return {key: [found[key][name] for name in names if name in found[key]] for key in sorted(found, key=_table_order)}
+
+
+def build_tables(records: Iterable[Record], stale: Collection[str] = ()) -> list[Table]:
+    records = [record for record in records if record.in_tables]
+    members: dict[TableKey, list[Row]] = defaultdict(list)
+    for key, row in sorted(gather_rows(records, stale), key=lambda pair: not pair[1].runs):
+        if key.group != "pretrained":
+            members[key].append(row)
+        if key.group == "pretrained" or row.lossless:
+            across = key._replace(tokenizer=ANY_TOKENIZER, digest=row.first.data.text_digest if row.first.data else "")
+            if not row.runs:  # its text is unknown, so it joins the table of the same name
+                across = next((old for old in members if (old.name, old.group) == (across.name, key.group)), across)
+            members[across].append(row)
+    tables = [Table(key, members[key]) for key in sorted(members, key=_table_order)]
+    titles = Counter(table.title for table in tables)
+    return [replace(table, shares_title=titles[table.title] > 1) for table in tables]
+
+
+def _key(record: Record) -> TableKey:
+    data = record.data.digest if record.data else ""
+    return TableKey(
+        record.dataset, record.split, record.tokenizer, record.budget, record.context, data, record.scorer_version
+    )
+
+
+def _sweep(record: Record) -> tuple[object, ...]:
+    """What the rows of one sweep share. A row that the harness tuned lends no trials to an untuned one."""
+    searched = bool(record.tuning) and not record.tuning.get("shipped")
+    return _key(record).name, record.model, record.trials, searched
+
+
+def _table_order(key: TableKey) -> tuple[object, ...]:
+    budget = BUDGET_ORDER.index(key.budget) if key.budget in BUDGET_ORDER else len(BUDGET_ORDER)
+    tokenizer = key.tokenizer != "word", key.tokenizer == ANY_TOKENIZER, key.tokenizer
+    return key.dataset, key.split != "strict", budget, key.context, tokenizer, GROUP_ORDER.index(key.group), key

@@ -1,0 +1,144 @@
+"""How two rows were treated: their tuning, size and training, and when these rule out a verdict."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from benchmark.common.formatting import NONE, count, counted
+from benchmark.records.record import SHARED, control_name
+from benchmark.stats.rows import Row
+
+SIZE_LIMIT = 1.5  # a model with more than this many times the parameters is not called better
+MEAN_SIZE_LIMIT = 2  # nor by this much in the mean of both counts; fitted widths leave an Elman network under it
+SLACK = 1.05  # counts this close are equal: batch shapes and whole widths keep them a little apart
+PRESET_TRIALS = 1.5  # settings that were not chosen for this row count as more than one trial, and less than two
+SIZES = {"parameters": "parameters", "non_embedding_parameters": "parameters without embeddings"}
+
+
+def tuning_label(row: Row) -> str:
+    record, tuning = row.first, row.first.tuning
+    if record.kind != "neural":
+        return NONE
+    trials = counted(_own_trials(row), "trials")
+    if tuning.get("method") == "search":
+        label = f"search of {trials}" if tuning.get("converged") else f"unfinished search of {trials}"
+    elif tuning:
+        label = trials
+    elif record.baseline:
+        label = f"preset, and {trials}" if record.trials else "preset"
+    else:
+        label = trials if record.trials else ""
+    if _carried_over(row):
+        label += f", carried over from {tuning['dataset']}"
+    if _changed_preset(row):
+        label += ", then changed"
+    if row.sweep_size > 1:
+        label += f"{', in a ' if label else ''}sweep of {row.sweep_size}"
+    return label or "none"
+
+
+def tuning_effort(row: Row) -> float:
+    """The trials behind a row. Any search that converged on this dataset found the optimum, so all are equal."""
+    record = row.first
+    if _carried_over(row) or _changed_preset(row):
+        return max(row.sweep_size, PRESET_TRIALS)
+    if record.tuning.get("method") == "search" and record.tuning.get("converged"):
+        return math.inf
+    return max(row.sweep_size * max(1, _own_trials(row)), PRESET_TRIALS if record.baseline else 1)
+
+
+def confounds(leader: Row, other: Row) -> list[str]:
+    """What the row that scores better had that the other had not."""
+    found = []
+    if leader.unfinished:
+        found.append(f"{leader.name} is averaged without {len(leader.unfinished)} of its seeds, which did not finish")
+    # The budget binds neural models alone: counting reads train once, and a mixture is the sum of its parts.
+    if not leader.first.kind == other.first.kind == "neural":
+        return found
+    ours, theirs = leader.mean("tokens_trained") or 0, other.mean("tokens_trained") or 0
+    # A finer tokenizer needs more tokens for the same text, which is no advantage.
+    fineness = leader.data.tokens.get("train", 1) / other.data.tokens.get("train", 1)
+    if theirs and ours > SLACK * theirs * max(1.0, fineness):
+        found.append(f"{leader.name} was trained on {count(ours)} tokens and {other.name} on {count(theirs)}")
+    # Widths are fitted without the embeddings, so both counts matter. A larger vocabulary's tables are no advantage.
+    size, body = (ratio(leader, other, field) or 1.0 for field in SIZES)
+    same_vocabulary = leader.first.tokenizer == other.first.tokenizer
+    if same_vocabulary:
+        is_larger = (size > SIZE_LIMIT and body > SLACK) or math.sqrt(size * body) > MEAN_SIZE_LIMIT
+    else:
+        is_larger = min(size, body) > SIZE_LIMIT
+    if is_larger:
+        a, b = (row.name if same_vocabulary else f"{row.name} ({row.first.tokenizer})" for row in (leader, other))
+        found.append(f"{a} has {size:,.1f} times the parameters of {b}, and {body:,.1f} without embeddings")
+    if (_control(leader), _control(other)) == ("continuous cache", "unigram cache"):
+        found.append(f"{leader.name} has a continuous cache and {other.name} only a unigram one")
+    # Between rows of one model, the settings are what is being compared.
+    if leader.first.model != other.first.model and tuning_effort(leader) > tuning_effort(other):
+        ours_label, theirs_label = tuning_label(leader), tuning_label(other)
+        found.append(f"{leader.name} had more tuning ({ours_label}) than {other.name} ({theirs_label})")
+    return found
+
+
+def differences(a: Row, b: Row) -> list[tuple[str, str, str]]:
+    """Each way in which two neural rows were treated differently, as (what, a's, b's)."""
+    if not a.first.kind == b.first.kind == "neural":
+        return []
+    found = []
+    if tuning_label(a) != tuning_label(b) and min(tuning_effort(a), tuning_effort(b)) < math.inf:
+        found.append(("tuning", tuning_label(a), tuning_label(b)))
+    for field, what in (SIZES | {"tokens_trained": "tokens trained"}).items():
+        if (times := ratio(a, b, field)) and max(times, 1 / times) > SLACK:
+            found.append((what, count(a.mean(field)), count(b.mean(field))))
+    ours, theirs = _training(a), _training(b)
+    return found + [(what, _shown(ours[what]), _shown(theirs[what])) for what in ours if ours[what] != theirs[what]]
+
+
+def ratio(a: Row, b: Row, field: str) -> float | None:
+    first, second = a.mean(field), b.mean(field)
+    return first / second if first and second else None
+
+
+def timed_together(rows: Iterable[Row]) -> bool:
+    """Whether their times can be compared: one command took them all, on one device that nothing else shared."""
+    conditions = {(run.run_id or run.slot, run.hardware) for row in rows for run in row.runs}
+    return len(conditions) <= 1 and not any(SHARED in hardware for _, hardware in conditions)
+
+
+def _training(row: Row) -> dict[str, Any]:
+    settings = row.first.settings
+    return {
+        "control": _control(row),
+        "optimizer": settings.get("optimizer"),
+        "tokens in a batch": settings.get("batch_tokens"),
+        "schedule": settings.get("schedule"),
+        "warm-up": settings.get("warmup"),
+        "window": settings.get("window"),
+        "softmax": settings.get("softmax", "its own"),
+        "sampled negatives": settings.get("negatives", 0),
+        # Before this was a setting, only the models with our own softmax had it.
+        "unigram start": settings.get("unigram_start", "softmax" in settings),
+    }
+
+
+def _control(row: Row) -> str:
+    return control_name(row.first.control, row.first.settings)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return NONE if value is None else str(value)
+
+
+def _own_trials(row: Row) -> int:
+    return len(row.first.tuning.get("trials") or ()) or row.first.trials
+
+
+def _changed_preset(row: Row) -> bool:
+    record = row.first
+    is_preset = record.tuning.get("shipped") if record.tuning else record.baseline and not record.trials
+    return bool(is_preset and record.overrides)
+
+
+def _carried_over(row: Row) -> bool:
+    return (row.first.tuning.get("dataset") or row.first.dataset) != row.first.dataset

@@ -1,0 +1,1 @@
+"""A study: rounds of seeds until there is a verdict, the further evidence, and the report."""

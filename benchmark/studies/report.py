@@ -1,0 +1,177 @@
+"""A study's report: the answer, the evidence, and the command that reproduces it."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmark.board import captions, context, ladder
+from benchmark.board.charts import Chart, breakdown_chart, table_charts
+from benchmark.board.comparison import breakdown_caption, breakdown_table
+from benchmark.board.latex import chosen_rows
+from benchmark.board.palette import Palette
+from benchmark.board.text_table import Section, TextTable, bullets, code_block, markdown
+from benchmark.common import formatting
+from benchmark.common.files import write_atomic
+from benchmark.stats.comparison import BETTER
+from benchmark.stats.context import ContextCurves
+from benchmark.stats.ladder import Ladders
+from benchmark.stats.ranking import Table, gather_rows, try_to_compare
+from benchmark.stats.rows import Row
+from benchmark.stats.treatment import differences, ratio, timed_together, tuning_label
+from benchmark.studies import sequential
+from benchmark.studies.sequential import UNSETTLED, Decision
+
+_TUNED = ("lr", "input_scale", "weight_decay", "dropout")
+_COST_METHOD = (
+    "FLOPs are those of the forward and backward passes. Peak memory is that of the tensors in a training step. State "
+    "is what decoding keeps after 2,048 tokens; a windowed model keeps only its window, and reads it again for each "
+    "token."
+)
+
+
+@dataclass
+class Findings:
+    decisions: list[Decision]  # one for each baseline
+    cached: list[Decision | None] = field(default_factory=list)  # the same, with a cache on both sides
+    context: ContextCurves | None = None
+    ladders: Ladders | None = None
+    gaps: list[str] = field(default_factory=list)  # why some evidence is missing
+
+    @property
+    def rows(self) -> list[Row]:
+        """The model first."""
+        return _rows_of(self.decisions)
+
+    def answers(self) -> list[str]:
+        """A paragraph for each question."""
+        pairs = zip(self.decisions, self.cached, strict=False)
+        paragraphs = [
+            *map(sequential.sentence, self.decisions),
+            " ".join(_cache_sentence(plain, cached) for plain, cached in pairs if cached),
+            " ".join(map(context.sentence, self.context.curves)) if self.context else "",
+            " ".join(map(_cost_sentence, self.decisions)),
+            ladder.answer(self.ladders) if self.ladders else "",
+            " ".join(self.gaps),
+        ]
+        return [paragraph.strip() for paragraph in paragraphs if paragraph.strip()]
+
+    def scores(self) -> TextTable:
+        lines = [
+            [
+                row.name,
+                *(formatting.perplexity(row.loss(side)) for side in ("valid", "test")),
+                ", ".join(formatting.perplexity(loss) for loss in row.seed_losses()) if row.seeded else formatting.NONE,
+            ]
+            for row in [*self.rows, *_rows_of(self.cached)]
+        ]
+        return TextTable(["Model", "Valid perplexity", "Test perplexity", "Each seed"], "lrrl", lines)
+
+
+def write_report(folder: Path, findings: Findings, palette: Palette, command: str) -> list[Path]:
+    """Returns the report's path, then those of its pictures."""
+    rows, pictures = findings.rows, []
+    key = gather_rows(rows[0].runs)[0][0]
+    table = Table(key, [*rows, *_rows_of(findings.cached)])
+    shutil.rmtree(folder / "figures", ignore_errors=True)
+
+    def figure(chart: Chart | None, name: str) -> str:
+        if chart is None:
+            return ""
+        pictures.append(folder / "figures" / f"{name}.png")
+        chart.save(pictures[-1])
+        return chart.as_markdown(f"figures/{name}.png")
+
+    charts = table_charts(table, palette)
+    title = f"{rows[0].name} against {' and '.join(row.name for row in rows[1:])} on {key.dataset}"
+    blocks = [f"# {markdown(title)}", *map(markdown, findings.answers())]
+    blocks += ["## Scores", findings.scores().as_markdown(), figure(charts.get("intervals"), "differences")]
+    blocks.append("The answer's own interval is wider than these, since it allows for a look after every seed.")
+    blocks += [figure(charts.get("curves"), "curves"), figure(charts.get("drift"), "drift")]
+    blocks += ["## Data", markdown(f"{table.title}. {captions.data_sentence(table)}")]
+    audit = rows[0].data.audit.items()
+    blocks.append(
+        bullets(f"{check.capitalize()}: {each['status']}. {each.get('evidence', '')}" for check, each in audit)
+    )
+    blocks += ["## Size and tuning", captions.size_table(rows).as_markdown(), *_tuning(findings).as_markdown()]
+    for number, decision in enumerate(findings.decisions, start=1):
+        if (pair := try_to_compare(decision.model, decision.baseline)) and pair.breakdown:
+            blocks += [f"## {markdown(f'Against {pair.b.name}, by kind of token')}", markdown(breakdown_caption(pair))]
+            blocks += [breakdown_table(pair).as_markdown(), figure(breakdown_chart(pair, palette), f"tokens{number}")]
+    if findings.context:
+        blocks += ["## Does it use its context?", *context.section(findings.context).as_markdown()]
+        blocks.append(figure(context.chart(findings.context, palette), "context"))
+    blocks += ["## What does it cost?", captions.cost_table(rows).as_markdown()]
+    blocks.append(markdown(" ".join([*captions.cost_remarks(rows), _COST_METHOD])))
+    if findings.ladders:
+        blocks += ["## Does it hold as it grows?", *ladder.section(findings.ladders).as_markdown()]
+        blocks.append(figure(ladder.chart(findings.ladders, palette), "ladder"))
+    first = rows[0].first
+    versions = ", ".join(
+        f"{name} {each}" for name, each in {"pplboard": first.pplboard_version, **first.versions}.items()
+    )
+    blocks += ["## To reproduce it", code_block(command), markdown(f"It ran on {first.hardware}, with {versions}.")]
+    if published := [row.name for row in rows if any(record.published for record in row.runs)]:
+        blocks.append(markdown(f"Taken from the published board: {', '.join(published)}."))
+    blocks.append("The scores as [LaTeX](scores.tex).")
+    write_atomic(folder / "scores.tex", chosen_rows([Table(key._replace(group="main"), table.rows)], (), ()).encode())
+    write_atomic(folder / "report.md", ("\n\n".join(filter(None, blocks)) + "\n").encode())
+    return [folder / "report.md", *pictures]
+
+
+def _rows_of(decisions: Sequence[Decision | None]) -> list[Row]:
+    """The model with all the seeds that it came to, then each baseline."""
+    made = [decision for decision in decisions if decision]
+    models = sorted((decision.model for decision in made), key=lambda row: len(row.runs))
+    return [*models[-1:], *(decision.baseline for decision in made)]
+
+
+def _cache_sentence(plain: Decision, cached: Decision) -> str:
+    outcome = {BETTER: "the win survives", UNSETTLED: "the win is no longer clear"}.get(
+        cached.verdict, "the win is gone"
+    )
+    if plain.verdict != BETTER:
+        outcome = (
+            "the comparison is unsettled" if cached.verdict == UNSETTLED else f"{plain.model.name} is {cached.verdict}"
+        )
+    scores = " against ".join(formatting.perplexity(row.loss()) for row in (cached.model, cached.baseline))
+    sentence = f"With a cache on both sides, {outcome}: {scores} for {plain.baseline.name}"
+    if cached.percent_low < cached.percent_high:
+        sentence += f", {cached.percent:+.1f}% ({cached.percent_low:+.1f}% to {cached.percent_high:+.1f}%)"
+    if cached.verdict == UNSETTLED:
+        sentence += f"; {cached.reason}"
+    continuous = [bool(row.first.settings.get("cache_sharpness")) for row in (cached.model, cached.baseline)]
+    if continuous[0] != continuous[1]:
+        lesser = plain.baseline if continuous[0] else plain.model
+        sentence += f"; {lesser.name} has no hidden state to compare, so its cache is the weaker, unigram kind"
+    return f"{sentence}."
+
+
+def _cost_sentence(decision: Decision) -> str:
+    model, baseline = decision.model, decision.baseline
+    fields = {"training FLOPs": "train_flops", "peak memory": "peak_memory_bytes", "decoding state": "state_bytes"}
+    if timed_together([model, baseline]):
+        fields |= {"training time": "train_seconds", "decoding speed": "decode_tokens_per_second"}
+    ratios = [
+        f"{times:,.{2 if times >= 0.1 else 4}f} times the {what}"
+        for what, name in fields.items()
+        if (times := ratio(model, baseline, name))
+    ]
+    listed = " and ".join(filter(None, [", ".join(ratios[:-1]), *ratios[-1:]]))
+    partial = [row.name for row in (model, baseline) if row.first.uncounted_operations]
+    caveat = f" Some FLOPs of {' and '.join(partial)} could not be counted." if partial else ""
+    return f"Beside {baseline.name}, {model.name} has {listed}.{caveat}" if ratios else ""
+
+
+def _tuning(findings: Findings) -> Section:
+    lines = [
+        [row.name, tuning_label(row), *(str(row.first.settings.get(name, formatting.NONE)) for name in _TUNED)]
+        for row in findings.rows
+        if row.first.kind == "neural"
+    ]
+    blocks: list[str | TextTable] = [TextTable(["Model", "Tuning on valid", *_TUNED], "llrrrr", lines)] if lines else []
+    for decision in findings.decisions:
+        if found := differences(decision.model, decision.baseline):
+            listed = "; ".join(f"{what}, {ours} against {theirs}" for what, ours, theirs in found)
+            blocks.append(f"What differs from {decision.baseline.name} besides the architecture: {listed}.")
+    return Section(blocks)

@@ -1,0 +1,139 @@
+"""The stopping rule of `study`: whether the seeds so far settle a comparison. See docs/statistics.md."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from benchmark.common.formatting import counted, perplexity
+from benchmark.errors import BoardError
+from benchmark.records.record import Record, exp_or_inf, json_safe
+from benchmark.stats.comparison import BETTER, ROUNDING, SMOKE, WORSE, common_measure, difference_over_documents
+from benchmark.stats.intervals import TAIL, Interval, moderated_seed_margin
+from benchmark.stats.rows import Row
+
+EQUIVALENT, UNSETTLED = "equivalent", "unsettled"
+FIRST_SEEDS, MOST_SEEDS = 2, 8
+# The seeds' error rate is divided by this. Looks share most of their seeds, so it is less than their number.
+LOOK_CORRECTION = 3
+
+
+@dataclass(frozen=True)
+class Decision:
+    """`percent` is the change in test perplexity from the baseline's: below zero, the model is ahead."""
+
+    model: Row
+    baseline: Row
+    margin_percent: float
+    comparisons: int
+    verdict: str
+    percent: float
+    percent_low: float  # NaN, like `percent_high`, where there is no interval
+    percent_high: float
+    seeds: int  # of the side that has fewer; 0 between two count models
+    final: bool  # it is settled, or no further seed can settle it
+    reason: str  # why it is unsettled
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("verdict", "percent", "percent_low", "percent_high", "seeds", "final", "reason")
+        return json_safe({"against": self.baseline.name} | {name: getattr(self, name) for name in names})
+
+
+def decide(model: Sequence[Record], baseline: Sequence[Record], margin_percent: float, comparisons: int) -> Decision:
+    """Call this after FIRST_SEEDS seeds a side, and after each further one until the decision is final.
+
+    `comparisons` is the number of baselines in the study. Raises BoardError for rows that cannot be compared.
+    Only the scores are judged: equal size and tuning are the caller's to arrange.
+    """
+    if not 0 <= margin_percent < 100:
+        raise BoardError(f"The margin is {margin_percent:g}%. Give at least 0, and less than 100.")
+    a, b = Row(model), Row(baseline)
+    common_measure(a, b)
+    tail = TAIL / comparisons  # Bonferroni's correction
+    # Every look is at the same documents, so their margin needs no correction for looks.
+    difference, documents = difference_over_documents(a, b, "tokens", tail)
+    sides = [row.seed_losses() for row in (a, b) if row.seeded]
+    obstacle = _obstacle(a, b, difference, documents)
+    verdict, final, reason, bounds = UNSETTLED, True, obstacle, None
+    if documents:
+        bounds = documents.widened(difference, moderated_seed_margin(sides, tail / LOOK_CORRECTION))
+        if not obstacle:
+            margin = Interval(math.log1p(-margin_percent / 100), math.log1p(margin_percent / 100))
+            verdict, final, reason = _look(difference, documents, bounds, margin, sides)
+    elif not obstacle:  # one score is infinite
+        verdict = BETTER if difference < 0 else WORSE
+    if verdict == EQUIVALENT and (a.unfinished or b.unfinished):
+        verdict, reason = UNSETTLED, "some seeds did not finish"
+    percent, low, high = (100 * (exp_or_inf(nats) - 1) for nats in (difference, *(bounds or (math.nan, math.nan))))
+    seeds = min(map(len, sides), default=0)
+    return Decision(a, b, margin_percent, comparisons, verdict, percent, low, high, seeds, final, reason)
+
+
+def sentence(decision: Decision) -> str:
+    """The answer, with all that is needed to quote it."""
+    a, b, first = decision.model, decision.baseline, decision.model.first
+    claim = {
+        BETTER: f"{a.name} is better than {b.name}",
+        WORSE: f"{a.name} is worse than {b.name}",
+        EQUIVALENT: f"{a.name} is equivalent to {b.name} within {decision.margin_percent:g}%",
+        UNSETTLED: f"the comparison of {a.name} with {b.name} is unsettled, since {decision.reason}",
+    }[decision.verdict]
+    measured = f"test perplexity {perplexity(a.loss())} against {perplexity(b.loss())}"
+    if math.isfinite(decision.percent_low):
+        evidence = [counted(len(a.unit_sizes("tokens")), f"test {a.scores()[0].unit}")]
+        if a.seeded and b.seeded and len(a.runs) == len(b.runs):
+            evidence.append(f"{counted(len(a.runs), 'seeds')} of each model")
+        else:
+            evidence += [f"{counted(len(row.runs), 'seeds')} of {row.name}" for row in (a, b) if row.seeded]
+        corrected = f", corrected for {decision.comparisons} comparisons" if decision.comparisons > 1 else ""
+        measured += (
+            f", a change of {decision.percent:+.1f}% (95% confidence interval {decision.percent_low:+.1f}% to "
+            f"{decision.percent_high:+.1f}%, over {' and '.join(evidence)}{corrected})"
+        )
+    setting = f"{first.split} split, {first.tokenizer} tokens, {first.budget} budget"
+    if first.context != "document":
+        setting += f", {first.context} context"
+    return f"On {first.dataset} ({setting}), {claim}: {measured}."
+
+
+def _obstacle(a: Row, b: Row, difference: float, bounds: Interval | None) -> str:
+    """Why no number of seeds would give a verdict, if that is so."""
+    if a.first.budget == "smoke":
+        return SMOKE
+    for row, is_behind in ((a, difference > 0), (b, difference < 0)):
+        # The seeds that finished flatter a row, so it can only lose.
+        if row.unfinished and not is_behind:
+            return f"{counted(len(row.unfinished), 'seeds')} of {row.name} did not finish"
+    if math.isnan(difference):
+        return "both give some tokens probability zero"
+    if bounds is None and math.isfinite(difference):
+        return "the test set is one unit of text, which gives no interval"
+    return ""
+
+
+def _look(
+    difference: float, documents: Interval, bounds: Interval, margin: Interval, sides: list[list[float]]
+) -> tuple[str, bool, str]:
+    """The verdict, whether it is final, and the reason if it is unsettled."""
+    seeds = min(map(len, sides), default=MOST_SEEDS)
+    if seeds < FIRST_SEEDS:
+        return UNSETTLED, False, "it needs more seeds"
+    # How far the seeds still to come could move the estimate. An early verdict must survive that.
+    drift = moderated_seed_margin(sides) * math.sqrt(max(0.0, 1 - seeds / MOST_SEEDS))
+    if verdict := _verdict(difference, bounds, Interval(margin.low - drift, margin.high + drift), margin):
+        return verdict, True, ""
+    if seeds >= MOST_SEEDS:
+        return UNSETTLED, True, "the difference is too near the margin for this test set and these seeds"
+    # At best, the remaining seeds move the estimate all that way and leave only the documents' margin.
+    for shift in (-drift, drift, min(drift, max(-drift, -difference))):
+        if _verdict(difference + shift, Interval(documents.low + shift, documents.high + shift), margin, margin):
+            return UNSETTLED, False, "it needs more seeds"
+    return UNSETTLED, True, "the test set is too small to settle it"
+
+
+def _verdict(difference: float, bounds: Interval, beyond: Interval, within: Interval) -> str:
+    if bounds.high < -ROUNDING and difference < beyond.low:
+        return BETTER
+    if bounds.low > ROUNDING and difference > beyond.high:
+        return WORSE
+    return EQUIVALENT if within.low < bounds.low and bounds.high < within.high else ""

@@ -1,0 +1,88 @@
+"""What each W&B run holds: a cell, the board, or a study."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmark.board.writer import board_files
+from benchmark.common.files import checksum, digest
+from benchmark.records.record import SIDES, Record, exp_or_inf, json_safe
+
+Run = dict[str, Any]
+_CONFIG = (
+    *("model", "variant", "kind", "dataset", "split", "tokenizer", "budget", "context", "seed", "settings"),
+    *("overrides", "protocol", "trials", "outside_data", "published", "hardware", "precision", "versions", "key"),
+)
+_COSTS = (
+    *("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds"),
+    *("train_flops", "peak_memory_bytes", "decode_tokens_per_second", "state_bytes"),
+)
+
+
+def cell_id(record: Record) -> str:
+    """Known before the cell has a result, so that its curve and its scores go to one run, however often it is sent."""
+    return (digest([record.key, record.slot, record.run_id]) if record.run_id else record.fingerprint)[:16]
+
+
+def cell_run(record: Record, group: str = "") -> Run:
+    summary = {name: getattr(record, name) for name in ("status", "cause", *_COSTS)}
+    for side in SIDES if record.status == "ok" else ():  # a refused model's wonderful score must not be charted
+        if score := getattr(record, side):
+            names = ["perplexity", "bits_per_token", "tokens", "zero_tokens"]
+            names += ["bits_per_byte"] * bool(record.data and record.data.lossless)
+            summary |= {f"{side}_{name}": getattr(score, name) for name in names}
+    history = []
+    for point in record.curve if record.status != "refused" else ():
+        step = {name: point.get(name) for name in ("tokens", "seconds")}
+        for side in ("train", "valid"):
+            if (loss := point.get(f"{side}_loss")) is not None:
+                step |= {f"curve/{side}_loss": loss, f"curve/{side}_perplexity": exp_or_inf(loss)}
+        history.append({name: value for name, value in json_safe(step).items() if value is not None})
+    table = f"{record.dataset}/{record.split}/{record.tokenizer}/{record.budget}/{record.context}"
+    rung = f"/rung{record.rung}" if record.rung else ""
+    return {
+        "id": cell_id(record),
+        "name": f"{record.name}/{table}{rung}/seed{record.seed}"[-128:],
+        "group": (group or f"{table}/{record.name}")[-128:],
+        "job_type": "cell",
+        "config": json_safe({name: getattr(record, name) for name in _CONFIG}),
+        "history": history,
+        "summary": json_safe(summary),
+        "exit_code": int(record.status != "ok"),
+    }
+
+
+def board_run(out: Path, index: dict[str, Any]) -> Run:
+    rows = _flat(index["rows"])
+    tables = {"leaderboard": rows}
+    by_name = {
+        (row["dataset"], row["split"], row["budget"], row["context"], row["name"], row["tokenizer"]): row
+        for row in rows
+    }
+    for table in index.get("tables", []):
+        if table["measure"] == "bits_per_byte" and table["group"] != "pretrained":
+            place = (table["dataset"], table["split"], table["budget"], table["context"])
+            ranked = [by_name[(*place, entry["name"], entry["tokenizer"])] | entry for entry in table["ranks"]]
+            tables.setdefault("bits_per_byte", []).extend(row | {"table": table["id"]} for row in ranked)
+    pictures = {name.removesuffix(".png"): str(out / name) for name in board_files(index) if name.endswith(".png")}
+    run = {"id": digest(index)[:16], "name": "leaderboard", "job_type": "leaderboard"}
+    return run | {"tables": tables, "pictures": pictures}
+
+
+def study_run(group: str, report: Path, pictures: Sequence[Path], tables: dict[str, list[dict[str, Any]]]) -> Run:
+    return {
+        "id": digest([group, checksum(report)])[:16],
+        "name": "report",
+        "group": group[-128:],
+        "job_type": "study",
+        "tables": {name: _flat(rows) for name, rows in tables.items() if rows},
+        "pictures": {path.stem: str(path) for path in pictures},
+    }
+
+
+def _flat(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A W&B column holds one type, and an empty list has none."""
+    return [
+        {name: "; ".join(map(str, value)) if isinstance(value, list) else value for name, value in row.items()}
+        for row in rows
+    ]

@@ -1,0 +1,124 @@
+import json
+import math
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from scipy import stats
+
+from benchmark.errors import BoardError
+from benchmark.records.store import shipped_records
+from benchmark.stats.intervals import SEED_SPREAD, moderated_seed_margin
+from benchmark.studies.sequential import MOST_SEEDS, decide, sentence
+
+tool = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[3] / "tools" / "simulate_study.py")))
+
+
+def around(perplexity, count):
+    return [perplexity * (1 + 0.003 * (-1) ** seed) for seed in range(count)]
+
+
+def test_the_baselines_spread_counts_as_one_degree_of_freedom():
+    variance = ((SEED_SPREAD * 5) ** 2 + 2 * 0.01**2) / 3
+    assert moderated_seed_margin([[4.99, 5.0, 5.01]]) == pytest.approx(stats.t.ppf(0.975, 3) * math.sqrt(variance / 3))
+
+
+@pytest.mark.parametrize(
+    ("perplexity", "count", "verdict", "final"),
+    [
+        (90, 1, "unsettled", False),
+        (90, 2, "better", True),
+        (110, 2, "worse", True),
+        (96.5, 3, "better", True),
+        (100, 2, "unsettled", False),
+        (100, 5, "equivalent", True),
+        (101, MOST_SEEDS, "equivalent", True),
+        (101.8, MOST_SEEDS, "unsettled", True),
+        (102.2, 5, "unsettled", False),
+        (102.2, MOST_SEEDS, "worse", True),
+    ],
+)
+def test_the_verdict_follows_the_difference_and_the_seeds(seeds, perplexity, count, verdict, final):
+    decision = decide(seeds("mine", around(perplexity, count)), seeds("lstm", around(100, count)), 2, 1)
+    assert (decision.verdict, decision.final, decision.seeds) == (verdict, final, count)
+    assert decision.percent_low < decision.percent == pytest.approx(perplexity - 100)
+
+
+def test_a_significant_difference_within_the_margin_is_no_win(seeds):
+    mine, lstm = seeds("mine", around(98.2, MOST_SEEDS)), seeds("lstm", around(100, MOST_SEEDS))
+    assert decide(mine, lstm, 2, 1).percent_high < 0
+    assert [decide(mine, lstm, margin, 1).verdict for margin in (1, 2, 4)] == ["better", "unsettled", "equivalent"]
+
+
+def test_more_baselines_and_noisier_seeds_widen_the_interval(seeds):
+    lstm, steady = seeds("lstm", around(100, 2)), seeds("mine", around(90, 2))
+    assert decide(steady, lstm, 2, 3).percent_high > decide(steady, lstm, 2, 1).percent_high
+    assert decide(seeds("mine", [86, 94]), lstm, 2, 1).verdict == "unsettled"
+
+
+def test_seeds_are_not_asked_for_where_they_cannot_help(make, score, seeds):
+    def row(name, nats, **fields):
+        return seeds(name, [1, 1], test=score(nats, [100] * 4), **fields)
+
+    swamped = decide(row("a", [400, 500, 400, 500]), row("b", [500, 400, 500, 400]), 2, 1)
+    counts = decide([make("a", 98.1, kind="count")], [make("b", kind="count")], 2, 1)
+    smoke = decide(seeds("a", [50, 50], budget="smoke"), seeds("b", [100, 100], budget="smoke"), 2, 1)
+    assert [(one.verdict, one.final) for one in (swamped, counts, smoke)] == [("unsettled", True)] * 3
+    assert "smoke" in sentence(smoke)
+
+
+def test_a_row_with_a_failed_seed_can_only_lose(make, seeds):
+    def verdict(perplexity):
+        mine = [*seeds("mine", around(perplexity, 6)), make("mine", seed=6, status="failed", cause="NaN")]
+        return decide(mine, seeds("lstm", around(100, 7)), 2, 1).verdict
+
+    assert [verdict(perplexity) for perplexity in (80, 100.1, 120)] == ["unsettled", "unsettled", "worse"]
+
+
+def test_an_infinite_score_loses(make, seeds):
+    decision = decide([make("mle", kind="count", zero_tokens=3)], seeds("lstm", around(100, 2)), 2, 1)
+    assert (decision.verdict, json.loads(json.dumps(decision.to_json(), allow_nan=False))["percent"]) == ("worse", None)
+    assert sentence(decision).endswith("mle is worse than lstm: test perplexity inf against 100.00.")
+
+
+def test_a_bad_margin_is_explained(make):
+    with pytest.raises(BoardError, match="at least 0"):
+        decide([make()], [make()], -1, 1)
+
+
+def test_the_sentence_names_an_unusual_context(seeds):
+    sides = (seeds(name, around(100, 2), context="stream") for name in ("Mine", "lstm"))
+    assert "quick budget, stream context)" in sentence(decide(*sides, 2, 1))
+
+
+def test_the_sentence_can_be_quoted(make, seeds):
+    decision = decide(seeds("Mine", around(90, 2)), [make("kneser-ney", kind="count")], 2, 3)
+    assert sentence(decision) == (
+        "On ptb (strict split, word tokens, quick budget), Mine is better than kneser-ney: test perplexity 90.00 "
+        f"against 100.00, a change of -10.0% (95% confidence interval {decision.percent_low:.1f}% to "
+        f"{decision.percent_high:.1f}%, over 40 test documents and 2 seeds of Mine, corrected for 3 comparisons)."
+    )
+
+
+@pytest.fixture(scope="module")
+def simulation():
+    return tool.Simulation(shipped_records())
+
+
+def test_the_assumed_seed_spread_is_near_the_published_one(simulation):
+    assert 0.5 < simulation.noise.share / SEED_SPREAD < 2
+
+
+def test_context_lengths_and_controls_are_not_taken_for_seeds(simulation):
+    trained = [record for record in shipped_records() if not (record.context_length or record.rung or record.control)]
+    assert simulation.noise == tool.Simulation(trained).noise
+
+
+@pytest.mark.parametrize("scenario", ["No difference, against 3 baselines", "A twin, 3 times as noisy"])
+def test_a_placebo_is_seldom_called_better_or_worse(simulation, scenario):
+    assert tool.called_different(simulation.studies(tool.SCENARIOS[scenario], 100)) <= 0.05
+
+
+def test_a_gain_of_4_percent_is_found(simulation):
+    assert tool.share_of("better", simulation.studies(tool.SCENARIOS["4% better than lstm"], 100)) >= 0.8
