@@ -27,7 +27,7 @@ import numpy as np
 import torch
 
 from benchmark import LSTM, KneserNey, TrainedModel
-from benchmark.allowances import BUDGETS
+from benchmark.budgets import BUDGETS
 from benchmark.datamodules.batches import Stream, TrainingBatches
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest

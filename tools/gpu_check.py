@@ -69,7 +69,7 @@ def missing_packages() -> list[str]:
 
 
 def find_corpora(data_dir: str | None, folder: Path, large: bool, report: Report) -> list["DataRequest"]:
-    from benchmark.allowances import BUDGETS
+    from benchmark.budgets import BUDGETS
     from benchmark.datamodules.errors import DataError
     from benchmark.datamodules.prepare import prepare
     from benchmark.datamodules.request import DataRequest

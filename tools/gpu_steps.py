@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark.allowances import BUDGETS
+from benchmark.budgets import BUDGETS
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
 from benchmark.records.checkpoints import checkpoint_folder

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from benchmark.allowances import BUDGETS, RECIPE
+from benchmark.budgets import BUDGETS, RECIPE
 from benchmark.planning.staleness import stale_keys
 from benchmark.records.store import shipped_records
 from benchmark.registry.builtin import built_ins

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from benchmark.allowances import LAPTOP_DATASETS
+from benchmark.budgets import LAPTOP_DATASETS
 from benchmark.board.text_table import TextTable
 from benchmark.common.formatting import NONE
 

@@ -1,15 +1,14 @@
 """`check`: the probes and an estimate of the cost, before any long run."""
 
-import dataclasses
-import os
 import sys
 import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from benchmark.allowances import BUDGETS
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import DATA, Options
+from benchmark.api.options import Devices, Models, OneDataset
 from benchmark.api.results import CheckResult
 from benchmark.board.text_table import Section, TextTable
 from benchmark.common import formatting
@@ -17,11 +16,17 @@ from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, Refused, UsageError
 from benchmark.hardware import choose_devices, peak_memory, torch_device
-from benchmark.planning.cell import ModelSpec
-from benchmark.planning.model_specs import choose_specs
+from benchmark.planning.cell import Cell
+from benchmark.planning.plan import Grid, make_cell
+from benchmark.planning.tasks import AnyTask, Train
 
 if TYPE_CHECKING:
     from benchmark.pipeline.dry_run import DryRun
+
+
+@dataclass(kw_only=True)
+class CheckOptions(Models, OneDataset, Devices):
+    pass
 
 
 def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResult:
@@ -31,16 +36,16 @@ def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResu
         model: A name as `--model` takes it, a class, or a function that builds a module.
         **flags: The other flags of `pplboard check`, such as `budget` and `devices`.
     """
-    options = Options.of(flags, (*DATA, "devices"))
-    [request] = options.requests([os.fspath(dataset)])
+    options = CheckOptions.of(flags | {"dataset": dataset})
+    [request] = options.requests([options.dataset])
     with tempfile.TemporaryDirectory() as folder:
-        spec = one_trainable_model("check", model_texts([model], Path(folder))[0], options.set)
-        data = prepare(dataclasses.replace(request, limits=BUDGETS[options.budget].limits))
-        dry_run = check_model(spec, data, options.budget, options.devices)
+        task = one_trainable_model("check", options.tasks(model_texts([model], Path(folder))))
+        data = prepare(replace(request, limits=options.allowance.limits))
+        dry_run = check_model(make_cell(task, Grid(budget=options.allowance), data, 0, None), data, options.devices)
     assert dry_run.model
     parameters, body = dry_run.model.parameter_counts()
     memory = peak_memory(dry_run.model.device)
-    row = {"model": spec.name, "dataset": data.name, "adaptive": dry_run.adaptive, "parameters": parameters}
+    row = {"model": task.name, "dataset": data.name, "adaptive": dry_run.adaptive, "parameters": parameters}
     row |= {"non_embedding_parameters": body, "seconds": dry_run.seconds, "memory_bytes": memory}
     header = ["Model", "Probes", "Parameters", "Without embeddings", "Time for a seed", "Memory"]
     figures = [
@@ -48,34 +53,33 @@ def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResu
         formatting.duration(dry_run.seconds),
         formatting.size(memory),
     ]
-    table = TextTable(header, "llrrrr", [[spec.name, "passed", *figures]])
+    table = TextTable(header, "llrrrr", [[task.name, "passed", *figures]])
     return CheckResult(rows=[row], warnings=dry_run.warnings, _shown=Section([table, *dry_run.warnings]))
 
 
-def one_trainable_model(command: str, model: str, settings: list[str]) -> ModelSpec:
-    specs = choose_specs(False, [model], [], settings, 0)
-    if len(specs) > 1 or specs[0].kind == "pretrained":
+def one_trainable_model(command: str, tasks: Sequence[AnyTask]) -> Train:
+    if len(tasks) > 1 or not isinstance(tasks[0], Train):
         raise UsageError(f"{command} takes one trainable model, with no control, and one value in each --set.")
-    return specs[0]
+    return tasks[0]
 
 
-def check_model(spec: ModelSpec, data: Prepared, budget: str, devices: str) -> "DryRun":
+def check_model(cell: Cell, data: Prepared, devices: str) -> "DryRun":
     """Prints the report."""
+    from benchmark.pipeline.check_settings import check_settings
     from benchmark.pipeline.dry_run import DryRun  # these import torch
-    from benchmark.pipeline.run_cell import check_settings
     from benchmark.scheduling.worker import cause_of, silence_lightning
 
-    device = torch_device(choose_devices(devices)[0])
-    check_settings(spec)
+    task, device = cell.task, torch_device(choose_devices(devices)[0])
+    check_settings(task)
     silence_lightning()
-    dry_run = DryRun(spec, data, budget, device)
+    dry_run = DryRun(cell, data, device)
     try:
         print(dry_run.run())
     except Refused as refusal:
-        raise Refused(f"{spec.name} is refused. {refusal}") from None
+        raise Refused(f"{task.name} is refused. {refusal}") from None
     except Exception as error:
-        refused = f"{spec.name} is refused. {dry_run.refusal}\nIt also fails. " if dry_run.refusal else ""
-        raise CellError(refused + cause_of(error, dry_run.model, spec.source)) from error
+        refused = f"{task.name} is refused. {dry_run.refusal}\nIt also fails. " if dry_run.refusal else ""
+        raise CellError(refused + cause_of(error, dry_run.model, task.source)) from error
     finally:
         for warning in dry_run.warnings:
             print(f"warning: {warning}", file=sys.stderr)

@@ -8,9 +8,9 @@ from benchmark.board import captions
 from benchmark.board.comparison import format_comparison, plot_breakdown, side_by_side
 from benchmark.board.text_table import Section, TextTable
 from benchmark.common.files import digest, file_stem
-from benchmark.planning.model_specs import row_name
-from benchmark.planning.names import dataset_name
+from benchmark.planning.names import dataset_name, row_name
 from benchmark.planning.staleness import stale_keys
+from benchmark.records.record import Place
 from benchmark.records.store import Store
 from benchmark.stats.lookup import compare_rows
 
@@ -38,7 +38,7 @@ def compare(
     records = Store(out).load()
     names = [row_name(row_text(model, out), records) for model in (a, b)]
     dataset = dataset_name(out, dataset, {record.dataset for record in records})
-    filters = {"dataset": dataset, "split": split, "tokenizer": tokenizer, "budget": budget, "context": context}
+    filters = dict(zip(Place._fields, (dataset, split, tokenizer, budget, context), strict=True))
     comparisons = compare_rows(records, names[0], names[1], stale_keys(records), **filters)
     rows, pages, blocks = [], [], list[str | TextTable]()
     for pair in comparisons:

@@ -1,11 +1,23 @@
 """`context`: how much of its context a trained model uses."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from benchmark.api.models import Model, row_text
-from benchmark.api.options import HARDWARE, Options, Positive, checked, command_line, listed
+from benchmark.api.options import (
+    DataDir,
+    Hardware,
+    Positive,
+    Published,
+    RowFilters,
+    Tracking,
+    listed,
+    option,
+    wandb_option,
+)
 from benchmark.api.results import ContextResult
 from benchmark.board import context as view
 from benchmark.board.palette import Palette
@@ -13,36 +25,40 @@ from benchmark.board.text_table import Section
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import UsageError
 from benchmark.planning.context_plan import LONGEST, plan_context
-from benchmark.planning.model_specs import row_name
-from benchmark.planning.names import dataset_name
-from benchmark.planning.plan import Grid, is_done
+from benchmark.planning.names import dataset_name, row_name
+from benchmark.planning.plan import Grid, pending_cells, published_result
 from benchmark.planning.staleness import stale_keys
 from benchmark.records import checkpoints
 from benchmark.records.store import Store
 from benchmark.scheduling.runner import run_plan
 from benchmark.stats.context import context_curves
-from benchmark.stats.lookup import FILTERS, find_row
-
-_FLAGS = (*HARDWARE, *FILTERS, "out", "data_dir", "max_time")
+from benchmark.stats.lookup import find_row
 
 
-def context(models: Model | Sequence[Model], *, lengths: Sequence[int] = (), **flags: Any) -> ContextResult:
+def _lengths(value: Any) -> list[str]:
+    return [part.strip() for each in listed(value) for part in str(each).split(",")]
+
+
+@dataclass(kw_only=True)
+class ContextOptions(RowFilters, DataDir, Hardware, Tracking, Published):
+    lengths: list[Positive] = option([], "in tokens (default: 16, 32 and so on to 2048)", "16,64,256", parse=_lengths)
+    wandb: str = wandb_option("off")
+
+
+def context(models: Model | Sequence[Model], **flags: Any) -> ContextResult:
     """Scores trained rows on the same test tokens, given more and more context.
 
     Args:
         models: Rows' names or classes. The others are set against the first.
-        lengths: In tokens. By default 16, 32 and so on to 2,048, or to the longest document.
-        **flags: `out` and `devices`; and `dataset`, `split`, `tokenizer`, `budget` or `context` to choose a table.
+        **flags: `lengths`, `out` and `devices`; and `dataset`, `split`, `tokenizer`, `budget` or `context` to choose
+            a table.
     """
-    lengths = sorted({*checked(listed(lengths), list[Positive], "lengths")})
+    options = ContextOptions.of(flags)
+    out, limits, filters, lengths = options.folder, options.limits(), options.filters(), sorted(set(options.lengths))
     if not listed(models) or max(lengths, default=0) > LONGEST:
         raise UsageError(f"context takes one or more rows, and lengths of at most {LONGEST:,} tokens.")
-    filters = {name: flags.get(name) for name in FILTERS}
-    options = Options.of({name: flags[name] for name in flags if name not in FILTERS}, _FLAGS)
-    names = [row_text(model, options.folder) for model in listed(models)]
-    command = command_line("context", names, {"lengths": ",".join(map(str, lengths)) or None} | flags)
-    out, limits = options.folder, options.limits()
-    stored = Store(out).load()
+    names = [row_text(model, out) for model in listed(models)]
+    grid, stored = Grid(command=options.command("context", *names)), Store(out).load()
     filters["dataset"] = dataset_name(out, filters["dataset"], {record.dataset for record in stored})
     rows = [find_row(stored, row_name(name, stored), **filters) for name in names]
     records = list({record.slot: record for row in rows for record in row if record.status == "ok"}.values())
@@ -53,17 +69,24 @@ def context(models: Model | Sequence[Model], *, lengths: Sequence[int] = (), **f
     if len({(record.data and record.data.digest, record.budget, record.context) for record in records}) > 1:
         raise UsageError("These rows are not of one table. Choose one with --dataset, --budget or --context.")
 
-    plan = plan_context(records, lengths, Grid([], [], command=command), options.data_dir)
+    plan = plan_context(records, lengths, grid, Store(out), options.data_dir)
+    missing = [
+        cell for cell in pending_cells(plan, Store(out)) if not (options.published_baselines and published_result(cell))
+    ]
     for record in records:
-        if not all(is_done(cell, Store(out)) for cell in plan.cells if cell.base_slot == record.slot):
+        if any(cell.inputs[0].slot == record.slot for cell in missing):
             checkpoints.require_weights(out, record)
-    outcome = run_plan(plan, out, lambda: options.make_executor(len(plan.cells)), limits)
+    with options.tracked(grid.run_id):
+        make_executor = functools.partial(options.make_executor, len(plan.cells))
+        outcome = run_plan(plan, out, make_executor, limits, options.published_baselines)
     ending = {"failed": any(each.status == "failed" for each in outcome.records), "finished": not outcome.unfinished}
     found = context_curves(outcome.records, stale_keys(Store(out).load_all(), plan.cells))
     if not found:
         return ContextResult(rows=[], figure=None, _shown=Section([]), **ending)
     figure: Path | None = None
     if chart := view.chart(found[0], Palette(stored)):
-        chart.save(figure := out / "comparisons" / f"{file_stem('context', *names)[:80]}_{digest(command)[:8]}.png")
+        chart.save(
+            figure := out / "comparisons" / f"{file_stem('context', *names)[:80]}_{digest(grid.command)[:8]}.png"
+        )
     shown = Section([found[0].table.title, *view.section(found[0]).blocks])
     return ContextResult(rows=view.to_json(found[0])["rows"], figure=figure, _shown=shown, **ending)

@@ -1,52 +1,40 @@
 """`ladder`: whether a win holds as the models grow."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import RUNNING, Options, Positive, checked, command_line, listed
+from benchmark.api.options import ExperimentOptions, listed
 from benchmark.api.results import LadderResult
 from benchmark.board import ladder as view
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import UsageError
-from benchmark.planning.model_specs import choose_specs
 from benchmark.records.record import Record
 from benchmark.records.store import Store
-from benchmark.scheduling.live_curves import following
 from benchmark.scheduling.refresh import refresh_board
 from benchmark.stats.ladder import gather_ladders
 from benchmark.studies.ladder import require_sizable, run_ladder
 
 
-def ladder(
-    models: Model | Sequence[Model], dataset: str | Path = "sotu", *, seeds: int = 1, **flags: Any
-) -> LadderResult:
+def ladder(models: Model | Sequence[Model], dataset: str | Path = "sotu", **flags: Any) -> LadderResult:
     """Trains each model at four sizes, and finds the compute that the others need to match the first.
 
     Args:
         models: Names as `--model` takes them, classes, or functions that build a module.
-        **flags: The other flags of `pplboard ladder`, such as `budget`, `out` and `wandb`.
+        **flags: The other flags of `pplboard ladder`, such as `budget`, `seeds`, `out` and `wandb`.
     """
-    options, seeds = Options.of(flags, RUNNING), checked(seeds, Positive, "seeds")
+    options = ExperimentOptions.of(flags | {"dataset": dataset})
     names = model_texts(listed(models), options.folder)
-    if not (specs := choose_specs(False, names, [], options.set, 0, options.folder)):
+    if not (tasks := list(map(require_sizable, options.tasks(names, out=options.folder)))):
         raise UsageError("ladder takes one or more models.")
-    for spec in specs:
-        require_sizable(spec)
-    command = command_line("ladder", names, {"dataset": dataset, "seeds": seeds if seeds > 1 else None} | flags)
-    experiment = options.experiment(os.fspath(dataset), command, len(specs) * seeds)
-    with options.tracker(experiment.grid.run_id) as tracker:
-        with following(tracker):
-            records, finished = run_ladder(experiment, specs, seeds)
+    experiment = options.experiment(options.command("ladder", *names), len(tasks) * options.seeds)
+    with options.tracked(experiment.grid.run_id):
+        records, finished = run_ladder(experiment, tasks, options.seeds)
         refresh_board(options.folder)
-        result = _result(records, finished, options.folder)
-        if message := tracker.publish():
-            print(message)
-    return result
+        return _result(records, finished, options.folder)
 
 
 def _result(records: list[Record], finished: bool, out: Path) -> LadderResult:

@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmark.common.files import write_if_changed
 from benchmark.common.paths import is_installed
+from benchmark.common.source import LAYER
 from benchmark.errors import UsageError
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.extract import extract_source, file_of, is_importable
@@ -45,7 +46,7 @@ def model_texts(models: Sequence[Model], out: Path) -> list[str]:
                     f"Two different models are called {function.__name__}. Rename one, or sweep a setting with `set`."
                 )
         is_layer = isinstance(model, Layer) or (text not in built_ins() and _is_layer(function))
-        texts.append(f"layer:{text}" if is_layer else text)
+        texts.append(f"{LAYER}:{text}" if is_layer else text)
     for file, source in sources.items():
         write_if_changed(file, source.encode())
     return texts

@@ -1,96 +1,223 @@
-"""The keywords that several commands share, checked once for the command line and for Python."""
+"""The options that commands share. Each is declared once, here, and is both a flag and a keyword."""
 
 import contextlib
 import dataclasses
 import functools
 import math
 import os
-import re
 import shlex
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 
-from benchmark.allowances import BUDGETS
-from benchmark.common.formatting import suggestion
+from benchmark.budgets import BUDGETS, RECIPE, Budget
+from benchmark.common.formatting import parse_duration, suggestion
 from benchmark.datamodules.corpora import DATASETS
-from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.request import SPLITS, TOKENIZERS, DataRequest
 from benchmark.errors import UsageError
 from benchmark.hardware import choose_devices, cpu_threads
 from benchmark.pipeline.job import Executor
 from benchmark.planning.plan import Grid, make_plan
+from benchmark.planning.selection import choose_tasks
+from benchmark.planning.tasks import AnyTask
+from benchmark.records import old_splits
+from benchmark.records.record import Place
 from benchmark.records.store import Store
+from benchmark.scheduling.live_curves import following
 from benchmark.scheduling.local import LocalExecutor
 from benchmark.scheduling.scheduler import Limits
 from benchmark.scheduling.slurm import SlurmExecutor
 from benchmark.studies.experiment import Experiment
+from benchmark.tracking.runs import Run
 from benchmark.tracking.sync import Tracker
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
-CORPUS_OPTIONS = [each for each in dataclasses.fields(DataRequest) if "help" in each.metadata]
-_CORPUS_NAMES = [each.name for each in CORPUS_OPTIONS]
-DATA = ("budget", "set", "split", "tokenizer", "data_dir", *_CORPUS_NAMES)
-HARDWARE = ("devices", "devices_per_cell", "cells_per_gpu", "timeout", "checkpoint_every", "executor", "slurm")
-RUNNING = (*DATA, *HARDWARE, "out", "context", "max_time", "wandb", "published_baselines")
-_TIMES = ("max_time", "timeout", "checkpoint_every")
-_REPEATED = {"models": "model", "datasets": "dataset"}
+CONTEXTS = ("document", "stream")
+WANDB_MODES = ("auto", "online", "offline", "off")
+_CORPUS_FIELDS = [each for each in dataclasses.fields(DataRequest) if "help" in each.metadata]
 _MOST_CPU_WORKERS = 4  # a search has three trials to run at once, and a round of seeds little more
 _CLUSTER_WORKERS = 8  # as many as a study has seeds
 
 
+def option(default: Any, help: str, metavar: str | None = None, **details: Any) -> Any:
+    """`details` may have `choices`, a `flag` other than the field's name, and a function to `parse` a value.
+
+    With a list as its default, the flag repeats.
+    """
+    metadata = {"help": help, "metavar": metavar, **details}
+    if isinstance(default, list):
+        return dataclasses.field(default_factory=list, metadata=metadata | {"repeats": True})
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def flag_of(field: dataclasses.Field[Any]) -> str:
+    return "--" + field.metadata.get("flag", field.name).replace("_", "-")
+
+
+def listed(value: Any) -> list[Any]:
+    """One item may stand for a list of one."""
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _assignments(value: Any) -> Any:
+    """In Python they may be a dict."""
+    if isinstance(value, Mapping):
+        return [f"{key}={','.join(map(str, listed(each)))}" for key, each in value.items()]
+    return value
+
+
+def _seconds(value: Any) -> float:
+    return parse_duration(str(value))
+
+
 @dataclass(kw_only=True)
 class Options:
-    out: str = "runs"
-    budget: str = "quick"
-    context: Literal["document", "stream"] = "document"
-    set: list[str] = field(default_factory=list)
-    wandb: Literal["auto", "online", "offline", "off"] = "auto"
-    published_baselines: bool = False
-    max_time: float | None = None
-    split: str | None = None
-    tokenizer: str = "word"
-    data_dir: str | None = None
-    corpus: dict[str, Any] = field(default_factory=dict)  # how to read a user's corpus: fields of DataRequest
-    devices: str = "auto"
-    devices_per_cell: Positive = 1
-    cells_per_gpu: Positive | None = None
-    timeout: float | None = None
-    checkpoint_every: float | None = None
-    executor: Literal["local", "slurm"] = "local"
-    slurm: list[str] = field(default_factory=list)
+    """A command's options are a subclass of the groups that make sense for it."""
+
+    heading: ClassVar[str] = ""  # in --help, of the options that a class declares
     command_line: str = ""  # as it was typed, if it was
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any], allowed: Collection[str]) -> "Options":
-        if unknown := [name for name in keywords if name not in (*allowed, "command_line")]:
-            raise UsageError(f"There is no keyword '{unknown[0]}' here. {suggestion(unknown[0], allowed)}")
-        values = {name: _plain(name, value) for name, value in keywords.items()}
-        corpus = {name: values.pop(name) for name in _CORPUS_NAMES if name in values}
-        checked(corpus | {"dataset": "any"}, DataRequest)
-        options = checked(values | {"corpus": corpus}, cls)
-        if options.budget not in BUDGETS:
-            raise UsageError(f"There is no budget '{options.budget}'. {suggestion(options.budget, BUDGETS)}")
-        if options.folder.exists() and not options.folder.is_dir():
-            raise UsageError(f"{options.out} is a file. Give a folder for the results.")
-        return options
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        if unknown := [name for name in keywords if name not in fields]:
+            raise UsageError(f"There is no keyword '{unknown[0]}' here. {suggestion(unknown[0], list(fields)[1:])}")
+        return cls(**{name: _checked(value, fields[name]) for name, value in keywords.items()})
+
+    def command(self, *words: str) -> str:
+        """What a call from Python would be in the shell."""
+        flags = []
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            for each in listed(value) if field.metadata and value != field.default else ():
+                flags += [flag_of(field)] if each is True else [flag_of(field), str(each)]
+        return self.command_line or shlex.join(["pplboard", *words, *flags])
+
+
+def _checked(value: Any, field: dataclasses.Field[Any]) -> Any:
+    if value is None and field.default is None:
+        return None
+    value = field.metadata.get("parse", lambda given: given)(value)
+    items = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in listed(value)]
+    try:
+        is_list = field.metadata.get("repeats") or len(items) != 1
+        value = msgspec.convert(items if is_list else items[0], field.type, strict=False)  # a flag gives text
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{flag_of(field)} cannot be {value!r}. {error}.") from None
+    if value not in (choices := field.metadata.get("choices", [value])):
+        raise UsageError(f"There is no {field.name} '{value}'. {suggestion(str(value), choices)}")
+    return value
+
+
+@dataclass(kw_only=True)
+class Output(Options):
+    out: str = option("runs", "results and board", "DIR")
 
     @property
     def folder(self) -> Path:
-        return Path(self.out).expanduser().absolute()
+        folder = Path(self.out).expanduser().absolute()
+        if folder.exists() and not folder.is_dir():
+            raise UsageError(f"{self.out} is a file. Give a folder for the results.")
+        return folder
+
+
+@dataclass(kw_only=True)
+class RowFilters(Output):
+    heading = "to choose among rows of one name"
+
+    dataset: str | None = option(None, "its name on the board, or the path that `run` took")
+    split: str | None = option(None, "", choices=(*SPLITS, *old_splits.REMARKS))
+    tokenizer: str | None = option(None, "", choices=TOKENIZERS)
+    budget: str | None = option(None, f"{', '.join(BUDGETS)} or {RECIPE}")
+    context: str | None = option(None, "", choices=CONTEXTS)
+
+    def filters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Place._fields}
+
+
+@dataclass(kw_only=True)
+class DataDir(Options):
+    heading = "data"
+
+    data_dir: str | None = option(None, "searched before any download (or PPLBOARD_DATA)", "DIR")
+
+
+_Corpus: Any = dataclasses.make_dataclass(
+    "_Corpus",
+    [(each.name, each.type, option(None, each.metadata["help"])) for each in _CORPUS_FIELDS],
+    namespace={"heading": "data"},
+    kw_only=True,
+)
+
+
+@dataclass(kw_only=True)
+class Data(_Corpus, DataDir):
+    heading = "data"
+
+    split: str | None = option(None, "default: strict; year-files is for Billion Word", choices=SPLITS)
+    tokenizer: str = option("word", "", choices=TOKENIZERS)
 
     def requests(self, datasets: Sequence[str]) -> list[DataRequest]:
-        given = [name for name, value in self.corpus.items() if value is not None]
+        given = {each.name: value for each in _CORPUS_FIELDS if (value := getattr(self, each.name)) is not None}
         if "article_dates" in given and not any(name in DATASETS and name.startswith("wikitext") for name in datasets):
             raise UsageError("--article-dates applies to WikiText only. Leave it out, or name a WikiText dataset.")
         if all(name in DATASETS for name in datasets):
             usable = ("vocab_size", *(("article_dates", "date_format", "encoding") if "article_dates" in given else ()))
             if idle := [name for name in given if name not in usable]:
                 raise UsageError(f"--{idle[0].replace('_', '-')} applies to your own corpus only. Leave it out here.")
-        return [DataRequest(name, self.split, self.tokenizer, self.data_dir, **self.corpus) for name in datasets]
+        return [DataRequest(name, self.split, self.tokenizer, self.data_dir, **given) for name in datasets]
+
+
+@dataclass(kw_only=True)
+class OneDataset(Data):
+    heading = "data"
+
+    dataset: str = option("sotu", "a name, a path or hf:OWNER/NAME")
+
+
+@dataclass(kw_only=True)
+class Models(Options):
+    heading = "models"
+
+    budget: str = option("quick", "tokens and parameters", choices=BUDGETS)
+    window: Positive | None = option(None, "train every model on N tokens of context", "N")
+    set: list[str] = option([], "a setting; several values make a sweep", "MODEL.KEY=VALUE", parse=_assignments)
+    config: list[str] = option([], "named rows: TOML, or a shipped name", "FILE")
+
+    @property
+    def allowance(self) -> Budget:
+        return BUDGETS[self.budget]
+
+    def tasks(self, models: Sequence[str], **more: Any) -> list[AnyTask]:
+        return choose_tasks(models, self.config, self.set, window=self.window, **more)
+
+
+@dataclass(kw_only=True)
+class Devices(Options):
+    heading = "hardware"
+
+    devices: str = option(
+        "auto",
+        "auto, cpu, mps, GPUs as 0,1, or cpu,cpu for two workers",
+        parse=lambda value: ",".join(map(str, listed(value))),
+    )
+
+
+@dataclass(kw_only=True)
+class Hardware(Devices):
+    heading = "hardware"
+
+    devices_per_cell: Positive = option(1, "train each model on N, with DDP", "N")
+    cells_per_gpu: Positive | None = option(None, "at once (default: up to 4 small ones); 1 for timings", "N")
+    max_time: float | None = option(None, "then stop, leaving the rest for later", "TIME", parse=_seconds)
+    timeout: float | None = option(None, "fail a cell that shows no progress for so long", "TIME", parse=_seconds)
+    checkpoint_every: float | None = option(None, "default: 20s at quick, 3m at full", "TIME", parse=_seconds)
+    executor: str = option("local", "", choices=("local", "slurm"))
+    slurm: list[str] = option([], "partition, time, gpus, cpus, memory and others", "KEY=VALUE", parse=_assignments)
 
     def limits(self) -> Limits:
         """The time that is allowed starts now."""
@@ -113,61 +240,51 @@ class Options:
             return devices * max(1, min(cpu_threads(), cells_at_once, _MOST_CPU_WORKERS))  # better than more threads
         return devices
 
-    def experiment(self, dataset: str, command: str, cells_at_once: int = _MOST_CPU_WORKERS) -> Experiment:
-        limits, grid = self.limits(), Grid([], self.requests([dataset]), self.budget, self.context, command=command)
+
+def wandb_option(default: str) -> Any:
+    return option(default, "auto is online when there is a key, else offline under --out", choices=WANDB_MODES)
+
+
+@dataclass(kw_only=True)
+class Tracking(Output):
+    wandb: str = wandb_option("auto")
+
+    @contextlib.contextmanager
+    def tracked(self, run_id: str, group: str = "") -> Iterator[list[Run]]:
+        """Shows the run's cells as they train. At the end it sends what is stored, and the runs added to the list."""
+        runs: list[Run] = []
+        with contextlib.closing(Tracker(self.folder, self.wandb, run_id, group)) as tracker:
+            with following(tracker):
+                yield runs
+            if message := tracker.publish(runs):
+                print(message)
+
+
+@dataclass(kw_only=True)
+class Published(Options):
+    published_baselines: bool = option(False, "take shipped results where data, code and settings match")
+
+
+@dataclass(kw_only=True)
+class Training(Models, Data, Hardware, Tracking):
+    seeds: Positive = option(1, "runs of each neural model; in a study, the fewest", "N")
+    context: str = option("document", "stream carries it across documents", choices=CONTEXTS)
+
+    def grid(self, datasets: Sequence[str], command: str, **more: Any) -> Grid:
+        out = "" if self.out == Output.out else self.out
+        requests, budget = self.requests(datasets), self.allowance
+        return Grid(
+            requests=requests, budget=budget, context=self.context, seeds=self.seeds, command=command, out=out, **more
+        )
+
+
+@dataclass(kw_only=True)
+class ExperimentOptions(Training, OneDataset, Published):
+    def experiment(self, command: str, cells_at_once: int = _MOST_CPU_WORKERS) -> Experiment:
+        limits, grid = self.limits(), self.grid([self.dataset], command)
         [data] = make_plan(grid, Store(self.folder)).data.values()
         workers = _CLUSTER_WORKERS
         if self.executor == "local":
             workers = max(1, len(self.chosen_devices(cells_at_once)) // self.devices_per_cell)
         executor = functools.partial(self.make_executor, cells_at_once)
         return Experiment(grid, data, self.folder, executor, limits, workers, self.published_baselines)
-
-    @contextlib.contextmanager
-    def tracker(self, run_id: str, group: str = "") -> Iterator[Tracker]:
-        with contextlib.closing(Tracker(self.folder, self.wandb, run_id, group)) as tracker:
-            yield tracker
-
-
-def checked(value: Any, kind: Any, name: str = "") -> Any:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"{name or 'A keyword'} has a wrong value. {error}.") from None
-
-
-def listed(value: Any) -> list[Any]:
-    """One item may stand for a list of one."""
-    return list(value) if isinstance(value, list | tuple | range) else [value]
-
-
-def seconds(text: str) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*(?:e-\d+)?)\s*(s|m|min|h|d|)", text.strip().lower())
-    if not match or not float(match[1]):
-        raise UsageError(f"'{text}' is not a length of time, such as 90s, 45m or 5h")
-    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[match[2][:1]]
-
-
-def command_line(name: str, arguments: Sequence[str], keywords: Mapping[str, Any]) -> str:
-    """What a call from Python would be in the shell."""
-    if typed := keywords.get("command_line"):
-        return typed
-    words = ["pplboard", name, *arguments]
-    for keyword, value in keywords.items():
-        flag = "--" + _REPEATED.get(keyword, keyword).replace("_", "-")
-        for each in listed(_plain(keyword, value)):
-            if each is not None and each is not False:
-                words += [flag] if each is True else [flag, str(each)]
-    return shlex.join(words)
-
-
-def _plain(name: str, value: Any) -> Any:
-    """In Python a path may be a Path, a time may be text, and `set` or `slurm` may be a dict."""
-    if name in ("set", "slurm"):
-        if isinstance(value, Mapping):
-            return [f"{key}={','.join(map(str, listed(each)))}" for key, each in value.items()]
-        return listed(value)
-    if name == "devices":
-        return ",".join(map(str, listed(value)))
-    if name in _TIMES and value is not None:
-        return seconds(str(value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,13 +1,14 @@
 """`run` and `leaderboard`: fill the board, and show it."""
 
-import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from benchmark.allowances import BUDGETS
+import msgspec
+
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import RUNNING, Options, Positive, checked, command_line, listed
+from benchmark.api.options import Output, Published, Training, option, wandb_option
 from benchmark.api.results import Leaderboard
 from benchmark.board.text_table import Section, TextTable
 from benchmark.board.writer import Board
@@ -15,63 +16,87 @@ from benchmark.common.files import read_state
 from benchmark.common.formatting import INFINITE, NONE, counted
 from benchmark.datamodules.corpora import WITHOUT_STANDARD_SPLIT
 from benchmark.errors import UsageError
-from benchmark.planning.model_specs import choose_specs
+from benchmark.pipeline.job import Executor
 from benchmark.planning.plan import Grid, make_plan, pending_cells
 from benchmark.records.store import Store
-from benchmark.scheduling.live_curves import following
 from benchmark.scheduling.refresh import refresh_board
 from benchmark.scheduling.runner import Outcome, run_plan
 from benchmark.tracking.sync import publish
 
 
+@dataclass(kw_only=True)
+class GridOptions(Training):
+    models: list[Any] = option(
+        [],
+        "a name, [layer:]FILE.py:Class, scratch:TYPE or hf:OWNER/NAME, perhaps with +cache or +dynamic",
+        "MODEL",
+        flag="model",
+    )
+    datasets: list[str] = option([], "a name, a path or hf:OWNER/NAME", "DATASET", flag="dataset")
+    mix: list[str] = option([], "interpolate rows, as a new row", "A+B")
+    tune: Annotated[int, msgspec.Meta(ge=0)] | Literal["search"] = option(
+        0,
+        "search for the best settings, or try N at random",
+        "search|N",
+        parse=lambda value: int(value) if str(value).isdecimal() else value,
+    )
+
+    def make_grid(self, everything: bool) -> Grid:
+        self.models, datasets = model_texts(self.models, self.folder), list(dict.fromkeys(self.datasets))
+        if not everything and not ((self.models or self.config or self.mix) and datasets):
+            raise UsageError("Say what to run: --all, or both --model and --dataset. `list` shows the names.")
+        for name in () if datasets else self.allowance.datasets:
+            if name in WITHOUT_STANDARD_SPLIT and self.split == "standard":
+                print(f"{name} has no standard split, and is left out.")
+            else:
+                datasets.append(name)
+        tasks = self.tasks(self.models, out=self.folder, tune=self.tune, everything=everything, every_config_row=True)
+        return self.grid(datasets, self.command("run"), tasks=tasks, mixtures=self.mix, skip_unavailable=everything)
+
+
+@dataclass(kw_only=True)
+class RunOptions(GridOptions, Published):
+    all: bool = option(False, "every model on every dataset; names narrow it, plug-ins join it")
+    require_all: bool = option(False, "exit 1 if a dataset is unavailable")
+
+
+@dataclass(kw_only=True)
+class BoardOptions(Output):
+    wandb: str = wandb_option("off")
+
+
 def run(
-    models: Model | Sequence[Model] = (),
-    datasets: str | Path | Sequence[str | Path] = (),
-    *,
-    all: bool = False,
-    config: str | Path | Sequence[str | Path] = (),
-    mix: str | Sequence[str] = (),
-    seeds: int = 1,
-    tune: int | Literal["search"] = 0,
-    window: int | None = None,
-    require_all: bool = False,
-    **flags: Any,
+    models: Model | Sequence[Model] = (), datasets: str | Path | Sequence[str | Path] = (), **flags: Any
 ) -> Leaderboard:
     """Trains and scores what `out` lacks, and writes the board.
 
     Args:
         models: Names as `--model` takes them, classes, or functions that build a module.
         datasets: Names or paths.
-        **flags: The other flags of `pplboard run`, such as `budget`, `out`, `wandb`, or `set={"lstm.layers": [1, 2]}`.
+        **flags: The other flags of `pplboard run`, such as `all`, `budget`, `seeds`, `tune`, `out`, `wandb`, or
+            `set={"lstm.layers": [1, 2]}`.
 
     Raises UsageError for bad input. A cell that fails is a row with its `status` and `cause`.
     """
-    options = Options.of(flags, RUNNING)
+    options = RunOptions.of(flags | {"models": models, "datasets": datasets})
     limits, store = options.limits(), Store(options.folder)
-    asked = {"models": models, "datasets": datasets, "all": all, "config": config, "mix": mix, "seeds": seeds}
-    grid = make_grid(options, flags, **asked, tune=tune, window=window)
+    grid = options.make_grid(options.all)
     plan = make_plan(grid, store)
 
-    def cells_at_once() -> int:
-        """At the larger budgets, memory may hold only one."""
-        neural = [cell for cell in pending_cells(plan, store) if cell.spec.kind == "neural"]
-        return len(neural) if options.budget in ("smoke", "quick") else 1
+    def make_executor() -> Executor:
+        neural = [cell for cell in pending_cells(plan, store) if cell.task.kind == "neural"]
+        return options.make_executor(len(neural) if grid.budget.is_small else 1)
 
-    with options.tracker(grid.run_id) as tracker:
-        with following(tracker):
-            outcome = run_plan(
-                plan, store.out, lambda: options.make_executor(cells_at_once()), limits, options.published_baselines
-            )
+    with options.tracked(grid.run_id):
+        outcome = run_plan(plan, store.out, make_executor, limits, options.published_baselines)
         _report(outcome, store, with_tables=bool(options.command_line))
-        if message := tracker.publish():
-            print(message)
-    failed = bool(outcome.failures or (plan.blocked and (require_all or not plan.cells)))
+    failed = bool(outcome.failures or (plan.blocked and (options.require_all or not plan.cells)))
     return _result(outcome.board, failed=failed, finished=not outcome.unfinished)
 
 
-def leaderboard(out: str | Path = "runs", *, wandb: str = "off", **flags: Any) -> Leaderboard:
-    """Writes the board again from the results under `out`, and returns it."""
-    options = Options.of(flags | {"out": out, "wandb": wandb}, ("out", "wandb"))
+def leaderboard(out: str | Path = "runs", **flags: Any) -> Leaderboard:
+    """Writes the board again from the results under `out`, and returns it. With `wandb`, it is sent there too."""
+    options = BoardOptions.of(flags | {"out": out})
     if not any((options.folder / "results").glob("*.json")):
         raise UsageError(f"{options.folder} holds no results. Use `run` first, or give its --out.")
     board = refresh_board(options.folder)
@@ -80,28 +105,6 @@ def leaderboard(out: str | Path = "runs", *, wandb: str = "off", **flags: Any) -
     if message := publish(options.folder, options.wandb):
         print(message)
     return _result(board)
-
-
-def make_grid(options: Options, flags: dict[str, Any], **asked: Any) -> Grid:
-    """`asked` has the keywords of `run` that say what to run."""
-    models = model_texts(listed(asked["models"]), options.folder)
-    datasets, configs, mixtures = (
-        [os.fspath(each) for each in listed(asked[key])] for key in ("datasets", "config", "mix")
-    )
-    seeds, window = checked(asked["seeds"], Positive, "seeds"), checked(asked["window"], Positive | None, "window")
-    tune = asked["tune"] and checked(asked["tune"], Positive | Literal["search"], "tune")
-    if not asked["all"] and not ((models or configs or mixtures) and datasets):
-        raise UsageError("Say what to run: --all, or both --model and --dataset. `list` shows the names.")
-    typed = asked | {"models": models, "seeds": seeds if seeds > 1 else None, "tune": tune or None}
-    command = command_line("run", [], typed | flags)
-    if not datasets:
-        datasets = list(BUDGETS[options.budget].datasets)
-        for name in [name for name in datasets if name in WITHOUT_STANDARD_SPLIT and options.split == "standard"]:
-            datasets.remove(name)
-            print(f"{name} has no standard split, and is left out.")
-    specs = choose_specs(asked["all"], models, configs, options.set, tune, options.folder, window)
-    requests = options.requests(list(dict.fromkeys(datasets)))
-    return Grid(specs, requests, options.budget, options.context, seeds, mixtures, asked["all"], command)
 
 
 def _report(outcome: Outcome, store: Store, with_tables: bool) -> None:

@@ -1,7 +1,6 @@
 """`study`: from a model to a verdict and a report."""
 
-import os
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ import msgspec
 
 from benchmark.api.check import check_model
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import RUNNING, Options, checked, command_line, listed
+from benchmark.api.options import ExperimentOptions, option
 from benchmark.api.results import StudyResult
 from benchmark.board import context as context_view
 from benchmark.board import ladder as ladder_view
@@ -18,76 +17,68 @@ from benchmark.board.text_table import Section
 from benchmark.common.files import digest, file_stem
 from benchmark.common.formatting import duration
 from benchmark.errors import UsageError
-from benchmark.planning.cell import ModelSpec
-from benchmark.planning.model_specs import choose_specs
+from benchmark.planning.tasks import Train
 from benchmark.records.store import Store
-from benchmark.registry.builtin import built_ins
-from benchmark.scheduling.live_curves import following
 from benchmark.scheduling.refresh import refresh_board
 from benchmark.studies.findings import gather_findings
 from benchmark.studies.ladder import require_sizable
 from benchmark.studies.report import Findings, write_report
 from benchmark.studies.rounds import Study
-from benchmark.studies.sequential import sentence
+from benchmark.studies.sequential import FIRST_SEEDS, sentence
 from benchmark.tracking.runs import study_run
 
 _LADDER_RUNS = 18  # for each model, in runs of the budget: four at each of the four sizes
 
 
-def study(
-    model: Model,
-    dataset: str | Path = "sotu",
-    *,
-    against: Model | Sequence[Model] = (),
-    margin: float = 2.0,
-    ladder: bool = False,
-    **flags: Any,
-) -> StudyResult:
+@dataclass(kw_only=True)
+class StudyOptions(ExperimentOptions):
+    against: list[Any] = option([], "a baseline (default: the best on valid)", "MODEL")
+    margin: Annotated[float, msgspec.Meta(ge=0, lt=100)] = option(
+        2.0, "the least difference that counts", "PERCENT", parse=lambda value: str(value).removesuffix("%")
+    )
+    ladder: bool = option(False, "also train each model at four sizes")
+
+
+def study(model: Model, dataset: str | Path = "sotu", **flags: Any) -> StudyResult:
     """Checks, sizes and tunes a model, adds seeds until there is a verdict, and writes a report. A repeat resumes.
 
     Args:
         model: A name as `--model` takes it, a class, or a function that builds a module.
-        against: The baselines; by default, the built-in model that is best on valid.
-        margin: The change in perplexity, in percent, within which two models are equivalent.
-        ladder: Whether to train each model at four sizes too.
-        **flags: The other flags of `pplboard study`, such as `budget`, `out`, `wandb` and `max_time`.
+        **flags: The other flags of `pplboard study`, such as `against`, `margin`, `ladder`, `budget` and `out`.
     """
-    options = Options.of(flags, RUNNING)
-    margin = checked(margin, Annotated[float, msgspec.Meta(ge=0, lt=100)], "margin")
-    names = model_texts([model, *listed(against)], options.folder)
-    specs = _specs(names, options, ladder)
-    asked = {"dataset": dataset, "against": names[1:], "margin": margin, "ladder": ladder}
-    command = command_line("study", names[:1], asked | flags)
-    experiment = options.experiment(os.fspath(dataset), command)
-    running, data = Study(experiment, specs[0], specs[1:], margin), experiment.data
+    options = StudyOptions.of(flags | {"dataset": dataset})
+    typed, *options.against = model_texts([model, *options.against], options.folder)
+    tasks, command = _tasks([typed, *options.against], options), options.command("study", typed)
+    experiment = options.experiment(command)
+    running, data = (
+        Study(experiment, tasks[0], tasks[1:], options.margin, max(FIRST_SEEDS, options.seeds)),
+        experiment.data,
+    )
     if not running.has_begun():
-        _check_and_estimate(running, options, ladder)
+        _check_and_estimate(running, options)
 
-    place = [[spec.name for spec in specs], data.name, data.split, data.tokenizer_name, options.budget, options.context]
-    name = f"{file_stem(specs[0].name, data.name)}_{digest([place, ladder])[:8]}"
-    with options.tracker(experiment.grid.run_id, f"study/{name}") as tracker:
-        with following(tracker):
-            finished, findings = running.run(), Findings(running.decisions)
-            if finished:
-                print("", *map(sentence, running.decisions), "Now for the rest of the report.\n", sep="\n", flush=True)
-                findings, finished = gather_findings(running, ladder)
+    place = [[task.name for task in tasks], data.name, data.split, data.tokenizer_name, options.budget, options.context]
+    name = f"{file_stem(tasks[0].name, data.name)}_{digest([place, options.ladder])[:8]}"
+    with options.tracked(experiment.grid.run_id, group := f"study/{name}") as runs:
+        finished, findings = running.run(), Findings(running.decisions)
+        if finished:
+            print("", *map(sentence, running.decisions), "Now for the rest of the report.\n", sep="\n", flush=True)
+            findings, finished = gather_findings(running, options.ladder)
         if not finished:
             findings.gaps.append("Time is up, so this is not complete. The same command goes on from here.")
         refresh_board(options.folder)
         comparisons, evidence = [decision.to_json() for decision in running.decisions], _evidence(findings)
-        report, runs = None, []
+        report = None
         if running.decisions:
             palette = Palette(Store(options.folder).load_all())
             report, *pictures = write_report(options.folder / "studies" / name, findings, palette, command)
-            runs = [study_run(tracker.group, report, pictures, {"comparisons": comparisons} | evidence)]
-        if message := tracker.publish(runs):
-            print(message)
+            runs.append(study_run(group, report, pictures, {"comparisons": comparisons} | evidence))
 
-    answers = [] if running.decisions else [f"The study of {specs[0].name} on {data.name} is unsettled."]
+    answers = [] if running.decisions else [f"The study of {tasks[0].name} on {data.name} is unsettled."]
     answers += findings.answers()
     return StudyResult(
         rows=comparisons,
-        model=specs[0].name,
+        model=tasks[0].name,
         dataset=data.name,
         verdict=running.verdict,
         finished=finished,
@@ -98,36 +89,38 @@ def study(
     )
 
 
-def _specs(names: list[str], options: Options, ladder: bool) -> list[ModelSpec]:
+def _tasks(names: list[str], options: StudyOptions) -> list[Train]:
     distinct = list(dict.fromkeys(names))
-    specs = choose_specs(False, distinct, [], options.set, 0, options.folder)
-    if any(spec.control for spec in specs):
+    chosen = options.tasks(distinct, out=options.folder)
+    if any(task.inputs for task in chosen):
         raise UsageError("A study adds the cache to both sides itself. Name the models without +cache or +dynamic.")
-    if names[0] in names[1:] or len(specs) < len(distinct):
+    if names[0] in names[1:] or len(chosen) < len(distinct):
         raise UsageError("A model cannot be studied against itself. Name another with --against.")
-    if len(specs) > len(distinct) or any(spec.kind == "pretrained" or spec.overrides.get("epochs") for spec in specs):
+    tasks = [task for task in chosen if isinstance(task, Train) and not task.overrides.get("epochs")]
+    if not len(tasks) == len(chosen) == len(distinct):
         raise UsageError("study takes models that train on the budget, and one value in each --set.")
-    for spec in [specs[0], *(spec for spec in specs[1:] if spec.kind == "neural")] if ladder else []:
-        require_sizable(spec)
-    return specs
+    for task in tasks if options.ladder else ():
+        if task is tasks[0] or task.kind == "neural":
+            require_sizable(task)
+    return tasks
 
 
-def _check_and_estimate(running: Study, options: Options, ladder: bool) -> None:
+def _check_and_estimate(running: Study, options: StudyOptions) -> None:
     import torch
 
     model, experiment = running.model, running.experiment
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, threads // experiment.workers))  # a worker's share
     try:
-        dry_run = check_model(model, experiment.data, options.budget, options.devices)
+        dry_run = check_model(experiment.cells(model, 1)[0], experiment.data, options.devices)
     finally:
         torch.set_num_threads(threads)
-    if dry_run.adaptive and all(spec.source in built_ins() for spec in running.against):
+    if dry_run.adaptive and not any(task.runs_users_code for task in running.against):
         raise UsageError(
             f"{model.name} learns from the text that it scores, so it cannot be compared with the baselines. "
             "Name another adaptive model with --against, or use `run`."
         )
-    extra = _LADDER_RUNS * (1 + max(1, len(running.against))) * ladder
+    extra = _LADDER_RUNS * (1 + max(1, len(running.against))) * options.ladder
     least, most = (runs + extra for runs in running.runs_left())
     cost = f"The study takes about {least} training runs, and up to {most} if the answer is close"
     if model.kind == "neural":  # counting says nothing of the baselines' pace

@@ -2,25 +2,32 @@
 
 import argparse
 import json
+from dataclasses import dataclass
 
+from benchmark.api.options import Data, Output
 from benchmark.cli import options
 from benchmark.common.files import file_stem
 from benchmark.datamodules.prepare import audit
 from benchmark.datamodules.splitting.report import format_audit, plot_timeline
 
 
+@dataclass(kw_only=True)
+class AuditOptions(Data, Output):
+    pass
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", help="a name, a path or hf:OWNER/NAME")
     parser.add_argument("--json", action="store_true", help="print the report as JSON, and draw nothing")
-    options.add_out(parser)
-    options.add_data(parser)
+    options.add_flags(parser, AuditOptions)
 
 
 def main(args: argparse.Namespace) -> int:
-    report = audit(options.data_request(args, args.dataset))
+    chosen = options.parsed(args, AuditOptions)
+    report = audit(*chosen.requests([args.dataset]))
     print(json.dumps(report, indent=1) if args.json else format_audit(report))
     if not args.json:
-        path = args.out / "audits" / f"{file_stem(report['dataset'], report['split'])}.png"
+        path = chosen.folder / "audits" / f"{file_stem(report['dataset'], report['split'])}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         plot_timeline(report, path)
         print(f"\nThe timeline: {path}")

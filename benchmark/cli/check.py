@@ -2,17 +2,13 @@
 
 import argparse
 
-from benchmark.api.check import check
+from benchmark.api.check import CheckOptions, check
 from benchmark.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a name, FILE.py:Class, layer:FILE.py:Class or scratch:TYPE")
-    parser.add_argument("--dataset", default="sotu", help="default: sotu")
-    parser.add_argument("--devices", default="auto", help="auto, cpu, mps or a GPU's number")
-    options.add_settings(parser)
-    options.add_budget(parser)
-    options.add_data(parser)
+    parser.add_argument("model", help=options.MODEL_HELP)
+    options.add_flags(parser, CheckOptions)
 
 
 def main(args: argparse.Namespace) -> int:

@@ -1,19 +1,18 @@
 """`leaderboard`: the board, from what is stored."""
 
 import argparse
+from pathlib import Path
 
-from benchmark.api.run import leaderboard
+from benchmark.api.run import BoardOptions, leaderboard
 from benchmark.cli import options
 from benchmark.errors import UsageError
-from benchmark.planning.model_specs import row_name
-from benchmark.planning.names import dataset_name
+from benchmark.planning.names import dataset_name, row_name
 from benchmark.planning.staleness import stale_keys
 from benchmark.records.store import Store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_out(parser)
-    options.add_wandb(parser, default="off")
+    options.add_flags(parser, BoardOptions)
     group = parser.add_argument_group("a table for a paper")
     group.add_argument("--latex", action="store_true", help="print rows across datasets as LaTeX")
     group.add_argument(
@@ -23,22 +22,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    chosen = options.parsed(args, BoardOptions)
     if args.latex:
-        print(_latex(args), end="")
+        print(_latex(args, chosen.folder), end="")
     elif args.model or args.dataset:
         raise UsageError("--model and --dataset choose the rows and columns of --latex. Add that, or leave them out.")
     else:
-        leaderboard(args.out, wandb=args.wandb, command_line=args.command_line)
+        leaderboard(**vars(chosen))
     return 0
 
 
-def _latex(args: argparse.Namespace) -> str:
+def _latex(args: argparse.Namespace, out: Path) -> str:
     from benchmark.board.latex import chosen_rows
     from benchmark.stats.ranking import build_tables  # SciPy is slow to import
 
-    if not (records := Store(args.out).load()):
-        raise UsageError(f"{args.out} holds no results. Use `run` first, or give its --out.")
+    if not (records := Store(out).load()):
+        raise UsageError(f"{out} holds no results. Use `run` first, or give its --out.")
     known = {record.dataset for record in records}
-    datasets = [dataset_name(args.out, name, known) or name for name in args.dataset]
+    datasets = [dataset_name(out, name, known) or name for name in args.dataset]
     names = [row_name(name, records) for name in args.model]
     return chosen_rows(build_tables(records, stale_keys(records)), names, datasets)

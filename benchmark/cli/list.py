@@ -4,12 +4,19 @@ import argparse
 import textwrap
 from typing import Any
 
-from benchmark.allowances import BUDGETS
+from benchmark.budgets import BUDGETS
 from benchmark.datamodules.corpora import DATASETS
-from benchmark.planning.model_specs import shipped_configs
+from benchmark.planning.configs import shipped_configs
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import entry_points
 from benchmark.registry.revisions import pinned
+
+_PURPOSES = {
+    "smoke": "seconds a cell, on a slice of each split",
+    "quick": "minutes a cell on a laptop",
+    "long": "about an hour a cell on 2 cores",
+    "full": "published sizes, on GPUs",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,14 +38,14 @@ def main(args: argparse.Namespace) -> int:
         _entry(name, f"Installed plug-in: {point.value}")
     _entry("all neural models", _spell(shared))
     print("\nConfigs (--config NAME)")
-    for name, spec in shipped_configs().items():
-        _entry(name, f"{spec.source}, {_spell({key: spec.overrides[key] for key in ('layers', 'width', 'epochs')})}")
+    for name, task in shipped_configs().items():
+        _entry(name, f"{task.source}, {_spell({key: task.overrides[key] for key in ('layers', 'width', 'epochs')})}")
     print("\nDatasets (--dataset NAME, or a path)")
     for name, summary in DATASETS.items():
         _entry(name, summary)
     print("\nBudgets (--budget NAME)")
     for name, budget in BUDGETS.items():
-        _entry(name, f"{budget.purpose}; --all runs {', '.join(budget.datasets)}")
+        _entry(name, f"{_PURPOSES[name]}; --all runs {', '.join(budget.datasets)}")
     return 0
 
 

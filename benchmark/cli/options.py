@@ -1,32 +1,75 @@
-"""Flags that several commands share."""
+"""Makes a command's flags from its options, and prints its results."""
 
 import argparse
+import contextlib
+import dataclasses
+import inspect
 import json
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from benchmark.allowances import BUDGETS, RECIPE
-from benchmark.api.options import CORPUS_OPTIONS, RUNNING, Options
-from benchmark.api.options import seconds as to_seconds
+from benchmark.api.options import Options, RowFilters, flag_of
 from benchmark.api.results import ContextResult, LadderResult
-from benchmark.datamodules.request import SPLITS, TOKENIZERS, DataRequest
-from benchmark.errors import UsageError
-from benchmark.records import old_splits
 from benchmark.records.record import json_safe
 
 if TYPE_CHECKING:
     from benchmark.pipeline.inference import TrainedModel
 
-CONTEXTS = ("document", "stream")
+OptionsT = TypeVar("OptionsT", bound=Options)
+ResultT = TypeVar("ResultT")
+MODEL_HELP = "a name, FILE.py:Class, layer:FILE.py:Class or scratch:TYPE"
+
+
+def add_flags(parser: argparse.ArgumentParser, options: type[Options]) -> None:
+    """A flag that is not given is left out of the result, so that its default is the option's own."""
+    groups: dict[str, Any] = {"": parser}
+    for field, owner in sorted(_owners(options).items(), key=lambda item: options.__mro__.index(item[1])):
+        title = vars(owner).get("heading", "")
+        if title not in groups:
+            groups[title] = parser.add_argument_group(title)
+        about, details = field.metadata["help"], dict[str, Any]()
+        if field.default is False:
+            details["action"] = "store_true"
+        else:
+            choices = field.metadata.get("choices")
+            details["metavar"] = "{" + ",".join(choices) + "}" if choices else field.metadata["metavar"]
+            details["action"] = "append" if field.metadata.get("repeats") else "store"
+        if field.metadata.get("repeats"):
+            about += "; repeats"
+        elif field.default:
+            about += f" (default: {field.default})"
+        about = about.strip().replace("%", "%%")
+        groups[title].add_argument(flag_of(field), dest=field.name, default=argparse.SUPPRESS, help=about, **details)
+
+
+def _owners(options: type[Options]) -> dict[dataclasses.Field[Any], type]:
+    """The class that declares each flag."""
+    return {
+        field: next(each for each in options.__mro__ if field.name in inspect.get_annotations(each))
+        for field in dataclasses.fields(options)
+        if field.metadata
+    }
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the answer as JSON, and all else to stderr")
 
 
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """The flags, as the command's function takes them."""
+    """The arguments, as the command's function takes them."""
     return {name: value for name, value in vars(args).items() if name not in ("command", "handler", "json")}
 
 
-def shared(args: argparse.Namespace) -> Options:
-    return Options.of({name: value for name, value in vars(args).items() if name in RUNNING}, RUNNING)
+def parsed(args: argparse.Namespace, options: type[OptionsT]) -> OptionsT:
+    names = {field.name for field in dataclasses.fields(options)}
+    return options.of({name: value for name, value in vars(args).items() if name in names})
+
+
+def quietly(command: Callable[..., ResultT], args: argparse.Namespace) -> ResultT:
+    """Its progress goes to stderr, so that the answer is all that stdout holds."""
+    with contextlib.redirect_stdout(sys.stderr):
+        return command(**keywords(args))
 
 
 def print_json(value: Any) -> None:
@@ -34,8 +77,11 @@ def print_json(value: Any) -> None:
 
 
 def print_with_figure(result: ContextResult | LadderResult) -> None:
-    lines = [f"\n{result!r}\n", *([f"The figure: {result.figure}"] if result.figure else [])]
-    print(*lines, *([] if result.finished else ["Time is up. The same command goes on from here."]), sep="\n")
+    print(f"\n{result!r}\n")
+    if result.figure:
+        print(f"The figure: {result.figure}")
+    if not result.finished:
+        print("Time is up. The same command goes on from here.")
 
 
 def positive(text: str) -> int:
@@ -44,106 +90,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def seconds(text: str) -> float:
-    try:
-        return to_seconds(text)
-    except UsageError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def _out_folder(text: str) -> Path:
-    path = Path(text).expanduser().absolute()
-    if path.exists() and not path.is_dir():
-        raise argparse.ArgumentTypeError(f"{text} is a file; give a folder")
-    return path
-
-
-def add_out(parser: argparse.ArgumentParser, default: str = "runs") -> None:
-    parser.add_argument(
-        "--out", type=_out_folder, default=default, metavar="DIR", help=f"results and board (default: {default})"
-    )
-
-
-def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the answer as JSON, and all else to stderr")
-
-
-def add_budget(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--budget", choices=BUDGETS, default="quick", help="tokens and parameters (default: quick)")
-
-
-def add_settings(parser: argparse.ArgumentParser, description: str = "a setting; repeats") -> None:
-    parser.add_argument("--set", action="append", default=[], metavar="MODEL.KEY=VALUE", help=description)
-
-
-def add_wandb(parser: argparse.ArgumentParser, default: str = "auto") -> None:
-    parser.add_argument(
-        "--wandb",
-        choices=("auto", "online", "offline", "off"),
-        default=default,
-        help=f"auto is online when there is a key, else offline under --out (default: {default})",
-    )
-
-
-def add_data(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("data")
-    group.add_argument("--split", choices=SPLITS, help="default: strict; year-files is for Billion Word")
-    group.add_argument("--tokenizer", choices=TOKENIZERS, default="word", help="default: word")
-    group.add_argument("--data-dir", metavar="DIR", help="searched before any download (or PPLBOARD_DATA)")
-    for field in CORPUS_OPTIONS:
-        kind = positive if "int" in str(field.type) else str
-        group.add_argument(
-            f"--{field.name.replace('_', '-')}", type=kind, help=field.metadata["help"].replace("%", "%%")
-        )
-
-
-def data_request(args: argparse.Namespace, dataset: str) -> DataRequest:
-    return shared(args).requests([dataset])[0]
-
-
-def add_execution(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("hardware")
-    group.add_argument("--devices", default="auto", help="auto, cpu, mps, GPUs as 0,1, or cpu,cpu for two workers")
-    group.add_argument(
-        "--devices-per-cell", type=positive, default=1, metavar="N", help="train each model on N, with DDP"
-    )
-    group.add_argument(
-        "--cells-per-gpu", type=positive, metavar="N", help="at once (default: up to 4 small ones); 1 for timings"
-    )
-    group.add_argument("--timeout", type=seconds, metavar="TIME", help="fail a cell that shows no progress for so long")
-    group.add_argument(
-        "--checkpoint-every", type=seconds, metavar="TIME", help="of training (default: 20s at quick, 3m at full)"
-    )
-    group.add_argument("--executor", choices=("local", "slurm"), default="local", help="default: local")
-    group.add_argument(
-        "--slurm",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="partition, time, gpus, cpus, memory and others",
-    )
-
-
-def add_row_filters(parser: argparse.ArgumentParser) -> None:
-    add_out(parser)
-    group = parser.add_argument_group("to choose among rows of one name")
-    group.add_argument("--dataset", help="its name on the board, or the path that `run` took")
-    group.add_argument("--split", choices=(*SPLITS, *old_splits.REMARKS))
-    group.add_argument("--tokenizer", choices=TOKENIZERS)
-    group.add_argument("--budget", choices=(*BUDGETS, RECIPE))
-    group.add_argument("--context", choices=CONTEXTS)
-
-
-def row_filters(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("dataset", "split", "tokenizer", "budget", "context")}
-
-
 def add_trained_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a row of the board, or a checkpoint folder")
-    add_row_filters(parser)
+    add_flags(parser, RowFilters)
 
 
 def trained_model(args: argparse.Namespace) -> "TrainedModel":
     from benchmark.pipeline.inference import load
 
-    return load(args.model, args.out, **row_filters(args))
+    options = parsed(args, RowFilters)
+    return load(args.model, options.folder, **options.filters())

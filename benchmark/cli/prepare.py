@@ -2,6 +2,7 @@
 
 import argparse
 
+from benchmark.api.options import Data
 from benchmark.cli import options
 from benchmark.common.formatting import one_line
 from benchmark.datamodules.prepare import prepare
@@ -9,17 +10,15 @@ from benchmark.datamodules.prepare import prepare
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", help="a name, a path or hf:OWNER/NAME")
-    options.add_data(parser)
+    options.add_flags(parser, Data)
 
 
 def main(args: argparse.Namespace) -> int:
-    data = prepare(options.data_request(args, args.dataset))
+    data = prepare(*options.parsed(args, Data).requests([args.dataset]))
     print(f"{data.name}: {data.split} split, {data.tokenizer_name} tokenizer, vocabulary of {data.vocab_size:,}")
     for side in (data.train, data.valid, data.test):
         print(f"  {side.name:<5} {len(side.articles) - 1:>12,} documents {len(side.tokens):>14,} tokens")
     for line in [*data.audit["read"], *(note for note in data.notes if note not in data.audit["read"])]:
         print(one_line(line))
-    if data.fallback_reason:
-        print(f"Not the strict split: {data.fallback_reason}")
     print(f"Cached in {data.folder}")
     return 0

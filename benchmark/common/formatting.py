@@ -2,7 +2,10 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
+
+from benchmark.errors import UsageError
 
 NONE = "-"
 INFINITE = "inf"
@@ -57,6 +60,18 @@ def duration(seconds: float | None) -> str:
     if seconds < 99.5:
         return f"{seconds:.2g} s" if seconds >= 0.01 else "0.01 s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def parse_duration(text: str, bare_unit: str = "s") -> float:
+    """In seconds."""
+    units, seconds = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}, 0.0
+    if match := re.fullmatch(r"(\d+\.?\d*(?:e-\d+)?)\s*(s|m|min|h|d|)", text.strip().lower()):
+        seconds = float(match[1]) * units[match[2] or bare_unit]
+    elif match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
+        seconds = sum(int(part or 0) * units[unit] for part, unit in zip(match.groups(), "dhms", strict=True))
+    if not seconds:
+        raise UsageError(f"'{text}' is not a length of time. Give one such as 90s, 45m, 5h, 2d or 12:00:00.")
+    return seconds
 
 
 def counted(number: int, plural: str) -> str:

@@ -1,7 +1,6 @@
 """Where this package lives, and where the user's files are once their folder has moved."""
 
 import os
-import re
 import sys
 from pathlib import Path
 
@@ -22,10 +21,7 @@ def is_installed(file: Path) -> bool:
     return "site-packages" in file.parts or any(map(file.is_relative_to, prefixes))
 
 
-def relocate(location: str, old_out: str, out: Path) -> str:
-    """A stored path or model source, moved as `out` has moved. If nothing is there, `out` has moved alone."""
-    if not (match := re.fullmatch(r"(hf:|layer:|scratch:|)(/.*?)(?:(/\./.*)(:\w+))?", location)):
-        return location
-    prefix, path, file, class_name = match.groups("")
+def relocate(path: str, old_out: str, out: Path, holding: str = "") -> str:
+    """A stored path, moved as `out` has moved. If that holds no file `holding`, `out` has moved alone."""
     moved = os.path.normpath(Path(absolute(out), os.path.relpath(path, old_out)))
-    return prefix + moved + file + class_name if Path(moved + file).exists() else location
+    return moved if Path(moved, holding).exists() else path

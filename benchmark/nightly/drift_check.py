@@ -12,7 +12,7 @@ from benchmark.common.files import untracked_folder
 from benchmark.pipeline.job import Executor
 from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Plan
-from benchmark.planning.staleness import row_of
+from benchmark.planning.tasks import Train
 from benchmark.records.record import Record
 from benchmark.records.store import Store
 from benchmark.scheduling.progress import Progress
@@ -62,7 +62,7 @@ def choose_cell(cells: Sequence[Cell], store: Store, day: datetime.date) -> Cell
     seconds = {}
     for cell in cells:
         record = store.get(cell.slot)
-        trains = cell.spec.kind in ("count", "neural") and not (cell.spec.base or cell.spec.rung)
+        trains = isinstance(cell.task, Train) and not cell.budget.rung
         if trains and record and record.key == cell.key and record.status == "ok":
             seconds[cell.slot] = (record.train_seconds or 0.0) * (1 + record.trials)
     if not seconds:
@@ -80,7 +80,7 @@ def run_drift_check(
     Scheduler(Plan([cell], plan.data), scratch, make_executor(), limits, Progress([cell])).run([cell])
     records = Store(out).load()
     stored = next(record for record in records if record.slot == cell.slot)
-    seeds = [record for record in records if record.status == "ok" and row_of(record) == row_of(stored)]
+    seeds = [record for record in records if record.status == "ok" and record.row == stored.row]
     check = DriftCheck(stored, Store(scratch).get(cell.slot), seeds)
     if check.fresh and not check.failed:
         shutil.rmtree(scratch)

@@ -12,9 +12,10 @@ from benchmark.nightly.drift_check import DriftCheck, choose_cell, run_drift_che
 from benchmark.nightly.git import Repository
 from benchmark.nightly.stored_cells import plan_stored_cells
 from benchmark.pipeline.job import Executor
-from benchmark.planning.plan import Grid, make_plan, pending_cells
-from benchmark.planning.staleness import row_of, stale_keys
-from benchmark.records.record import Record
+from benchmark.planning.plan import Grid, make_plan, pending_cells, with_inputs
+from benchmark.planning.staleness import stale_keys
+from benchmark.planning.tasks import task_of
+from benchmark.records.record import Place, Record
 from benchmark.records.store import Store
 from benchmark.scheduling.refresh import refresh_board
 from benchmark.scheduling.runner import run_plan, update_records
@@ -69,10 +70,7 @@ def run_nightly(
     stored.blocked = plan.blocked
     # A cell of the grid is here only as another's part. If it has just failed, once is enough.
     failed = {record.slot for record in outcomes[0].failures}
-    for slot in [slot for slot, parts in stored.parts.items() if any(part.slot in failed for part in parts)]:
-        failed.add(slot)
-        del stored.parts[slot]
-    stored.cells = [cell for cell in stored.cells if cell.slot not in failed]
+    stored.cells = [cell for cell in stored.cells if all(each.slot not in failed for each in with_inputs([cell]))]
     update_records(stored, store)
     if pending_cells(stored, store):
         print("\nStored results beyond the grid are stale.")
@@ -96,16 +94,16 @@ def run_nightly(
 
 
 def _find_changes(repository: Repository, store: Store) -> list[RowChange]:
-    changes: dict[tuple[str, ...], RowChange] = defaultdict(RowChange)
+    changes: dict[tuple[Any, ...], RowChange] = defaultdict(RowChange)
     for slot, old in repository.changed_results().items():
         new = store.get(slot)
         if old and new and _outcome(old) == _outcome(new):
             store.save(old)  # only its date and timings differ
             continue
         if old:
-            changes[row_of(old)].old.append(old)
+            changes[old.row].old.append(old)
         if new:
-            changes[row_of(new)].new.append(new)
+            changes[new.row].new.append(new)
     return [changes[row] for row in sorted(changes)]
 
 
@@ -115,8 +113,7 @@ def _outcome(record: Record) -> tuple[Any, ...]:
 
 
 def _stale_rows(rows: Sequence[dict[str, Any]]) -> set[tuple[Any, ...]]:
-    place = ("model", "variant", "dataset", "split", "tokenizer", "budget", "context")
-    return {tuple(row.get(name) for name in place) for row in rows if row.get("stale")}
+    return {tuple(row.get(name) for name in ("name", *Place._fields)) for row in rows if row.get("stale")}
 
 
 def summarize(report: NightlyReport) -> str:
@@ -140,10 +137,12 @@ def summarize(report: NightlyReport) -> str:
 
 
 def _label(record: Record) -> str:
-    about = [record.split, record.tokenizer, record.budget, *[record.context] * (record.context != "document")]
-    about += [f"context of {record.context_length}"] * bool(record.context_length)
-    about += [f"rung {record.rung}"] * bool(record.rung)
-    return f"{record.name} on {record.dataset} ({', '.join(about)})"
+    about = [record.split, record.tokenizer, record.budget]
+    if record.context != "document":
+        about.append(record.context)
+    if record.rung:
+        about.append(f"rung {record.rung}")
+    return f"{task_of(record).label} on {record.dataset} ({', '.join(about)})"
 
 
 def _mean_loss(records: Sequence[Record]) -> float | None:

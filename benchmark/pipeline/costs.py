@@ -139,7 +139,7 @@ class _Watch(TorchDispatchMode):
         is_custom = func.namespace not in ("aten", "prim", "prims", "profiler")
         if not counted and (is_custom or _HEAVY.search(operation.__name__.removesuffix("_"))):
             self.uncounted.add(operation.__name__)
-        if operation is aten.mul and all(result.numel() > getattr(each, "numel", int)() for each in args):
+        if operation is aten.mul and all(result.numel() > each.numel() for each in args if isinstance(each, Tensor)):
             self.outer_products += result.numel()
         for tensor in tree_leaves(result):
             if isinstance(tensor, Tensor) and tensor.layout == torch.strided:

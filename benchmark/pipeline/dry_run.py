@@ -6,7 +6,6 @@ import time
 import numpy as np
 import torch
 
-from benchmark.allowances import BUDGETS
 from benchmark.common.formatting import duration
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.storage.prepared import Prepared, Side
@@ -16,12 +15,13 @@ from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.diagnostics import trained_warnings, untrained_warnings
-from benchmark.planning.cell import ModelSpec
+from benchmark.planning.cell import Cell
 from benchmark.registry.loading import load_class
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import is_built_in, score, stream_of
-from benchmark.training.build import build_model, log_excess, parameter_targets, resolve_settings, training_tokens
+from benchmark.training.build import build_model, log_excess, parameter_targets
 from benchmark.training.config import TrainConfig
+from benchmark.training.settings import resolve_settings
 from benchmark.training.trainer import train
 
 _STEPS = 24  # enough to open a gate that starts at zero
@@ -31,8 +31,8 @@ _FAIR_RATIO = 1.5
 
 
 class DryRun:
-    def __init__(self, spec: ModelSpec, data: Prepared, budget: str, device: torch.device) -> None:
-        self.spec, self.data, self.budget, self.device = spec, data, budget, device
+    def __init__(self, cell: Cell, data: Prepared, device: torch.device) -> None:
+        self.cell, self.data, self.budget, self.device = cell, data, cell.budget, device
         self.model: LanguageModel | None = None  # for explaining a failure
         self.seconds = 0.0  # that a seed is expected to take
         self.adaptive = False
@@ -41,8 +41,8 @@ class DryRun:
 
     def run(self) -> str:
         """The report. Raises Refused if a probe fails."""
-        data, model_class = self.data, load_class(self.spec.source)
-        settings = resolve_settings(model_class, self.spec.overrides, self.budget, data)
+        data, model_class = self.data, load_class(self.cell.task.source)
+        settings = resolve_settings(model_class, self.cell, data)
         model = self.model = build_model(model_class, settings, data, seed=0)
         if isinstance(model, CountModel):
             started = time.perf_counter()
@@ -50,16 +50,17 @@ class DryRun:
             training, checks = time.perf_counter() - started, 0
         else:
             assert isinstance(model, TrainableModel)
-            self._check_size(model.to(self.device))
+            model.to(self.device)
+            if not self.budget.is_recipe:
+                self._check_size(model)
             try:
                 probe(model, data.valid.tokens, most_cuts=2, trained=False)  # the clearest message for a wrong shape
             except Refused as refusal:
                 self.refusal = refusal  # training may bring out more
             if not is_built_in(model):
                 self.warnings += untrained_warnings(model, data.valid.tokens)
-            epochs = model.settings.epochs if self.budget != "smoke" else 0
-            training = self._train_briefly(model) * training_tokens(self.budget, data, epochs)
-            checks = max(1, round(epochs)) if epochs else BUDGETS[self.budget].allowance.checks
+            training = self._train_briefly(model) * self.budget.tokens_on(data.train.words, len(data.train.tokens))
+            checks = self.budget.checks
             if not is_built_in(model):
                 self.warnings += trained_warnings(model, data.valid.tokens)
         adaptive = probe(model, data.valid.tokens, most_cuts=_CUTS)
@@ -96,18 +97,16 @@ class DryRun:
 
     def _report(self, model: LanguageModel, training: float, scoring: float) -> str:
         rows = "" if self.adaptive else "independent across rows, "
-        lines = [f"{self.spec.name} passes the probes: causal, {rows}normalised, repeatable."]
+        lines = [f"{self.cell.task.name} passes the probes: causal, {rows}normalised, repeatable."]
         if self.adaptive:
             lines.append("It changes as it reads, so it will be labelled adaptive and ranked apart.")
         if isinstance(model, TrainableModel):
-            counts, targets = model.parameter_counts(), parameter_targets(self.budget, self.data)
+            counts, (allowed, _) = model.parameter_counts(), self.budget.size_on(self.data.train.words)
             fitted = f", at {name}={getattr(model.settings, name)}" if (name := model.width_setting) else ""
-            lines.append(
-                f"Parameters: {counts[0]:,}{fitted}; {counts[1]:,} without embeddings, "
-                f"{counts[1] / targets[1]:.2f} times the {targets[1]:,} that baselines get."
-            )
+            share = f", {counts[1] / allowed:.2f} times the {allowed:,} that baselines get" if allowed else ""
+            lines.append(f"Parameters: {counts[0]:,}{fitted}; {counts[1]:,} without embeddings{share}.")
         lines.append(
-            f"On {self.data.name} at {self.budget}, a seed takes about {duration(training)} to train, "
+            f"On {self.data.name} at {self.budget.name}, a seed takes about {duration(training)} to train, "
             f"{duration(scoring)} to score and {peak_memory(model.device) / 1e9:.1f} GB of memory "
             f"({describe(model.device)})."
         )

@@ -19,10 +19,9 @@ from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.decoding import decoding
 from benchmark.pipeline.mixtures import mix
 from benchmark.pipeline.restore import restore, restore_part
-from benchmark.planning.model_specs import row_name
-from benchmark.planning.names import dataset_name
+from benchmark.planning.names import dataset_name, row_name
 from benchmark.records import checkpoints
-from benchmark.records.record import exp_or_inf
+from benchmark.records.record import Place, exp_or_inf
 from benchmark.records.store import Store
 from benchmark.scoring.scorer import is_built_in, score
 from benchmark.stats.lookup import find_row
@@ -207,7 +206,7 @@ def load(
     if not (folder / checkpoints.MANIFEST).is_file():
         records = Store(Path(out)).load()
         dataset = dataset_name(Path(out), dataset, {record.dataset for record in records})
-        filters = {"dataset": dataset, "split": split, "tokenizer": tokenizer, "budget": budget, "context": context}
+        filters = dict(zip(Place._fields, (dataset, split, tokenizer, budget, context), strict=True))
         record = min(find_row(records, row_name(str(model), records), **filters), key=lambda record: record.seed)
         folder = checkpoints.checkpoint_folder(Path(out), record.slot)
         checkpoints.require_weights(Path(out), record)

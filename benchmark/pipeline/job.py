@@ -1,7 +1,6 @@
 """A cell's work folder. The scheduler and the worker, local or on a cluster, communicate through its files."""
 
 import contextlib
-import dataclasses
 import json
 import shutil
 import time
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import msgspec
 from filelock import BaseFileLock, FileLock
 
 from benchmark.common.files import read_state, untracked_folder, write_atomic
@@ -22,6 +22,14 @@ class MemoryState(NamedTuple):
     most_micro_batches: int = 1
     ran_out: bool = False
     changed_at: float = 0.0
+
+
+class _Order(NamedTuple):
+    """What a worker is told."""
+
+    cell: Cell
+    checkpoint_seconds: float | None
+    exclusive: bool
 
 
 @dataclass(eq=False)
@@ -40,17 +48,22 @@ class Job:
         return self.out / "work" / self.cell.slot
 
     @property
+    def trials_folder(self) -> Path:
+        """Shared by the seeds of its row."""
+        return self.out / "work" / f"tuning-{self.cell.version[:16]}"
+
+    @property
     def log(self) -> Path:
         return self.folder / "log.txt"
 
     def create(self) -> None:
         """Keeps what an earlier attempt at the same cell left, so that it is resumed."""
         untracked_folder(self.out, "work")
-        if read_state(self.folder / "cell.json").get("key") != self.cell.key:
+        if read_state(self.folder / "key.json").get("key") != self.cell.key:
             self.remove()
-        config = dataclasses.asdict(self.cell)
-        config |= {"checkpoint_seconds": self.checkpoint_seconds, "exclusive": self.exclusive}
-        write_atomic(self.folder / "cell.json", json.dumps(config).encode())
+            write_atomic(self.folder / "key.json", json.dumps({"key": self.cell.key}).encode())
+        order = _Order(self.cell, self.checkpoint_seconds, self.exclusive)
+        write_atomic(self.folder / "order.json", msgspec.json.encode(order))
         for name in ("outcome.json", "progress.json"):
             (self.folder / name).unlink(missing_ok=True)
         if not self.snapshot_time():  # no step of an earlier attempt is kept
@@ -63,9 +76,7 @@ class Job:
 
     @classmethod
     def open(cls, folder: Path) -> "Job":
-        config = json.loads((folder / "cell.json").read_bytes())
-        checkpoint_seconds, exclusive = config.pop("checkpoint_seconds"), config.pop("exclusive", True)
-        return cls(folder.parent.parent, Cell.from_json(config), checkpoint_seconds, exclusive)
+        return cls(folder.parent.parent, *msgspec.json.decode((folder / "order.json").read_bytes(), type=_Order))
 
     def lock(self) -> BaseFileLock:
         """One run at a time works on a cell. The lock ends with its process."""
@@ -78,9 +89,8 @@ class Job:
 
     def snapshot_time(self) -> float:
         """When its training last reached the disk; 0 if it never has."""
-        trials = self.folder.parent.glob("tuning-*/*/*.snapshot") if self.cell.trials else ()
         times = [0.0]
-        for path in (*self.folder.glob("*.snapshot"), *trials):
+        for path in (*self.folder.glob("*.snapshot"), *self.trials_folder.glob("*/*.snapshot")):
             with contextlib.suppress(OSError):
                 times.append(path.stat().st_mtime)
         return max(times)

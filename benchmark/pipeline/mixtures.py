@@ -1,16 +1,19 @@
 """Interpolates trained rows, with weights fitted on valid."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmark.common.files import digest
 from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.errors import CellError
+from benchmark.pipeline.job import Job
 from benchmark.planning.cell import Cell
+from benchmark.planning.plan import trained_result
 from benchmark.records import checkpoints
 from benchmark.records.record import Record
-from benchmark.records.store import Store
 from benchmark.scoring.aggregate import breakdown_blocks, total, total_in_parts
 from benchmark.scoring.breakdown import facets_of
 
@@ -38,29 +41,37 @@ def _sum(values: list[Any]) -> Any:
     return None if None in values else sum(values)
 
 
-def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Store) -> Record:
-    parts, losses = [], []
-    for part in cells:
-        record = store.get(part.slot)
-        sound = checkpoints.condition(store.out, part.slot, part.key, thorough=True) == "sound"
-        if not (record and record.status == "ok" and sound):
-            return cell.record("failed", data, cause=f"Its part {part.spec.name} has no result. Mend that row first.")
-        parts.append(record)
-        with np.load(checkpoints.checkpoint_folder(store.out, part.slot) / "losses.npz") as stored:
+class MixtureRun:
+    """It reads its parts' stored losses, and so needs no device."""
+
+    def __init__(self, job: Job, data: Prepared) -> None:
+        self.job, self.data = job, data
+
+    def run(self) -> Record:
+        try:
+            parts = [trained_result(part, self.job.out) for part in self.job.cell.inputs]
+        except CellError as error:
+            return self.job.cell.record("failed", cause=str(error))
+        return _score_mixture(self.job.cell, parts, self.data, self.job.out)
+
+
+def _score_mixture(cell: Cell, parts: Sequence[Record], data: Prepared, out: Path) -> Record:
+    losses = []
+    for part in parts:
+        with np.load(checkpoints.checkpoint_folder(out, part.slot) / "losses.npz") as stored:
             losses.append((stored["valid"], stored["test"]))
     valid, test = (np.stack(side) for side in zip(*losses, strict=True))
     weights = fit_weights(valid)
     settings: dict[str, Any] = {"weights": weights.tolist(), "part_keys": [part.key for part in parts]}
     settings["seeded"] = any(part.kind == "neural" for part in parts)
-    about = {"key": cell.key, "name": cell.spec.name, "source": cell.spec.source, "settings": settings}
-    with checkpoints.writing(store.out, cell.slot, about | {"parts": [part.slot for part in parts]}) as folder:
+    about = {"key": cell.key, "name": cell.task.name, "source": str(cell.task.source), "settings": settings}
+    with checkpoints.writing(out, cell.slot, about | {"parts": [part.slot for part in parts]}) as folder:
         data.tokenizer.save(folder)
     summed = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds")
-    on_test, facets = mix(test, weights), facets_of(data.folder)
+    on_test, facets, run_id = mix(test, weights), facets_of(data.folder), cell.origin.run_id
     test_score = total_in_parts(on_test, data.test, sum(part.test.seconds for part in parts if part.test), facets)
     return cell.record(
         "ok",
-        data,
         settings=settings,
         valid=total(mix(valid, weights), data.valid),
         test=test_score,
@@ -69,7 +80,7 @@ def score_mixture(cell: Cell, cells: Sequence[Cell], data: Prepared, store: Stor
         uncounted_operations=sorted({name for part in parts for name in part.uncounted_operations}),
         peak_memory_bytes=max(part.peak_memory_bytes or 0 for part in parts) or None,
         state_bytes=sum(part.state_bytes or 0 for part in parts) or None,
-        run_id=cell.run_id if all(part.run_id == cell.run_id for part in parts) else digest(cell.run_id)[:12],
+        run_id=run_id if all(part.run_id == run_id for part in parts) else digest(run_id)[:12],
         hardware="; ".join(dict.fromkeys(part.hardware for part in parts)),
         baseline=all(part.baseline for part in parts),
         adaptive=any(part.adaptive for part in parts),

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from benchmark.common.source import Source
 from benchmark.errors import UsageError
 from benchmark.models.base.constructor import aside
 from benchmark.models.base.language_model import LanguageModel
@@ -38,7 +39,7 @@ def restore_part(folder: Path, slot: str, key: str) -> LanguageModel:
 
 def _build(folder: Path, manifest: dict[str, Any]) -> LanguageModel:
     record = Store(folder.parent.parent).get(folder.name)  # it knows where a plug-in's file has moved to
-    source = record.source if record and record.key == manifest["key"] else manifest["source"]
+    source = Source.parse(record.source if record and record.key == manifest["key"] else manifest["source"])
     model_class = load_class(source)
     if manifest.get("plug_in_version") not in (None, loaded_version(source)):
         print(

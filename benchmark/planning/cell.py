@@ -1,162 +1,97 @@
-"""A cell: one model, on one dataset, with one seed."""
+"""A cell: one task, in one place, with one seed."""
 
-import dataclasses
+import functools
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from benchmark import __version__
-from benchmark.allowances import RECIPE
+from benchmark.budgets import BUDGETS, Budget
 from benchmark.datamodules.storage.prepared import Prepared
-from benchmark.records.record import DataInfo, Record, slot_name
-from benchmark.registry.builtin import built_ins
-from benchmark.registry.plugins import kind_of
-from benchmark.registry.revisions import SCORER_VERSION, Code, code_digest
-
-CONTROLS: tuple[str, ...] = ("cache", "dynamic")
-_USUAL_SEARCH_TRIALS = 11
-_USUAL_RUNG_TRIALS = 3
+from benchmark.planning.configs import shipped_configs
+from benchmark.planning.tasks import AnyTask, task_of
+from benchmark.records.record import DataInfo, Place, Record
+from benchmark.registry.revisions import SCORER_VERSION
 
 
 @dataclass(frozen=True)
-class ModelSpec:
-    """A model with its settings. Its seeds on one dataset make a row of the board."""
+class Origin:
+    """The call that asked for a cell."""
 
-    model: str
-    source: str  # a built-in's name, or as `registry.identify` spells it
-    overrides: dict[str, Any] = field(default_factory=dict)
-    variant: str = ""  # the label of what --set and --tune changed
-    trials: int = 0  # of tuning; for a search, about how many it will take
-    search: bool = False
-    control: str = ""  # one of CONTROLS, which also ends `model`
-    context_length: int = 0
-    rung: int = 0
+    command: str = ""
+    run_id: str = ""
+    request: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    task: AnyTask
+    place: Place
+    budget: Budget
+    seed: int = 0
+    inputs: "tuple[Cell, ...]" = ()  # one for each of the task's
+    data: DataInfo | None = None  # None if the dataset cannot be had
+    data_folder: str = ""
+    split_id: str = ""  # what the result is stored under, if not the split's name
+    code: str = ""
+    version: str = ""  # a hash of all that the row depends on
+    key: str = ""  # names the result: that of the stored one if it is current, else the version and the seed
+    work: float = 0.0  # a rough cost, for ordering cells and for the time left
+    origin: Origin = field(default_factory=Origin)
 
     @classmethod
-    def of(cls, record: Record) -> "ModelSpec":
-        search = bool(record.trials) and record.tuning.get("method") == "search"
-        trials = _USUAL_RUNG_TRIALS if record.rung else _USUAL_SEARCH_TRIALS if search else record.trials
-        derivation = record.control, record.context_length, record.rung
-        return cls(record.model, record.source, record.overrides, record.variant, trials, search, *derivation)
+    def of(cls, record: Record) -> "Cell":
+        """What a stored result was asked to be, as it would be run today. Raises if its model cannot be found."""
+        task = stored_task(record)
+        budget = task.budget_under(budget_of(record))
+        return cls(task, record.place, budget, record.seed, (), record.data, "", record.split_id, task.code(budget))
 
-    def with_control(self, control: str) -> "ModelSpec":
-        return dataclasses.replace(self, model=f"{self.model}+{control}", control=control)
-
-    def at_rung(self, rung: int, settings: dict[str, Any]) -> "ModelSpec":
-        """A rung searches the learning rate alone, from these settings."""
-        overrides = self.overrides | settings
-        return dataclasses.replace(self, overrides=overrides, trials=_USUAL_RUNG_TRIALS, search=True, rung=rung)
-
-    @property
-    def base(self) -> "ModelSpec | None":
-        """The row whose trained model this one scores again, if it trains none of its own."""
-        if self.context_length:
-            return dataclasses.replace(self, context_length=0)
-        model = self.model.removesuffix(f"+{self.control}")
-        return dataclasses.replace(self, model=model, control="") if self.control else None
-
-    def code(self, budget: str) -> Code:
-        return Code(self.source, budget, bool(self.trials), self.control, bool(self.context_length), self.rung)
-
-    def code_digest(self, budget: str) -> str:
-        return code_digest(self.code(budget))
-
-    def with_search(self) -> "ModelSpec":
-        if self.kind != "neural":
-            return self
-        variant = f"{self.variant},tuned" if self.variant else "tuned"
-        return dataclasses.replace(self, variant=variant, trials=_USUAL_SEARCH_TRIALS, search=True)
-
-    @property
-    def name(self) -> str:
-        return f"{self.model}[{self.variant}]" if self.variant else self.model
-
-    @property
-    def kind(self) -> str:
-        return kind_of(self.source)
-
-
-@dataclass(frozen=True)
-class Cell:
-    spec: ModelSpec
-    dataset: str
-    split: str
-    tokenizer: str
-    budget: str
-    context: str
-    seed: int = 0
-    trials: int = 0
-    data_folder: str = ""
-    code_digest: str = ""
-    key: str = ""
-    work: float = 0.0  # a rough cost, for ordering cells and for the time left
-    command: str = ""
-    tuning: dict[str, Any] = field(default_factory=dict)  # the shipped search that a baseline's settings come from
-    split_id: str = ""  # what the result is stored under, if not `split`
-    run_id: str = field(default="", compare=False)
-    base_slot: str = ""  # of the cell of `spec.base`
-    base_key: str = ""
-
-    @property
-    def shown_budget(self) -> str:
-        return RECIPE if self.spec.overrides.get("epochs") and self.budget != "smoke" else self.budget
-
-    @property
-    def _place(self) -> dict[str, Any]:
-        """Where the result stands on the board."""
-        return {
-            "model": self.spec.model,
-            "variant": self.spec.variant,
-            "dataset": self.dataset,
-            "split": self.split,
-            "tokenizer": "own" if self.spec.kind == "pretrained" else self.tokenizer,
-            "budget": self.shown_budget,
-            "context": self.context,
-            "seed": self.seed,
-            "context_length": self.spec.context_length,
-            "rung": self.spec.rung,
-        }
-
-    @property
+    @functools.cached_property
     def slot(self) -> str:
-        place: dict[str, Any] = {**self._place, "split": self.split_id or self.split}
-        return slot_name(**place)
+        return self.record("ok").slot
 
     @property
     def label(self) -> str:
-        details = {"context of": self.spec.context_length, "rung": self.spec.rung, "seed": self.seed}
-        return f"{self.spec.name} on {self.dataset}" + "".join(f", {word} {n}" for word, n in details.items() if n)
+        details = {"rung": self.budget.rung, "seed": self.seed}
+        numbers = "".join(f", {word} {number}" for word, number in details.items() if number)
+        return f"{self.task.label} on {self.place.dataset}{numbers}"
 
-    def record(self, status: str, data: Prepared | None, **fields: Any) -> Record:
+    def record(self, status: str, **fields: Any) -> Record:
         known: dict[str, Any] = {
+            **self.place._asdict(),
+            **self.task.record_fields(),
+            **vars(self.origin),
             "key": self.key,
             "split_id": self.split_id,
-            "kind": self.spec.kind,
+            "allowance": self.budget,
+            "rung": self.budget.rung,
+            "seed": self.seed,
             "status": status,
+            "data": self.data,
             "scorer_version": SCORER_VERSION,
-            "code_digest": self.code_digest,
-            "source": self.spec.source,
-            "overrides": self.spec.overrides,
-            "trials": self.trials,
-            "tuning": {"method": "search"} if self.spec.search else {},
-            "baseline": self.spec.source in built_ins(),
-            "data": data and data_info(data),
-            "command": self.command,
-            "run_id": self.run_id,
-            "control": self.spec.control,
+            "code_digest": self.code,
+            "shipped_config": self.task == shipped_configs().get(self.task.name),
             "pplboard_version": __version__,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
         }
-        return Record(**(self._place | known | fields))
+        record = Record(**(known | fields))
+        if self.inputs:
+            record.settings = record.settings | {"part_keys": [cell.key for cell in self.inputs]}
+        return record
 
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> "Cell":
-        return dataclasses.replace(cls(**value), spec=ModelSpec(**value["spec"]))
+
+def stored_task(record: Record) -> AnyTask:
+    """A row of a shipped config follows that config, as it is today."""
+    return (record.shipped_config and shipped_configs().get(record.name)) or task_of(record)
 
 
-def version_of(key: str) -> str:
-    """What the keys of one row's seeds have in common."""
-    return key.partition("-")[0]
+def budget_of(record: Record) -> Budget:
+    """The budget of a run that would give this result. A recipe takes the longest waits, those of `full`."""
+    if record.allowance.is_recipe:
+        return BUDGETS["full"]
+    if named := BUDGETS.get(record.budget):
+        return named.at_rung(record.rung) if record.rung else named
+    return record.allowance
 
 
 def data_info(data: Prepared) -> DataInfo:
@@ -173,6 +108,5 @@ def data_info(data: Prepared) -> DataInfo:
             check: {part: data.audit[check][part] for part in ("status", "evidence")}
             for check in ("time", "articles", "duplicates")
         },
-        fallback_reason=data.fallback_reason,
         notes=list(data.notes),
     )

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmark.allowances import BUDGETS
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.prepare import find_prepared, prepare
 from benchmark.datamodules.request import SPLITS, DataRequest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
-from benchmark.planning.cell import Cell, ModelSpec
-from benchmark.planning.plan import Grid, Plan, budget_of, derived_cell
+from benchmark.planning.cell import Cell, budget_of
+from benchmark.planning.plan import Grid, Plan, make_cell
+from benchmark.planning.tasks import LimitContext
 from benchmark.records.record import Record
+from benchmark.records.store import Store
 
 LENGTHS = (16, 32, 64, 128, 256, 512, 1024, 2048)
 LONGEST = 32_768
@@ -25,19 +26,17 @@ def default_lengths(data: Prepared, context: str) -> list[int]:
     return [length for length in LENGTHS if length == LENGTHS[0] or length // 2 < longest]
 
 
-def plan_context(records: Sequence[Record], lengths: Sequence[int], grid: Grid, data_dir: str | None) -> Plan:
-    """The records are of one table. `grid` names the command."""
+def plan_context(
+    records: Sequence[Record], lengths: Sequence[int], grid: Grid, store: Store, data_dir: str | None
+) -> Plan:
+    """The records are of one table, and are not trained again even if they are stale. `grid` names the command."""
     data = _data_of(records[0], data_dir)
     plan = Plan(data={str(data.folder): data})
     for record in records:
-        spec, budget = ModelSpec.of(record), budget_of(record)
-        base = Cell(
-            spec, record.dataset, record.split, record.tokenizer, budget, record.context, record.seed, spec.trials
-        )
-        base = replace(base, key=record.key, split_id=record.split_id, data_folder=str(data.folder))
-        base = replace(base, command=grid.command, run_id=grid.run_id)
+        base = replace(Cell.of(record), key=record.key)
+        own = replace(grid, budget=budget_of(record), context=record.context)
         for length in lengths or default_lengths(data, record.context):
-            plan.cells.append(derived_cell(replace(spec, context_length=length), base, data))
+            plan.cells.append(make_cell(LimitContext.on(base.task, length), own, data, record.seed, store, [base]))
     return plan
 
 
@@ -45,12 +44,12 @@ def _data_of(record: Record, data_dir: str | None) -> Prepared:
     assert record.data
     data = find_prepared(record.data.digest)
     if data is None and record.dataset in DATASETS and record.split in SPLITS:
-        limits = BUDGETS[budget_of(record)].limits
+        limits = record.allowance.limits
         data = prepare(DataRequest(record.dataset, record.split, record.tokenizer, data_dir, limits=limits))
     if data is None or data.digest != record.data.digest:
         raise UsageError(
             f"The tokens of {record.dataset} that {record.name} was scored on are no longer in the cache. "
             "Repeat the `run` that made the row: it prepares them, and trains only if they have changed."
         )
-    data.name, data.split = record.dataset, record.split
+    data.name, data.split, data.split_id = record.dataset, record.split, record.split_id
     return data

@@ -5,11 +5,9 @@ import json
 import math
 from typing import Any
 
-from benchmark.allowances import LARGE_CORPUS
+from benchmark.budgets import LARGE_CORPUS
 from benchmark.common.paths import ROOT
-from benchmark.datamodules.storage.prepared import Prepared
-from benchmark.planning.cell import Cell, data_info
-from benchmark.records.record import DataInfo
+from benchmark.planning.cell import Cell
 
 PRESETS_FILE = ROOT / "configs" / "presets.json"
 
@@ -19,23 +17,28 @@ def shipped_searches() -> list[dict[str, Any]]:
     return json.loads(PRESETS_FILE.read_bytes())
 
 
-def shipped_tuning(source: str, budget: str, tokenizer: str, context: str, data: DataInfo) -> dict[str, Any]:
-    """The search that was made on this very data, or else on the corpus nearest in size. Empty if there is none."""
-    tokens = data.tokens.get("train", 0)
+def shipped_tuning(baseline: str, cell: Cell) -> dict[str, Any]:
+    """The search that was made on the cell's data, or else on the corpus nearest in size. Empty if there is none."""
+    assert cell.data
+    digest, tokens = cell.data.digest, cell.data.tokens.get("train", 0)
+    wanted = baseline, cell.budget.presets, cell.place.tokenizer
     searches = [
         search
         for search in shipped_searches()
-        if (search["model"], search["budget"], search["tokenizer"]) == (source, budget, tokenizer)
-        and (search["data_digest"] == data.digest or 0 < tokens < LARGE_CORPUS)
+        if (search["model"], search["budget"], search["tokenizer"]) == wanted
+        and (search["data_digest"] == digest or 0 < tokens < LARGE_CORPUS)
     ]
     if not searches:
         return {}
-    search = min(
-        searches, key=lambda each: (each["data_digest"] != data.digest, abs(math.log(each["tokens"] / tokens)))
-    )
-    here = search["data_digest"] == data.digest and context == "document"
+    search = min(searches, key=lambda each: (each["data_digest"] != digest, abs(math.log(each["tokens"] / tokens))))
+    here = search["data_digest"] == digest and cell.place.context == "document"
     dataset = search["dataset"] if here else f"{search['dataset']} ({search['split']} split)"
     return search["tuning"] | {"dataset": dataset, "shipped": True}
+
+
+def own_tuning(cell: Cell) -> dict[str, Any]:
+    """The shipped search of a cell's model, if that is a baseline."""
+    return shipped_tuning(cell.task.source.name, cell) if cell.task.source.is_built_in else {}
 
 
 def best_trial(tuning: dict[str, Any]) -> dict[str, Any]:
@@ -47,9 +50,5 @@ def best_settings(tuning: dict[str, Any]) -> dict[str, Any]:
     return best_trial(tuning)["settings"]
 
 
-def starting_settings(model_class: Any, cell: Cell, data: Prepared) -> dict[str, Any]:
-    """A baseline's tuned settings. A plug-in that takes a baseline's presets takes those of them that it shares."""
-    if not (baseline := getattr(model_class, "presets_from", None)):
-        return best_settings(cell.tuning)
-    tuning = shipped_tuning(baseline, cell.shown_budget, cell.tokenizer, cell.context, data_info(data))
-    return {name: value for name, value in best_settings(tuning).items() if name in model_class.presets[cell.budget]}
+def tuned_settings(baseline: str, cell: Cell) -> dict[str, Any]:
+    return best_settings(shipped_tuning(baseline, cell))

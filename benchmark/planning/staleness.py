@@ -1,72 +1,82 @@
-"""Rewrites the board from the store, marking the results that code or data have outdated."""
+"""Whether a stored result is still what its cell would give."""
 
-import functools
-from collections.abc import Sequence
+import graphlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from benchmark.allowances import BUDGETS, RECIPE
 from benchmark.errors import UsageError
-from benchmark.planning.cell import Cell, ModelSpec, version_of
-from benchmark.planning.model_specs import shipped_configs
-from benchmark.planning.presets import best_settings, shipped_tuning
+from benchmark.planning.cell import Cell
+from benchmark.planning.presets import tuned_settings
+from benchmark.planning.tasks import task_of
+from benchmark.planning.upgrade import upgraded
 from benchmark.records import old_splits
 from benchmark.records.record import Record
-from benchmark.registry.revisions import SCORER_VERSION, Code, code_digest
+from benchmark.registry.revisions import SCORER_VERSION
+
+
+def is_current(record: Record, cell: Cell) -> bool:
+    """The one definition, for `run` and for the board. The record is of the cell's row."""
+    if not (record.data and cell.data):
+        return False
+    record = upgraded(record, cell)
+    tuned = tuned_settings(record.presets_from, cell)
+    input_keys = [each.key for each in cell.inputs]
+    return (
+        (record.scorer_version, record.code_digest) == (SCORER_VERSION, cell.code)
+        and record.data.digest == (cell.data.text_digest if record.kind == "pretrained" else cell.data.digest)
+        and task_of(record).choices() == cell.task.choices()
+        and (record.kind != "neural" or record.allowance == cell.budget)
+        and all(tuned.get(name) == value for name, value in record.inherited.items())
+        and (record.input_keys == input_keys or not (record.input_keys and input_keys))
+    )
 
 
 def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[str]:
     keys = {cell.slot: cell.key for cell in planned}
-    current_code = functools.cache(_current_code)
-    recipes = shipped_configs()
-    stale = set()
+    cells: dict[str, Cell | None] = {}  # by row, since hashing a plug-in reads its files
+    stale, scored = set(), []
     for record in records:
+        if not record.data:
+            continue
+        row = repr([record.row, record.source, record.overrides, record.trials, record.shipped_config])
+        cell = cells[row] = cells[row] if row in cells else _cell_today(record)
         if record.slot in keys:
-            outdated = record.key != keys[record.slot]
-        elif record.split in old_splits.REMARKS:  # nothing can be run on these again, so they keep their ranks
-            outdated = False
+            is_stale = record.key != keys[record.slot]
         else:
-            code = current_code(ModelSpec.of(record).code(record.budget))
-            outdated = record.scorer_version != SCORER_VERSION or code not in (None, record.code_digest)
-            outdated |= _has_other_preset(record)
-            if record.name in recipes:
-                outdated |= record.overrides != recipes[record.model].overrides
-        if outdated and record.data:
+            is_stale = cell is not None and not is_current(record, replace(cell, data=record.data))
+        if is_stale:
             stale.add(record.key)
+        elif not record.context_length:  # a point of a curve may be new and yet of old data, so it follows its input
+            scored.append(upgraded(record, cell) if cell else record)
 
     # A dataset's current text, and a row's current version, are those of this run's cells or else of the newest result.
-    # A point of a context curve may be new and yet of old data, so it has no say, and follows its part.
-    scored = [record for record in records if record.data and not record.context_length]
-    scored.sort(key=lambda record: (keys.get(record.slot) == record.key, max(record.created, record.confirmed)))
-    versions = {_data_place: lambda record: record.data.digest, row_of: lambda record: version_of(record.key)}
-    for place, version in versions.items():
-        latest = {place(record): version(record) for record in scored if record.key not in stale}
-        stale |= {record.key for record in scored if version(record) != latest.get(place(record))}
+    scored.sort(key=lambda record: (record.slot in keys, max(record.created, record.confirmed)))
+    stale |= _outdated(scored, _data_place, lambda record: record.data and record.data.digest)
+    scored = [record for record in scored if record.key not in stale]
+    stale |= _outdated(scored, lambda each: each.row, lambda each: (each.code_digest, task_of(each).choices()))
 
-    for _ in range(2):  # a part may be a control, which has a part of its own
-        current = {record.key for record in records} - stale
-        stale |= {record.key for record in records if not current.issuperset(record.settings.get("part_keys", []))}
+    inputs = {record.key: record.input_keys for record in records}
+    for key in graphlib.TopologicalSorter(inputs).static_order():
+        if any(each in stale or each not in inputs for each in inputs.get(key, ())):
+            stale.add(key)
     return stale
 
 
-def row_of(record: Record) -> tuple[str, ...]:
-    """What the seeds of one row have in common."""
-    place = record.dataset, record.split, record.tokenizer, record.budget, record.context
-    return record.name, *place, str(record.context_length), str(record.rung)
+def _cell_today(record: Record) -> Cell | None:
+    """None where nothing can be known against a result: its split is gone, or its plug-in is not on this machine."""
+    try:
+        return None if record.split in old_splits.REMARKS else Cell.of(record)
+    except (OSError, UsageError):
+        return None
 
 
-def _has_other_preset(record: Record) -> bool:
-    if record.data is None or record.status != "ok" or record.trials:
-        return False
-    preset = best_settings(shipped_tuning(record.source, record.budget, record.tokenizer, record.context, record.data))
-    return any(record.settings.get(name) != value for name, value in preset.items() if name not in record.overrides)
+def _outdated(
+    records: Sequence[Record], group: Callable[[Record], object], version: Callable[[Record], object]
+) -> set[str]:
+    """The keys of those whose version is not that of the last in their group."""
+    latest = {group(record): version(record) for record in records}
+    return {record.key for record in records if version(record) != latest[group(record)]}
 
 
 def _data_place(record: Record) -> tuple[object, ...]:
-    return record.dataset, record.split, record.tokenizer, record.budget == "smoke"
-
-
-def _current_code(code: Code) -> str | None:
-    """None for a plug-in that is not on this machine: nothing is known against its result."""
-    try:
-        return code_digest(code) if code.budget in (*BUDGETS, RECIPE) else None
-    except (OSError, UsageError):
-        return None
+    return record.dataset, record.split, record.tokenizer, record.allowance.limits

@@ -14,6 +14,7 @@ from benchmark.records.old_splits import old_split_name
 FORMAT_VERSION = 1
 STATUSES = ("ok", "failed", "refused", "unavailable")
 KINDS = ("count", "neural", "mixture", "pretrained")
+TUNED_SETTINGS = ("lr", "input_scale", "weight_decay", "dropout")
 SIDES = ("valid", "test", "train")
 SHARED = ", shared with other cells"  # ends `hardware` when the times were taken beside other work
 _NOT_IN_FINGERPRINT = (  # every field that was added after version 0.1
@@ -57,24 +58,6 @@ def json_safe(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [json_safe(item) for item in value]
     return json_safe(value.tolist()) if hasattr(value, "tolist") else str(value)
-
-
-def slot_name(
-    model: str,
-    variant: str,
-    dataset: str,
-    split: str,
-    tokenizer: str,
-    budget: str,
-    context: str,
-    seed: int,
-    context_length: int = 0,
-    rung: int = 0,
-) -> str:
-    """The name of a cell's file. The hash keeps apart names that differ in case, punctuation or past the cut."""
-    parts = [model, variant, dataset, split, tokenizer, budget, context, f"seed{seed}"]
-    parts += [f"length{context_length}"] * bool(context_length) + [f"rung{rung}"] * bool(rung)
-    return f"{file_stem(*parts)[:160]}_{digest(parts)[:8]}"
 
 
 class Place(NamedTuple):
@@ -194,6 +177,7 @@ class Record:
     inherited: dict[str, Any] = field(default_factory=dict)  # those settings; null for one that no search gave
     width_setting: str = ""  # the setting that was fitted to the budget, if it is not `width`
     baseline: bool = False
+    shipped_config: bool = False  # its name and overrides are those of a config that comes with pplboard
     outside_data: str | None = None
     adaptive: bool = False
     published: bool = False
@@ -244,8 +228,22 @@ class Record:
 
     @property
     def slot(self) -> str:
-        place = self.dataset, self.split_id or self.split, self.tokenizer, self.budget, self.context
-        return slot_name(self.model, self.variant, *place, self.seed, self.context_length, self.rung)
+        """The name of its file. The hash keeps apart names that differ in case, punctuation or past the cut."""
+        parts = [self.model, self.variant, *self.place._replace(split=self.split_id or self.split), f"seed{self.seed}"]
+        parts += [
+            f"{word}{number}" for word, number in (("length", self.context_length), ("rung", self.rung)) if number
+        ]
+        return f"{file_stem(*parts)[:160]}_{digest(parts)[:8]}"
+
+    @property
+    def row(self) -> tuple[Any, ...]:
+        """What its seeds have in common."""
+        return self.name, *self.place, self.context_length, self.rung
+
+    @property
+    def input_keys(self) -> list[str]:
+        """Of the results that it is made from."""
+        return self.settings.get("part_keys", [])
 
     @property
     def fingerprint(self) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmark.common.files import digest, locked, write_atomic
 from benchmark.common.paths import ROOT, absolute, relocate
+from benchmark.common.source import Source
 from benchmark.errors import BoardError, NewerFormatError
 from benchmark.records.record import Record, check_format
 
@@ -23,7 +24,7 @@ class Store:
 
     def save(self, record: Record) -> None:
         """Puts the record in its slot. A result that it displaces is kept under `superseded/`."""
-        if record.source.startswith(("/", "hf:/", "layer:/", "scratch:/")) or record.overrides.get("vectors"):
+        if Source.parse(record.source).path or record.overrides.get("vectors"):
             record = dataclasses.replace(record, anchor=absolute(self.out))
         content = _encode(record)
         path = self._path(record.slot)
@@ -74,14 +75,15 @@ class Store:
 
 def shipped_records() -> list[Record]:
     """The published baselines. Their folder is never written to."""
-    records = []
-    for path in _record_files(SHIPPED):
-        try:
-            if record := _decode(path):
-                records.append(record)
-        except BoardError as error:
-            print(f"The published record {path} is ignored ({error}). Reinstall pplboard.", file=sys.stderr)
-    return records
+    return [record for path in _record_files(SHIPPED) if (record := shipped_record(path.stem))]
+
+
+def shipped_record(slot: str) -> Record | None:
+    try:
+        return _decode(path := SHIPPED / f"{slot}.json")
+    except BoardError as error:
+        print(f"The published record {path} is ignored ({error}). Reinstall pplboard.", file=sys.stderr)
+        return None
 
 
 def _record_files(folder: Path) -> list[Path]:
@@ -116,7 +118,8 @@ def _relocated(record: Record, out: Path) -> Record:
     overrides = dict(record.overrides)
     if overrides.get("vectors"):
         overrides["vectors"] = relocate(overrides["vectors"], record.anchor, out)
-    return dataclasses.replace(record, source=relocate(record.source, record.anchor, out), overrides=overrides)
+    source = Source.parse(record.source).relocated(record.anchor, out)
+    return dataclasses.replace(record, source=str(source), overrides=overrides)
 
 
 @functools.lru_cache(maxsize=512)  # one run reads each record several times, and never edits its parts

@@ -17,6 +17,7 @@ from benchmark import models
 from benchmark.common.files import digest
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import PACKAGE, ROOT, is_installed
+from benchmark.common.source import LAYER, SCRATCH, Source
 from benchmark.errors import UsageError
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.layer_adapter import adapt_layer
@@ -32,19 +33,19 @@ from benchmark.registry.tracebacks import explain, is_users
 from benchmark.registry.wrappers import wrapper_advice
 
 _imported: dict[Path, bytes] = {}  # the files of the plug-in that was loaded last, as they were then
-_versions: dict[str, str] = {}  # by source
+_versions: dict[Source, str] = {}
 
 
-def loaded_version(source: str) -> str | None:
+def loaded_version(source: Source) -> str | None:
     """A hash of a plug-in's own code as it was imported, whatever was edited since. None for any other model."""
     return _versions.get(source)
 
 
-def load_class(source: str) -> type[LanguageModel]:
-    if built_in := built_ins().get(source):
+def load_class(source: Source) -> type[LanguageModel]:
+    if source.is_built_in and (built_in := built_ins().get(source.name)):
         return getattr(importlib.import_module(built_in.module), built_in.class_name)
-    if source.startswith("scratch:"):
-        return with_module_presets(adapt(scratch_factory(source.removeprefix("scratch:")), source))
+    if source.form == SCRATCH:
+        return with_module_presets(adapt(scratch_factory(source.name), str(source)))
     plugin = plug_in(source)
     if plugin is None or not plugin.file.is_file():
         raise UsageError(f"{plugin.file if plugin else source} is gone. Put it back, or give `run` its new path.")
@@ -60,7 +61,7 @@ def load_class(source: str) -> type[LanguageModel]:
         names = [name for name, value in vars(module).items() if _is_module_class(value)]
         advice = suggestion(plugin.class_name, names) if names else "Define it as a subclass of torch.nn.Module."
         raise UsageError(f"{plugin.file} has no class {plugin.class_name}. {advice}") from None
-    return _as_model(found, plugin, source.startswith("layer:"))
+    return _as_model(found, plugin, source.form == LAYER)
 
 
 def _is_module_class(value: Any) -> bool:
@@ -100,7 +101,8 @@ def _import(plugin: PlugIn) -> ModuleType:
     before = set(sys.modules)
     module = importlib.import_module(plugin.module or _name_for_import(plugin))
     files = (_file_of(sys.modules[name]) for name in set(sys.modules) - before)
-    if unseen := sorted(str(file) for file in files if file and file not in own and is_users(file, plugin)):
+    unseen = sorted(str(file) for file in files if file and file not in own and is_users(file, plugin))
+    if unseen and not plugin.is_library:
         print(
             f"warning: editing {', '.join(unseen)} will not make {plugin.class_name}'s rows stale. "
             "Reach it by a plain import statement, without changing sys.path.",

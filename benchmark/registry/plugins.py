@@ -3,28 +3,28 @@
 import contextlib
 import functools
 import importlib.util
+import itertools
 import re
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
 from benchmark.common.formatting import suggestion
-from benchmark.common.paths import PACKAGE
+from benchmark.common.paths import PACKAGE, is_installed
+from benchmark.common.source import BUILT_IN, LAYER, MIXTURE, MODEL, PRETRAINED, SCRATCH, Source, split_prefix
 from benchmark.errors import UsageError
 from benchmark.registry.builtin import built_ins
-from benchmark.registry.source_hash import import_statements, imported_files
+from benchmark.registry.source_hash import file_fingerprint, import_statements, imported_files, names_from
 
 ENTRY_POINTS = "pplboard.models"
+_MOST_HASHED_FILES = 300  # an installed package with more is known by its version
 
 
 @dataclass(frozen=True)
 class PlugIn:
-    """A user's class or factory. Its source is `ROOT/./FILE.py:NAME`, `module:MODULE:NAME` or `entry:NAME`.
-
-    A layer's source is one of those after `layer:`.
-    """
+    """A user's class or factory, as it is found on this machine."""
 
     file: Path
     class_name: str
@@ -54,12 +54,43 @@ class PlugIn:
     def search_path(self) -> list[Path]:
         return [self.root] if self.module else list(dict.fromkeys([self.import_root, self.root, self.file.parent]))
 
+    @property
+    def package(self) -> str | None:
+        return self.module and self.module.partition(".")[0]
+
+    @functools.cached_property
+    def is_library(self) -> bool:
+        """Whether it is part of a large installed package, such as torch, whose source would take minutes to hash."""
+        if not (self.package and is_installed(self.file)):
+            return False
+        files = (self.root / self.package).rglob("*.py")
+        return any(itertools.islice(files, _MOST_HASHED_FILES, None))
+
     def own_files(self) -> set[Path]:
         """The file, its packages, and what they import from the same repository or installed package."""
-        only, roots = self.module and self.module.partition(".")[0], self.search_path
+        if self.is_library:
+            return set()
+        roots = self.search_path
         packages = [folder / "__init__.py" for folder in self.file.parents if roots[0] in folder.parents]
         starts = [self.file, *(path for path in packages if path.is_file())]
-        return {path for start in starts for path in imported_files(start, roots, only)}
+        return {path for start in starts for path in imported_files(start, roots, self.package)}
+
+    def imported_packages(self) -> set[str]:
+        if self.package and self.is_library:
+            return {self.package}
+        return {parts[0] for path in self.own_files() for dots, parts in import_statements(path) if not dots}
+
+    def fingerprints(self) -> list[str]:
+        if self.is_library:
+            return [f"{self.module} {distribution_versions(self.imported_packages())}"]
+        return sorted(f"{path.name} {file_fingerprint(path)}" for path in self.own_files())
+
+    def named_baselines(self) -> list[str]:
+        """The built-in models that it may build on, as far as can be seen without importing it."""
+        if PACKAGE not in self.imported_packages():
+            return []
+        names = {name for path in self.own_files() for name in names_from(PACKAGE, path)}
+        return [name for name, model in built_ins().items() if {model.class_name, model.file.stem, "*"} & names]
 
 
 @functools.cache
@@ -67,43 +98,47 @@ def entry_points() -> dict[str, metadata.EntryPoint]:
     return {point.name: point for point in metadata.entry_points(group=ENTRY_POINTS) if point.name not in built_ins()}
 
 
-def identify(text: str, others: Iterable[str] = (), base: Path | None = None) -> tuple[str, str]:
+def identify(text: str, others: Iterable[str] = (), base: Path | None = None) -> tuple[str, Source]:
     """The row name and the source of what a user typed. A relative path is taken from `base`."""
-    if text in built_ins():
-        return text, text
-    if text in entry_points():
-        return text, f"entry:{text}"
-    if text.startswith("hf:") and text[3:]:
-        return text, _pretrained_source(text[3:], base or Path.cwd())
-    if text.startswith("scratch:"):
-        return text, _scratch_source(text.removeprefix("scratch:"), base or Path.cwd())
-    if text.startswith("layer:"):
-        name, source = identify(text.removeprefix("layer:"), base=base)
-        if source.startswith("layer:") or not plug_in(source):
+    base, (form, rest) = base or Path.cwd(), split_prefix(text)
+    if text in built_ins() or text in entry_points():
+        return text, Source(BUILT_IN if text in built_ins() else MODEL, text)
+    if form == PRETRAINED and rest:
+        return text, Source(form, _pretrained_name(rest, base))
+    if form == SCRATCH:
+        return text, Source(form, _scratch_name(rest, base))
+    if form == LAYER:
+        name, source = identify(rest, base=base)
+        if source.form != MODEL:
             raise UsageError(f"{text} names no layer. Give your own, as in layer:FILE.py:Class.")
-        return name, f"layer:{source}"
+        return name, replace(source, form=LAYER)
+    source = _users_class(text, others, base)
+    return source.name, source
+
+
+def _users_class(text: str, others: Iterable[str], base: Path) -> Source:
     path, colon, class_name = text.rpartition(":")
     if all(map(str.isidentifier, [*path.split("."), class_name])) and not path.endswith(".py"):
         if path.partition(".")[0] == "transformers":
             raise UsageError("Give a transformers model by its type, as in scratch:llama, or as scratch:config.json.")
-        local = _module_file(base or Path.cwd(), path)
+        local = _module_file(base, path)
         if not local.is_file():
             if not _installed(path, class_name):
                 raise UsageError(f"There is no module {path}, here or installed. Install it, or give FILE.py:Class.")
-            return class_name, f"module:{text}"
+            return Source(MODEL, class_name, module=path)
         path = str(local)
     if text.endswith(".py") or (colon and path.endswith(".py") and not class_name.isidentifier()):
         raise UsageError(f"Name the class in the file too, as in {path if path.endswith('.py') else text}:MyModel.")
     if not path.endswith(".py"):
         known = [*built_ins(), *entry_points(), *others]
         raise UsageError(f"There is no model '{text}'. {suggestion(text, known)} Your own is given as FILE.py:Class.")
-    file = ((base or Path.cwd()) / Path(path).expanduser()).resolve()
+    file = (base / Path(path).expanduser()).resolve()
     if not file.is_file():
         raise UsageError(f"There is no file {file}. Give the path of the file that defines {class_name}.")
     projects = (folder for folder in file.parents if (folder / ".git").exists() or (folder / "pyproject.toml").exists())
     here = Path.cwd().resolve()
     root = here if file.is_relative_to(here) else next(projects, file.parent)
-    return class_name, f"{root}/./{file.relative_to(root)}:{class_name}"
+    return Source(MODEL, class_name, str(root), str(file.relative_to(root)))
 
 
 def _module_file(root: Path, module: str) -> Path:
@@ -126,58 +161,62 @@ def _require_transformers() -> None:
         raise UsageError("This model needs the `hf` extra. In a clone of pplboard, run: pip install '.[hf]'")
 
 
-def _scratch_source(name: str, base: Path) -> str:
+def _scratch_name(name: str, base: Path) -> str:
     _require_transformers()
     if re.fullmatch(r"[\w-]+", name) and not (base / name / "config.json").is_file():
-        return f"scratch:{name}"
+        return name
     path = base / Path(name).expanduser()
     file = path / "config.json" if path.is_dir() else path
     if not file.is_file():
         raise UsageError(f"There is no file {file}. Give scratch:PATH/config.json, or a type such as scratch:llama.")
-    return f"scratch:{file.resolve()}"
+    return str(file.resolve())
 
 
-def _pretrained_source(name: str, base: Path) -> str:
+def _pretrained_name(name: str, base: Path) -> str:
     _require_transformers()
     folder = base / Path(name).expanduser()
     if not folder.is_dir() and name.startswith((".", "/", "~")):
         raise UsageError(f"There is no folder {folder}. Give a saved model's folder, or hf:OWNER/NAME.")
-    return f"hf:{folder.resolve() if folder.is_dir() else name}"
+    return str(folder.resolve()) if folder.is_dir() else name
 
 
-def kind_of(source: str) -> str:
-    if source in built_ins():
-        return built_ins()[source].kind
-    return "pretrained" if source.startswith("hf:") else "mixture" if source.startswith("mix:") else "neural"
+def kind_of(source: Source) -> str:
+    if source.is_built_in and source.name in built_ins():
+        return built_ins()[source.name].kind
+    return {PRETRAINED: "pretrained", MIXTURE: "mixture"}.get(source.form, "neural")
 
 
-def plug_in(source: str) -> PlugIn | None:
-    source = source.removeprefix("layer:")
-    if source.startswith(("entry:", "module:")):
-        kind, _, name = source.partition(":")
-        point = entry_points().get(name) if kind == "entry" else metadata.EntryPoint(name, name, ENTRY_POINTS)
-        if not (found := point and _installed(point.module, point.attr)):
-            raise UsageError(f"No installed package provides the model '{name}'. Install it again.")
-        return found
-    root_text, marker, rest = source.partition("/./")
-    if not marker or kind_of(source) != "neural":
+def plug_in(source: Source) -> PlugIn | None:
+    if not source.is_plug_in:
         return None
-    path, _, class_name = rest.rpartition(":")
-    return PlugIn(Path(root_text or "/") / path, class_name, Path(root_text or "/"))
+    if source.path:
+        return PlugIn(source.path, source.name, Path(source.root))
+    if source.module:
+        found = _installed(source.module, source.name)
+    else:
+        point = entry_points().get(source.name)
+        found = _installed(point.module, point.attr) if point else None
+    if not found:
+        raise UsageError(f"No installed package provides the model '{source.typed}'. Install it again.")
+    return found
 
 
-def package_versions(source: str) -> dict[str, str]:
+def package_versions(source: Source) -> dict[str, str]:
     """Of the installed packages that a plug-in imports, besides those that every record names."""
-    files = plugin.own_files() if (plugin := plug_in(source)) else set()
-    imported = {parts[0] for path in files for dots, parts in import_statements(path) if not dots}
-    imported -= {*sys.stdlib_module_names, PACKAGE, "torch", "numpy"}
-    providers = metadata.packages_distributions() if imported else {}  # it reads every installed package's file list
-    return {name: metadata.version(name) for module in sorted(imported) for name in providers.get(module, [])}
+    imported = plugin.imported_packages() if (plugin := plug_in(source)) else set()
+    return distribution_versions(imported - {*sys.stdlib_module_names, PACKAGE, "torch", "numpy"})
 
 
-def model_file(source: str) -> Path | None:
+def distribution_versions(packages: set[str]) -> dict[str, str]:
+    return {name: metadata.version(name) for package in sorted(packages) for name in _providers().get(package, [])}
+
+
+_providers = functools.cache(metadata.packages_distributions)  # it reads every installed package's file list
+
+
+def model_file(source: Source) -> Path | None:
     """The file of a plug-in that was given by its path or its module, if that is still installed."""
     with contextlib.suppress(UsageError):
-        if not source.removeprefix("layer:").startswith("entry:") and (plugin := plug_in(source)):
+        if (source.file or source.module) and (plugin := plug_in(source)):
             return plugin.file
     return None

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmark.allowances import BUDGETS
+from benchmark.budgets import BUDGETS
 from benchmark.models.base.constructor import DEPTH, OTHER_WIDTH, WIDTH, aside
 from benchmark.models.base.layer_adapter import LayerAdapter
 from benchmark.models.base.module_adapter import ModuleAdapter

@@ -1,6 +1,7 @@
 """Hashes of source code that ignore comments, docstrings and layout, and are alike on every Python version."""
 
 import ast
+import contextlib
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -92,3 +93,20 @@ def _import_statements(source: bytes) -> list[tuple[int, list[str]]]:
             module = node.module.split(".") if node.module else []
             statements += [(node.level, [*module, alias.name]) for alias in node.names]
     return statements
+
+
+def names_from(package: str, path: Path) -> set[str]:
+    """What a file takes from a package: the words of its imports, and the attributes of what those bind."""
+    names, bound = set[str](), set[str]()
+    with contextlib.suppress(SyntaxError, ValueError):
+        nodes = list(ast.walk(parse(path.read_bytes())))
+        for node in nodes:
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                words = f"{getattr(node, 'module', None) or ''} {alias.name}".replace(".", " ").split()
+                if words[0] == package:
+                    names.update(words)
+                    bound.add(alias.asname or alias.name.partition(".")[0])
+        for node in nodes:
+            if isinstance(node, ast.Attribute) and ast.unparse(node).partition(".")[0] in bound:
+                names.add(node.attr)
+    return names

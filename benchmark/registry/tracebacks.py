@@ -38,8 +38,8 @@ def explain(error: BaseException, plugin: PlugIn | None, model: LanguageModel | 
 
 def is_users(path: Path, plugin: PlugIn) -> bool:
     """Whether the file belongs to the plug-in's repository or package, and to no library."""
-    if plugin.module:
-        return path == plugin.file or path.is_relative_to(plugin.root / plugin.module.partition(".")[0])
+    if plugin.package:
+        return path == plugin.file or path.is_relative_to(plugin.root / plugin.package)
     library = {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, _LIBRARY_ROOTS))
     inside = any(map(path.is_relative_to, plugin.search_path))
     return path.resolve() == plugin.file or (inside and not library and path.suffix == ".py")

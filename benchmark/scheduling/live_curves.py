@@ -43,8 +43,8 @@ def show_progress(tracker: Tracker, shown: dict[str, int]) -> None:
     """`shown` has the number of points that each running cell's slot has been sent."""
     for folder in {path.parents[2] for path in tracker.out.glob("work/*/curve/*/metrics.csv")}:
         cell, curve = Job.open(folder).cell, _curve_so_far(folder)
-        if cell.run_id == tracker.run_id and len(curve) > shown.get(cell.slot, 0):
-            tracker.show(cell.record("ok", None, curve=curve), finished=False)
+        if cell.origin.run_id == tracker.run_id and len(curve) > shown.get(cell.slot, 0):
+            tracker.show(cell.record("ok", curve=curve), finished=False)
             shown[cell.slot] = len(curve)
     for slot in list(shown):
         if (record := Store(tracker.out).get(slot)) and record.run_id == tracker.run_id:

@@ -9,12 +9,12 @@ import subprocess
 import uuid
 from dataclasses import dataclass, field
 
-from benchmark.allowances import LAPTOP_DATASETS
+from benchmark.budgets import LAPTOP_DATASETS
+from benchmark.common.source import Source
 from benchmark.errors import UsageError
 from benchmark.hardware import cpu_threads, try_gpu
 from benchmark.pipeline.job import DISK_FULL, Job
 from benchmark.planning.cell import Cell
-from benchmark.registry.builtin import built_ins
 from benchmark.scheduling.worker_main import python_command
 
 # Without these, glibc hands each step's large buffers back to the system, and faults them in again.
@@ -32,18 +32,18 @@ class _Worker:
     kinds: tuple[str, ...]
     processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
     job: Job | None = None
-    loaded_plugin: str | None = None  # the plug-in that the worker has imported; it may have changed anything
+    loaded_plugin: Source | None = None  # the plug-in that the worker has imported; it may have changed anything
 
     def start(self, job: Job) -> None:
-        source = job.cell.spec.source
-        devices = self.devices if job.cell.spec.kind == "neural" else self.devices[:1]
+        source = job.cell.task.source
+        devices = self.devices if job.cell.task.kind == "neural" else self.devices[:1]
         alive = [process for process in self.processes if process.poll() is None]
         if self.loaded_plugin not in (None, source) or len(alive) != len(devices):
             self.kill()
             rendezvous = str(job.folder / f"rendezvous-{uuid.uuid4().hex}")
             for rank in range(len(devices)):  # one by one, so that an interruption finds each to kill
                 self.processes.append(self._spawn(job, devices, rank, rendezvous))
-        self.job, self.loaded_plugin = job, None if source in built_ins() else source
+        self.job, self.loaded_plugin = job, source if job.cell.task.runs_users_code else None
         for process in self.processes:
             assert process.stdin
             with contextlib.suppress(BrokenPipeError):  # `ended` notices the crash
@@ -123,7 +123,7 @@ class LocalExecutor:
         return [other.job for other in self._on_same_gpu(worker) if other.job]
 
     def _has_room(self, worker: _Worker, job: Job) -> bool:
-        if worker.job or job.cell.spec.kind not in worker.kinds:
+        if worker.job or job.cell.task.kind not in worker.kinds:
             return False
         return not any(job.exclusive or neighbour.exclusive for neighbour in self._neighbours(worker))
 
@@ -171,7 +171,7 @@ def _cells_that_fit(gpu: str, gpus: int) -> int:
 
 
 def _is_small(cell: Cell) -> bool:
-    return cell.spec.kind == "neural" and (cell.budget != "full" or cell.dataset in LAPTOP_DATASETS)
+    return cell.task.kind == "neural" and (not cell.budget.needs_gpu or cell.place.dataset in LAPTOP_DATASETS)
 
 
 def _should_try_whole_batches(job: Job) -> bool:

@@ -9,9 +9,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from benchmark.common.source import Source
 from benchmark.datamodules.splitting.report import format_reading
 from benchmark.pipeline.job import Job
-from benchmark.planning.cell import Cell, ModelSpec
+from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Plan
 from benchmark.records.record import Record
 from benchmark.records.store import Store
@@ -21,23 +22,15 @@ from benchmark.registry.plugins import model_file
 def describe_plan(plan: Plan, pending: Collection[Cell], with_sizes: bool) -> str:
     lines = [f"Plan: {len(pending)} to run, {len(plan.cells) - len(pending)} already done."]
     for folder, data in plan.data.items():
-        names = Counter(_task(cell.spec) for cell in pending if cell.data_folder == folder)
+        names = Counter(cell.task.plan_label for cell in pending if cell.data_folder == folder)
         todo = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in names.items()) or "done"
         lines.append(
             f"  {data.name} ({data.split}, {data.tokenizer_name}, {len(data.train.tokens):,} train tokens): {todo}"
         )
-        if data.fallback_reason:
-            lines.append(f"    Not the strict split: {data.fallback_reason}")
         if names and with_sizes:
             lines += [f"    {line}" for line in format_reading(data.audit)]
     blocked = {record.dataset: record for record in plan.blocked}
     return "\n".join(lines + [f"  {name} ({record.status}): {record.cause}" for name, record in blocked.items()])
-
-
-def _task(spec: ModelSpec) -> str:
-    if spec.context_length:
-        return f"context lengths of {spec.name}"
-    return f"{spec.name} at rung {spec.rung}" if spec.rung else spec.name
 
 
 def describe_replacements(plan: Plan, pending: Collection[Cell], store: Store) -> list[str]:
@@ -46,8 +39,8 @@ def describe_replacements(plan: Plan, pending: Collection[Cell], store: Store) -
     for cell in pending:
         if (old := store.get(cell.slot)) and old.status == "ok" and old.data:
             if old.data.text_digest != plan.data_of(cell).text_digest:
-                lines.append(f"The stored results on {cell.dataset} are of other text, or another split of it.")
-            if (file := model_file(old.source)) and file != model_file(cell.spec.source):
+                lines.append(f"The stored results on {cell.place.dataset} are of other text, or another split of it.")
+            if (file := model_file(Source.parse(old.source))) and file != model_file(cell.task.source):
                 lines.append(f"The stored results of {old.model} are of another file, {file}.")
     advice = "They go to results/superseded/, and their weights are replaced. To keep them, use another --out or name."
     return [*dict.fromkeys(lines), advice] if lines else []

@@ -1,8 +1,10 @@
 """Carries out a plan: what is missing or stale is computed, and the board is rewritten."""
 
 import contextlib
+import graphlib
+import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,16 +13,16 @@ from filelock import Timeout
 from benchmark.board.writer import Board
 from benchmark.errors import UsageError
 from benchmark.pipeline.job import Executor, Job
-from benchmark.planning.cell import Cell, data_info, version_of
-from benchmark.planning.plan import Plan, pending_cells
+from benchmark.planning.cell import Cell, data_info
+from benchmark.planning.plan import Plan, pending_cells, published_result
+from benchmark.planning.presets import own_tuning
+from benchmark.planning.staleness import is_current
+from benchmark.planning.upgrade import upgraded
 from benchmark.records.record import Record
-from benchmark.records.store import Store, shipped_records
-from benchmark.registry.builtin import built_ins
+from benchmark.records.store import SHIPPED, Store
 from benchmark.scheduling.progress import Progress, describe_plan, describe_replacements
 from benchmark.scheduling.refresh import refresh_board
 from benchmark.scheduling.scheduler import Limits, Scheduler
-
-_MIXTURES = 3
 
 
 @dataclass
@@ -48,13 +50,12 @@ def run_plan(
     if published_baselines:
         _copy_published(plan, store)
     pending = pending_cells(plan, store)
-    trained = [cell for cell in pending if cell.spec.kind != "mixture"]
-    for spec in {cell.spec.name: cell.spec for cell in trained}.values():
-        if not spec.base and (spec.overrides or spec.source not in built_ins()):
-            from benchmark.pipeline.run_cell import check_settings  # imports torch
+    for task in {cell.task.name: cell.task for cell in pending if not cell.inputs}.values():
+        if task.overrides or task.runs_users_code:
+            from benchmark.pipeline.check_settings import check_settings  # imports torch
 
-            check_settings(spec)
-    executor = make_executor() if trained else None
+            check_settings(task)
+    executor = make_executor() if any(cell.task.needs_worker for cell in pending) else None
     devices = f"\nRunning on {executor.description}." if executor else ""
     print(describe_plan(plan, pending, with_sizes) + devices, flush=True)
     if replaced := describe_replacements(plan, pending, store):
@@ -64,17 +65,13 @@ def run_plan(
     _clear_finished_work(plan, pending, out)
 
     progress, unfinished = Progress(pending), list[Cell]()
-    for stage in sorted({_stage(cell) for cell in pending}):
-        cells = [cell for cell in pending if _stage(cell) == stage]
-        unfinished += [cell for cell in cells if any(part in unfinished for part in plan.parts.get(cell.slot, ()))]
-        cells = [cell for cell in cells if cell not in unfinished]
-        if stage == _MIXTURES:
-            from benchmark.pipeline.mixtures import score_mixture
-
-            for cell in cells:
-                store.save(mixture := score_mixture(cell, plan.parts[cell.slot], plan.data_of(cell), store))
-                progress.finish(cell, mixture)
-        elif cells:
+    for stage in _stages(pending):
+        unfinished += [cell for cell in stage if _slots(cell.inputs) & _slots(unfinished)]
+        stage = [cell for cell in stage if cell not in unfinished]
+        for cell in (cell for cell in stage if not cell.task.needs_worker):
+            store.save(record := pkgutil.resolve_name(cell.task.runner)(Job(out, cell), plan.data_of(cell)).run())
+            progress.finish(cell, record)
+        if cells := [cell for cell in stage if cell.task.needs_worker]:
             unfinished += Scheduler(plan, out, executor or make_executor(), limits, progress).run(cells)
             executor = None  # a scheduler closes it
     records = [record for cell in plan.cells if cell not in unfinished and (record := store.get(cell.slot))]
@@ -82,16 +79,24 @@ def run_plan(
     return Outcome(refresh_board(out, plan.cells, pictures), records + plan.blocked, computed, unfinished)
 
 
-def _stage(cell: Cell) -> int:
+def _slots(cells: Iterable[Cell]) -> set[str]:
+    return {cell.slot for cell in cells}
+
+
+def _stages(cells: list[Cell]) -> Iterator[list[Cell]]:
     """A cell reads the checkpoints of earlier stages only."""
-    return _MIXTURES if cell.spec.kind == "mixture" else bool(cell.spec.control) + bool(cell.spec.context_length)
+    slots = _slots(cells)
+    order = graphlib.TopologicalSorter({cell.slot: _slots(cell.inputs) & slots for cell in cells})
+    order.prepare()
+    while ready := set(order.get_ready()):
+        yield [cell for cell in cells if cell.slot in ready]
+        order.done(*ready)
 
 
 def _copy_published(plan: Plan, store: Store) -> None:
-    shipped = {(record.slot, record.key): record for record in shipped_records() if record.status == "ok"}
-    if not shipped:
+    if not any(SHIPPED.glob("*.json")):
         raise UsageError("This installation holds no published baselines. Run without --published-baselines.")
-    taken = [record for cell in pending_cells(plan, store) if (record := shipped.get((cell.slot, cell.key)))]
+    taken = [record for cell in pending_cells(plan, store) if (record := published_result(cell))]
     for record in taken:
         store.save(replace(record, published=True))
     if taken:
@@ -100,17 +105,17 @@ def _copy_published(plan: Plan, store: Store) -> None:
 
 def update_records(plan: Plan, store: Store) -> None:
     """Dates and ids can change while the tokens do not, and a file can move. The figures stand; the rest is updated."""
-    cells = {version_of(cell.key): cell for cell in plan.cells}
+    rows = {cell.record("ok").row: cell for cell in plan.cells}
     infos = {(data.name, data.split, data.text_digest): data_info(data) for data in plan.data.values()}
     for record in store.load_all():
-        new = record
-        if cell := cells.get(version_of(record.key)):
-            new = replace(new, source=cell.spec.source, overrides=cell.spec.overrides)
-            if cell.tuning and not cell.trials:  # a newly shipped search may have found the same settings
-                new = replace(new, tuning=cell.tuning)
+        new, cell = record, rows.get(record.row)
+        if in_plan := cell is not None and is_current(record, replace(cell, inputs=())):
+            new = replace(upgraded(record, cell), source=str(cell.task.source), overrides=cell.task.overrides)
+            if not record.trials and (tuning := own_tuning(cell)):  # a new search may have found the same settings
+                new = replace(new, tuning=tuning)
         if record.data and (now := infos.get((record.dataset, record.split, record.data.text_digest))):
-            info = replace(record.data, audit=now.audit, fallback_reason=now.fallback_reason)
-            new = replace(new, data=replace(info, notes=now.notes) if cell else info)
+            notes = now.notes if in_plan else record.data.notes
+            new = replace(new, data=replace(record.data, audit=now.audit, notes=notes))
         if new != record:
             store.save(new)
 

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from filelock import BaseFileLock, Timeout
 
-from benchmark.allowances import BUDGETS
 from benchmark.common.files import untracked_folder
 from benchmark.common.formatting import duration
 from benchmark.pipeline.job import DISK_FULL, Executor, Job
 from benchmark.planning.cell import Cell
-from benchmark.planning.plan import Plan, pending_cells
+from benchmark.planning.plan import Plan, pending_cells, result_of
 from benchmark.records.store import Store
 from benchmark.scheduling.progress import Progress, say
 from benchmark.scheduling.refresh import refresh_board
@@ -63,7 +62,7 @@ class Scheduler:
     def _start_what_fits(self) -> None:
         full: set[str] = set()
         for job in list(self.waiting):
-            if job.cell.spec.kind in full or time.monotonic() >= self.limits.deadline or not self._claim(job):
+            if job.cell.task.kind in full or time.monotonic() >= self.limits.deadline or not self._claim(job):
                 continue
             if self._done_meanwhile(job.cell):
                 self.waiting.remove(job)
@@ -73,7 +72,7 @@ class Scheduler:
                 self.waiting.remove(job)
                 self.running[job] = (0.0, time.monotonic())
             else:
-                full.add(job.cell.spec.kind)
+                full.add(job.cell.task.kind)
                 self.locks.pop(job).release()
 
     def _claim(self, job: Job) -> bool:
@@ -92,17 +91,16 @@ class Scheduler:
         return True
 
     def _done_meanwhile(self, cell: Cell) -> bool:
-        record = self.store.get(cell.slot)
-        if record is None or record.key != cell.key or record.status not in ("ok", "refused"):
-            return False
-        return cell in self.plan.cells and cell not in pending_cells(self.plan, self.store)
+        return result_of(cell, self.store) is not None and cell not in pending_cells(self.plan, self.store)
 
     def _collect(self, job: Job, crash: str | None) -> bool:
         del self.running[job]
         self._report_damaged_checkpoints(job)
-        if self._done_meanwhile(job.cell) if crash else job.outcome().get("status") != "retry":
+        if not crash and job.outcome().get("status") != "retry":
             return self._finish(job)
         if crash:
+            if self._done_meanwhile(job.cell):  # it crashed after it had stored its result
+                return self._finish(job)
             job.crashes = 1 if job.snapshot_time() > job.resumed_from else job.crashes + 1
             if job.crashes >= _MAX_CRASHES or crash == DISK_FULL:
                 return self._fail(job, f"It stopped because {crash}. The same command resumes it.")
@@ -117,7 +115,7 @@ class Scheduler:
             say(f"The checkpoint {path.with_suffix('.snapshot')} was damaged, and is set aside as {kept}.")
 
     def _stall_seconds(self, job: Job) -> float:
-        return self.limits.stall_seconds or BUDGETS[job.cell.budget].stall_seconds
+        return self.limits.stall_seconds or job.cell.budget.stall_seconds
 
     def _stalled(self, job: Job) -> bool:
         """By this machine's clock, since a node's may differ. A job that has not begun is queued, not stalled."""
@@ -138,7 +136,7 @@ class Scheduler:
 
     def _fail(self, job: Job, cause: str) -> bool:
         try:
-            self.store.save(job.cell.record("failed", self.plan.data_of(job.cell), cause=cause))
+            self.store.save(job.cell.record("failed", cause=cause))
         except OSError:
             say(f"{job.cell.label}: {cause}")
             raise

@@ -9,6 +9,7 @@ import time
 from typing import NamedTuple
 
 from benchmark.common.files import digest
+from benchmark.common.formatting import parse_duration
 from benchmark.errors import UsageError
 from benchmark.pipeline.job import Job
 from benchmark.scheduling.progress import say
@@ -73,14 +74,11 @@ def parse_settings(settings: list[str], devices_per_cell: int) -> dict[str, str]
 
 
 def _minutes(text: str) -> int:
-    minutes = 0.0
-    if match := re.fullmatch(r"(\d+\.?\d*)(m|min|h|d|)", text):
-        minutes = float(match[1]) * {"h": 60, "d": 1440}.get(match[2], 1)
-    elif match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
-        minutes = sum(int(part or 0) * size for part, size in zip(match.groups(), (1440, 60, 1, 1 / 60), strict=True))
-    if not minutes:
-        raise UsageError(f"--slurm time={text} is not a length of time. Give one such as 90m, 12h, 2d or 12:00:00.")
-    return math.ceil(minutes)
+    """A bare number is minutes, as it is to Slurm."""
+    try:
+        return math.ceil(parse_duration(text, bare_unit="m") / 60)
+    except UsageError as error:
+        raise UsageError(f"--slurm time={text}: {error}") from None
 
 
 class SlurmExecutor:
@@ -122,7 +120,7 @@ class SlurmExecutor:
         job.create()
         job.report("queued", 0)
         job.slurm_marker.touch()
-        kind, log = job.cell.spec.kind, str(job.log).replace("%", "%%")
+        kind, log = job.cell.task.kind, str(job.log).replace("%", "%%")
         options = self.options | {"job-name": _name(job), "comment": job.cell.key, "output": log}
         if kind == "count":
             options.pop("gres", None)

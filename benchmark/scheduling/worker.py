@@ -4,10 +4,10 @@ import contextlib
 import dataclasses
 import datetime
 import errno
-import functools
 import gc
 import logging
 import os
+import pkgutil
 import sys
 import traceback
 import warnings
@@ -17,21 +17,21 @@ from pathlib import Path
 import torch
 from torch import distributed
 
+from benchmark.common.source import Source
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, NotFinite, Refused, is_disk_full
 from benchmark.hardware import is_out_of_memory
 from benchmark.models.base.trainable import TrainableModel
-from benchmark.pipeline.derived_run import DerivedRun
 from benchmark.pipeline.job import Job
-from benchmark.pipeline.run_cell import CellRun
+from benchmark.planning.cell import Cell
 from benchmark.records.record import SHARED, Record
 from benchmark.records.store import Store
 from benchmark.registry.plugins import plug_in
-from benchmark.registry.revisions import Code, code_digest
 from benchmark.registry.tracebacks import explain
 from benchmark.training.find_nan import explain_nan
 
 _SHORT_LINE = 8  # tokens
+_checked_code: set[str] = set()
 
 
 def silence_lightning() -> None:
@@ -97,22 +97,22 @@ def _shares_gpu(job: Job) -> bool:
     return not job.exclusive and job.shared_marker.exists()
 
 
-@functools.cache
-def _check_code(planned: str, code: Code) -> None:
+def _check_code(cell: Cell) -> None:
     """A worker may start days after the plan was made. Once it has imported the code, an edit no longer matters."""
-    if code_digest(code) != planned:
+    if cell.code not in _checked_code and cell.task.code(cell.budget) != cell.code:
         raise CellError("The code was edited after this run began. Run the command again.")
+    _checked_code.add(cell.code)
 
 
 def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
     """None when memory ran out, and another attempt may do better."""
-    cell, spec, memory = job.cell, job.cell.spec, job.memory()
-    cell_run = (DerivedRun if spec.base else CellRun)(job, data, device)
+    memory, cell_run = job.memory(), pkgutil.resolve_name(job.cell.task.runner)(job, data, device)
+    job.report("starting", 0)
     try:
-        _check_code(cell.code_digest, spec.code(cell.shown_budget))
+        _check_code(job.cell)
         return _with_conditions(cell_run.run(), job)
     except Refused as refusal:
-        return job.cell.record("refused", data, cause=str(refusal))
+        return job.cell.record("refused", cause=str(refusal))
     except Exception as error:
         with contextlib.suppress(OSError):
             traceback.print_exc()
@@ -127,7 +127,7 @@ def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
             if memory.micro_batches < _max_micro_batches(cell_run.model):
                 job.set_micro_batches(2 * memory.micro_batches, ran_out=True)
                 return None
-        return job.cell.record("failed", data, cause=cause_of(error, cell_run.model, job.cell.spec.source))
+        return job.cell.record("failed", cause=cause_of(error, cell_run.model, job.cell.task.source))
 
 
 def _with_conditions(record: Record, job: Job) -> Record:
@@ -146,7 +146,7 @@ def _max_micro_batches(model: TrainableModel) -> float:
     return model.settings.batch_tokens // row / (distributed.get_world_size() if distributed.is_initialized() else 1)
 
 
-def cause_of(error: Exception, model: object, source: str) -> str:
+def cause_of(error: Exception, model: object, source: Source) -> str:
     if is_out_of_memory(error):
         return "Out of memory, even with the smallest batch. Lower the model's window or width, or use a larger device."
     if is_disk_full(error):

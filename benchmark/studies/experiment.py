@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.pipeline.job import Executor
-from benchmark.planning.cell import Cell, ModelSpec
-from benchmark.planning.plan import Grid, Plan, add_cells
+from benchmark.planning.cell import Cell
+from benchmark.planning.plan import Grid, Plan, grid_cells, is_done, published_result
+from benchmark.planning.tasks import AnyTask
 from benchmark.records.record import Record
-from benchmark.records.store import Store, shipped_records
+from benchmark.records.store import Store
 from benchmark.scheduling.runner import Outcome, run_plan
 from benchmark.scheduling.scheduler import Limits
 
-Rows = Sequence[tuple[ModelSpec, int]]  # each with its number of seeds
+Rows = Sequence[tuple[AnyTask, int]]  # each with its number of seeds
 
 
 @dataclass
@@ -28,33 +28,24 @@ class Experiment:
     published_baselines: bool = False
     rounds: int = 0
 
-    @cached_property
-    def published_keys(self) -> set[str]:
-        """Of the results that are taken from the published board."""
-        return {record.key for record in shipped_records()} if self.published_baselines else set()
+    def cells(self, task: AnyTask, seeds: int) -> list[Cell]:
+        """Its own, without their inputs."""
+        return grid_cells(replace(self.grid, tasks=[task], seeds=seeds), self.data, Store(self.out))
 
     def plan(self, rows: Rows) -> Plan:
         plan = Plan()
-        for spec, seeds in rows:
-            add_cells(plan, replace(self.grid, specs=[spec], seeds=seeds), self.data, Store(self.out))
+        plan.add([cell for task, seeds in rows for cell in self.cells(task, seeds)], self.data)
         return plan
 
     def run(self, rows: Rows) -> Outcome:
         self.rounds += 1
-        return run_plan(
-            self.plan(rows),
-            self.out,
-            self.make_executor,
-            self.limits,
-            self.published_baselines,
-            pictures=False,
-            with_sizes=self.rounds == 1,
-        )
+        plan, first = self.plan(rows), self.rounds == 1
+        return run_plan(plan, self.out, self.make_executor, self.limits, self.published_baselines, False, first)
 
-    def cells(self, spec: ModelSpec, seeds: int) -> list[Cell]:
-        """Its own, without those that it is made from."""
-        return [cell for cell in self.plan([(spec, seeds)]).cells if cell.spec == spec]
+    def has_result(self, cell: Cell) -> bool:
+        """Stored here, or to be taken from the published board."""
+        return is_done(cell, Store(self.out)) or (self.published_baselines and published_result(cell) is not None)
 
-    def records(self, spec: ModelSpec, seeds: int) -> list[Record]:
-        stored = ((cell, Store(self.out).get(cell.slot)) for cell in self.cells(spec, seeds))
+    def records(self, task: AnyTask, seeds: int) -> list[Record]:
+        stored = ((cell, Store(self.out).get(cell.slot)) for cell in self.cells(task, seeds))
         return [record for cell, record in stored if record and record.key == cell.key]

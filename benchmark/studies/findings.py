@@ -1,17 +1,14 @@
 """What a study asks once it has its verdict: whether a cache would do as well, and about context and scale."""
 
-from dataclasses import replace
-
-from benchmark.planning.cell import ModelSpec
+from benchmark.common.source import BUILT_IN, Source
 from benchmark.planning.context_plan import default_lengths
-from benchmark.planning.plan import is_done
 from benchmark.planning.presets import best_settings
+from benchmark.planning.tasks import AnyTask, Control, LimitContext, Train
 from benchmark.records import checkpoints
-from benchmark.records.store import Store
 from benchmark.stats.context import context_curves
 from benchmark.stats.ladder import gather_ladders
-from benchmark.studies.experiment import Experiment
-from benchmark.studies.ladder import run_ladder
+from benchmark.studies.experiment import Experiment, Rows
+from benchmark.studies.ladder import run_ladder, with_settings
 from benchmark.studies.report import Findings
 from benchmark.studies.rounds import Study
 
@@ -26,43 +23,44 @@ def gather_findings(study: Study, with_ladder: bool) -> tuple[Findings, bool]:
 def _add_cache_and_context(study: Study, findings: Findings) -> bool:
     experiment, lengths = study.experiment, default_lengths(study.experiment.data, study.experiment.grid.context)
     seeds = [max(1, decision.seeds, len(decision.model.runs)) for decision in study.decisions]
-    cached = [(spec.with_control("cache"), n) for spec, n in zip(study.compared, [max(seeds), *seeds], strict=True)]
-    limited = [(replace(spec, context_length=length), 1) for spec in study.compared for length in lengths]
+    cached: Rows = [
+        (Control.on(task, "cache"), n) for task, n in zip(study.compared, [max(seeds), *seeds], strict=True)
+    ]
+    limited: Rows = [(LimitContext.on(task, length), 1) for task in study.compared for length in lengths]
     rows = [row for row in (*cached, *limited) if not _needs_training(experiment, *row)]
     findings.gaps += dict.fromkeys(
-        f"{spec.base.name} has a result here but no weights, so some of its evidence is missing. For that, repeat the "
-        "study in a new --out, without --published-baselines."
-        for spec, count in (*cached, *limited)
-        if spec.base and (spec, count) not in rows
+        f"{task.inputs[0].name} has a result here but no weights, so some of its evidence is missing. For that, "
+        "repeat the study in a new --out, without --published-baselines."
+        for task, count in (*cached, *limited)
+        if (task, count) not in rows
     )
     outcome = experiment.run(rows)
     if outcome.unfinished:
         return False
     failures = [record for record in outcome.failures if record.control]
     findings.gaps += dict.fromkeys(f"{record.name} has no score. {record.cause}" for record in failures)
-    usable = {spec.name for spec, _ in rows if spec.control} - {record.name for record in failures}
+    usable = {task.name for task, _ in rows} - {record.name for record in failures}
     (ours, _), *others = cached
-    findings.cached = [study.decide(ours, spec, n) if {ours.name, spec.name} <= usable else None for spec, n in others]
+    findings.cached = [study.decide(ours, task, n) if {ours.name, task.name} <= usable else None for task, n in others]
     findings.context = next(iter(context_curves(outcome.records)), None)
     return True
 
 
-def _needs_training(experiment: Experiment, spec: ModelSpec, seeds: int) -> bool:
+def _needs_training(experiment: Experiment, task: AnyTask, seeds: int) -> bool:
     """Whether a result that the verdict rests on would have to be replaced, since its weights are not here."""
-    store = Store(experiment.out)
-    return any(
-        checkpoints.condition(experiment.out, cell.base_slot, cell.base_key) != "sound"
-        for cell in experiment.cells(spec, seeds)
-        if not (cell.key in experiment.published_keys or is_done(cell, store))
-    )
+    inputs = [cell.inputs[0] for cell in experiment.cells(task, seeds) if not experiment.has_result(cell)]
+    return any(checkpoints.condition(experiment.out, cell.slot, cell.key) != "sound" for cell in inputs)
 
 
 def _add_ladder(study: Study, findings: Findings) -> bool:
-    specs = [spec for spec in study.compared if spec.kind == "neural"]
-    tuned = [best_settings(study.experiment.records(spec, 1)[0].tuning) if spec.search else {} for spec in specs]
-    if len(specs) == 1 and study.model.model != "transformer":
+    tasks = [
+        with_settings(task, best_settings(study.experiment.records(task, 1)[0].tuning) if task.searches else {})
+        for task in study.compared
+        if task.kind == "neural"
+    ]
+    if len(tasks) == 1 and study.model.model != "transformer":
         findings.gaps.append("A count model has no sizes, so on the ladder transformer stands in for it.")
-        specs, tuned = [*specs, ModelSpec("transformer", "transformer")], [*tuned, {}]
-    records, finished = run_ladder(study.experiment, specs, starts=tuned)
+        tasks.append(Train("transformer", Source(BUILT_IN, "transformer")))
+    records, finished = run_ladder(study.experiment, tasks)
     findings.ladders = next(iter(gather_ladders(records)), None)
     return finished

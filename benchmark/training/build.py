@@ -1,4 +1,4 @@
-"""Builds a model for a dataset and a budget: its settings, its width, and the tokens that it may train on."""
+"""Builds a model, and finds the width at which it meets a budget."""
 
 import contextlib
 import functools
@@ -9,7 +9,7 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
-from benchmark.allowances import LARGE_CORPUS, allowance_of
+from benchmark.budgets import Budget
 from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import aside
@@ -19,54 +19,29 @@ from benchmark.models.base.neural import NeuralModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.softmax import build_softmax
 
-_WIDTH_STEP = 4
 _SAFE_WIDTH_STEP = 16
-_GPU_WIDTH_STEP = 64  # tensor cores need heads and inner widths in multiples of 8
 _MOST_REFUSED_WIDTHS = 32  # in a row
 # One width cannot meet both counts. It meets that without embeddings, while the total stays within these shares.
 _TOTAL_RANGE = (0.6, 1.15)
 
 
-def training_tokens(budget: str, data: Prepared, epochs: float = 0, rung: int = 0) -> int:
-    """The budget is counted in words, so that every tokenizer reads the same text."""
-    allowance = allowance_of(budget, rung)
-    if not epochs or budget == "smoke":
-        epochs = min(allowance.epochs, allowance.most_words / data.train.words)
-    return max(1, round(epochs * len(data.train.tokens)))
-
-
-def parameter_targets(budget: str, data: Prepared, rung: int = 0) -> tuple[int, int]:
+def parameter_targets(budget: Budget, data: Prepared) -> tuple[int, int]:
     """All parameters, and those outside the embeddings."""
-    allowance = allowance_of(budget, rung)
-    width, depth = allowance.width, allowance.depth
-    if allowance.large_width and data.train.words >= LARGE_CORPUS:
-        width, depth = allowance.large_width, allowance.large_depth
-    sampled = "negatives" in TrainableModel.shared_presets.get(budget, {})
+    body, width = budget.size_on(data.train.words)
+    sampled = "negatives" in TrainableModel.shared_presets.get(budget.presets, {})
     with torch.device("meta"):
         tables = build_softmax("auto", data.vocab_size, width, tied=True, sampled=sampled)
-    body = round(depth * 8 * width**2)
     return sum(param.numel() for param in tables.parameters()) + body, body
 
 
-def resolve_settings(
-    model_class: type[LanguageModel], overrides: Mapping[str, Any], budget: str, data: Prepared, rung: int = 0
-) -> dict[str, Any]:
-    if overrides.get("epochs") and budget != "smoke":
-        return dict(overrides)  # a recipe stands by itself, whatever the budget
-    settings = model_class.shared_presets.get(budget, {}) | model_class.presets.get(budget, {})
-    if data.train.words >= LARGE_CORPUS:
-        settings |= model_class.presets.get(f"{budget}-large", {})
-    settings |= overrides
-    if (name := model_class.width_setting) and name not in settings:
-        step = _GPU_WIDTH_STEP if budget == "full" else _WIDTH_STEP
-        targets = parameter_targets(budget, data, rung)
-        fit = functools.partial(_fit_width, model_class, settings, data.vocab_size, targets)
-        width = fit(step)
-        if width and width % _SAFE_WIDTH_STEP and _body_fails(model_class, settings | {name: width}, data.vocab_size):
-            width = fit(_SAFE_WIDTH_STEP)
-        if width:
-            settings[name] = width
-    return settings
+def fitted_width(
+    model_class: type[LanguageModel], settings: dict[str, Any], budget: Budget, data: Prepared
+) -> int | None:
+    fit = functools.partial(_fit_width, model_class, settings, data.vocab_size, parameter_targets(budget, data))
+    width, name = fit(budget.width_step), model_class.width_setting
+    if width and width % _SAFE_WIDTH_STEP and _body_fails(model_class, settings | {name: width}, data.vocab_size):
+        return fit(_SAFE_WIDTH_STEP)
+    return width
 
 
 def build_model(

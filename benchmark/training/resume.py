@@ -36,13 +36,12 @@ class SnapshotIO(TorchCheckpointIO):
         return self.read()
 
     def read(self) -> dict[str, Any]:
-        """The newest sound snapshot; empty if there is none that Lightning wrote."""
+        """The newest sound snapshot, or an empty one."""
         for path in (self.latest, self.previous):
             try:
                 content = path.read_bytes()
                 if len(content) > 4 and zlib.crc32(content[:-4]).to_bytes(4, "little") == content[-4:]:
-                    checkpoint = torch.load(io.BytesIO(content[:-4]), map_location="cpu", weights_only=True)
-                    return checkpoint if "loops" in checkpoint else {}
+                    return torch.load(io.BytesIO(content[:-4]), map_location="cpu", weights_only=True)
                 aside = path.replace(path.with_suffix(".damaged"))
             except FileNotFoundError:  # never written, or another rank has set it aside
                 continue

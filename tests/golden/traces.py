@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmark.allowances import BUDGETS, RECIPE
+from benchmark.budgets import BUDGETS, RECIPE
 from benchmark.datamodules.request import DataRequest
 from benchmark.models.base.stack import STACK_PRESETS
 from benchmark.pipeline.job import Job

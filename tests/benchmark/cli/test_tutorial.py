@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmark.allowances import BUDGETS
+from benchmark.budgets import BUDGETS
 from benchmark.studies.report import Findings
 from benchmark.training import tuning
 from tests.benchmark.lab import lab_in

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import benchmark
-from benchmark.allowances import BUDGETS
+from benchmark.budgets import BUDGETS
 from benchmark.pipeline import controls
 from benchmark.planning import presets
 from benchmark.studies import sequential

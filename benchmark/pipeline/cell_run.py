@@ -1,0 +1,93 @@
+"""What every kind of cell does in a worker: probe a model, score it, and save it."""
+
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from torch import distributed
+
+from benchmark.datamodules.batches import Stream
+from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.hardware import describe
+from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.ngram.base import CountModel
+from benchmark.pipeline.costs import decoding_costs
+from benchmark.pipeline.job import Job
+from benchmark.records import checkpoints
+from benchmark.records.record import Record
+from benchmark.scoring.aggregate import breakdown_blocks, total, total_in_parts
+from benchmark.scoring.breakdown import facets_of
+from benchmark.scoring.probes import probe
+from benchmark.scoring.scorer import Scored, is_built_in, score, stream_of
+
+_PLUG_IN_CUTS, _BUILT_IN_CUTS = 128, 16  # of the causal probe; the tests try every cut on the built-in models
+
+
+class CellRun:
+    def __init__(self, job: Job, data: Prepared, device: torch.device) -> None:
+        self.job, self.cell, self.data, self.device = job, job.cell, data, device
+        self.model: LanguageModel | None = None  # the one in hand, for explaining a failure
+        self.adaptive = False  # as the last probe found
+        self.leader = not distributed.is_initialized() or distributed.get_rank() == 0
+        self.train, self.valid, self.test = (
+            stream_of(side, job.cell.place.context) for side in (data.train, data.valid, data.test)
+        )
+        self.reset = "document" if job.cell.place.context == "document" else "never"  # where context restarts
+
+    def run(self) -> Record:
+        raise NotImplementedError
+
+    def probe(self, model: LanguageModel, share: float) -> None:
+        cuts = _BUILT_IN_CUTS if is_built_in(model) else _PLUG_IN_CUTS
+        self.adaptive = probe(model, self.data.valid.tokens, lambda: self.job.report("probing", share), cuts, share > 0)
+
+    def timed_score(self, model: LanguageModel, stream: Stream) -> tuple[Scored, float]:
+        started = time.perf_counter()
+        scored = score(
+            model,
+            stream,
+            micro_batches=self.job.micro_batches,
+            adaptive=self.adaptive,
+            on_batch=lambda: self.job.report("scoring", 1),
+        )
+        return scored, time.perf_counter() - started
+
+    def conditions(self, model: LanguageModel, scored: Scored) -> dict[str, Any]:
+        """The record's fields that say how and where the model was scored."""
+        context, counts = scored.context_window, isinstance(model, CountModel)
+        if context.recurrent:
+            window = stride = None
+        elif counts or context.train_overlap:  # a fixed context, which every token gets in full
+            window, stride = context.overlap + (not counts), 1
+        else:
+            window, stride = context.window, context.window - context.overlap
+        protocol = {"window": window, "stride": stride, "reset": "line" if counts or context.per_line else self.reset}
+        return {"protocol": protocol, "hardware": describe(model.device), "device": model.device.type}
+
+    def score_and_save(self, model: LanguageModel, manifest: dict[str, Any]) -> dict[str, Any]:
+        """Scores valid and test, and writes the checkpoint. Returns the record's fields that come from those."""
+        data, facets = self.data, facets_of(self.data.folder)
+        valid, valid_seconds = self.timed_score(model, self.valid)
+        test, test_seconds = self.timed_score(model, self.test)
+        test_score, adaptive = (
+            total_in_parts(test.nats, data.test, test_seconds, facets),
+            valid.adaptive or test.adaptive,
+        )
+        fields = {
+            "valid": total(valid.nats, data.valid, valid_seconds),
+            "test": test_score,
+            "breakdown_blocks": breakdown_blocks(test.nats, test_score, facets),
+            "adaptive": adaptive,
+            **self.conditions(model, test),
+            **decoding_costs(model, data.valid.tokens, adaptive),
+        }
+        if self.leader:
+            self.job.report("saving", 1)
+            manifest = {"key": self.cell.key, "name": self.cell.task.name, **manifest}
+            with checkpoints.writing(self.job.out, self.cell.slot, manifest) as folder:
+                model.save_weights(folder)
+                fields["size_bytes"] = sum(path.stat().st_size for path in folder.iterdir())
+                data.tokenizer.save(folder)
+                np.savez(folder / "losses.npz", valid=valid.nats, test=test.nats)
+        return fields

@@ -1,0 +1,160 @@
+"""Computes the cell of a model that is trained here: build, tune, train, probe, score, save."""
+
+import dataclasses
+import time
+import tracemalloc
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import distributed
+
+from benchmark.datamodules.batches import Stream
+from benchmark.datamodules.storage.prepared import Side
+from benchmark.errors import CellError
+from benchmark.hardware import library_versions
+from benchmark.models.base.language_model import END, LanguageModel
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.ngram.base import CountModel
+from benchmark.pipeline.cell_run import CellRun
+from benchmark.pipeline.costs import training_costs
+from benchmark.planning.presets import own_tuning
+from benchmark.planning.tasks import Train
+from benchmark.records.record import Record
+from benchmark.registry.loading import load_class, loaded_version
+from benchmark.registry.plugins import package_versions
+from benchmark.scoring.aggregate import total
+from benchmark.training.build import build_model
+from benchmark.training.config import History, TrainConfig
+from benchmark.training.settings import inherited_settings, resolve_settings
+from benchmark.training.trainer import train, training_precision
+from benchmark.training.tuning import TUNING_SEED, LossOf, Search, Trials, bracket_search, random_search
+
+_TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
+
+
+class TrainRun(CellRun):
+    def run(self) -> Record:
+        cell, data, source = self.cell, self.data, self.cell.task.source
+        self.model_class = load_class(source)
+        if cell.task.runs_users_code and cell.task.code(cell.budget) != cell.code:
+            raise CellError("The model's code was edited after this run began. Run the command again.")
+        model = self._build(resolve_settings(self.model_class, cell, data), cell.seed)
+        if isinstance(model, CountModel):
+            fields = self._count(model)
+        else:
+            if cell.task.runs_users_code:
+                self.probe(model.to(self.device), 0)  # before hours are spent on it
+            model, fields = self._train(dataclasses.asdict(model.settings))
+        self.probe(model, 1)
+        sample, _ = self.timed_score(model, _sample(data.train))
+        settings = dataclasses.asdict(model.settings)
+        manifest = {"source": str(source), "settings": settings, "dataset": cell.place.dataset, "seed": cell.seed}
+        manifest |= {"vocab_size": data.vocab_size, "plug_in_version": loaded_version(source)}
+        fields |= self.score_and_save(model, manifest)
+        parameters, non_embedding = model.parameter_counts()
+        return cell.record(
+            "ok",
+            settings=settings,
+            train=total(sample.nats),
+            parameters=parameters,
+            non_embedding_parameters=non_embedding,
+            width_setting=model.width_setting,
+            notes=model.notes,
+            versions=library_versions() | package_versions(source),
+            **fields,
+        )
+
+    def _build(self, settings: dict[str, Any], seed: int) -> LanguageModel:
+        self.model = None  # frees the last one first
+        self.model = build_model(self.model_class, settings, self.data, seed)
+        return self.model
+
+    def _count(self, model: CountModel) -> dict[str, Any]:
+        self.job.report("counting", 0)
+        tracemalloc.start()
+        try:
+            started = time.perf_counter()
+            model.estimate(self.data.train.tokens, self.job.folder)
+            seconds, (_, peak) = time.perf_counter() - started, tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        tokens = len(self.data.train.tokens)
+        return {"kind": "count", "tokens_trained": tokens, "train_seconds": seconds, "peak_memory_bytes": peak}
+
+    def _train(self, settings: dict[str, Any]) -> tuple[LanguageModel, dict[str, Any]]:
+        cell, trials, notes = self.cell, self.cell.task.trials, []
+        tuning = own_tuning(cell)
+        if trials:
+            best, tuning = self._tune(settings)
+            settings = settings | best
+            notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in best.items()))
+        model, history = self._fit(settings, cell.seed, self.job.folder, "training", trials)
+        if model.settings.batch_tokens < getattr(model.settings, "window", 0):
+            notes.append(f"its window is longer than batch_tokens, {model.settings.batch_tokens}, so a step is larger")
+        model.notes += notes
+        shards = self.job.micro_batches * (distributed.get_world_size() if distributed.is_initialized() else 1)
+        baseline, inherited = inherited_settings(self.model_class, cell, self.data)
+        return model, {
+            **training_costs(model, self.train, history.tokens, shards),
+            "tokens_trained": history.tokens,
+            "train_seconds": history.seconds,
+            "curve": history.curve,
+            "precision": training_precision(model, self.device),
+            "outside_data": model.outside_data,
+            "tuning": tuning,
+            "trials": len(tuning["trials"]) if trials else 0,
+            "presets_from": baseline,
+            "inherited": inherited,
+        }
+
+    def _tune(self, settings: dict[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
+        task = self.cell.task
+        assert isinstance(task, Train)
+
+        def search(loss_of: LossOf) -> Search:
+            if not task.searches:
+                return random_search(settings, task.trials)
+            return bracket_search({"lr": settings["lr"]} if task.tuning == "lr" else settings, loss_of)
+
+        def valid_loss(trial: dict[str, float], folder: Path, number: int) -> float:
+            runs_before = min(number, task.trials - 1)
+            return self._fit(settings | trial, TUNING_SEED, folder, f"trial {number + 1}", runs_before)[1].best_loss
+
+        trials = Trials(self.job.trials_folder)
+        best, tuning = trials.run(search, valid_loss, lambda: self.job.report("waiting for a trial", 0))
+        method = "search" if task.searches else "random"
+        return best, tuning | {"method": method, "dataset": self.cell.place.dataset, "shipped": False}
+
+    def _fit(
+        self, settings: dict[str, Any], seed: int, folder: Path, stage: str, runs_before: int
+    ) -> tuple[TrainableModel, History]:
+        budget, runs = self.cell.budget, self.cell.task.trials + 1
+        model = self._build(settings, seed)
+        assert isinstance(model, TrainableModel)
+        config = TrainConfig(
+            self.train,
+            self.valid.head(budget.valid_tokens) if budget.valid_tokens else self.valid,
+            budget.tokens_on(self.data.train.words, len(self.data.train.tokens)),
+            budget.checks,
+            seed,
+            self.device,
+            self.job.micro_batches,
+            folder,
+            self.job.checkpoint_seconds or budget.checkpoint_seconds,
+            lambda share: self.job.report(stage, (runs_before + share) / runs),
+        )
+        return model, train(model, config)
+
+
+def _sample(side: Side) -> Stream:
+    """Whole lines from evenly spaced places, to show how far train's perplexity lies below test's."""
+    places, length = _TRAIN_SAMPLE
+    pieces = []
+    for start in range(0, len(side.tokens), max(length, len(side.tokens) // places)):
+        piece = np.asarray(side.tokens[start : start + length])
+        ends = np.flatnonzero(piece == END)
+        if len(ends) > 1:
+            pieces.append(piece[ends[0] + 1 : ends[-1] + 1])
+    pieces = pieces or [np.append(side.tokens[:length], END)]
+    return Stream(np.concatenate(pieces), np.cumsum([0, *map(len, pieces)]))
