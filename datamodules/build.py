@@ -26,13 +26,13 @@ SLICE_DOCUMENTS = 8  # a slice has about this many documents a side, or more
 LONG_LINE = 1000  # tokens; a slice may end within a longer line
 
 
-def build(corpus: Corpus, request: DataRequest, split_name: str, fallback_reason: str | None, folder: Path) -> None:
+def build(corpus: Corpus, request: DataRequest, split_name: str, folder: Path) -> None:
     with TemporaryDirectory(dir=folder) as scratch:
         interned = InternedCorpus(corpus.batches(split_name), Path(scratch))
         if corpus.user_supplied:
             plausibility.check_text(corpus, interned, request)
             plausibility.check_dates(interned, request)
-        sides, audit = _split_and_audit(corpus, interned, request, split_name, fallback_reason)
+        sides, audit = _split_and_audit(corpus, interned, request, split_name)
 
         tokenizer_trainer = TokenizerTrainer(interned.chunks, corpus, request)
         counts = {name: interned.counts(selection) for name, selection in sides.items()}
@@ -48,7 +48,7 @@ def build(corpus: Corpus, request: DataRequest, split_name: str, fallback_reason
             sides = {name: _slice(interned, sides[name], tokenizer_trainer.word_tokens, limits[name]) for name in SIDES}
             tokenizer, table = tokenizer_trainer.learn(interned.counts(sides["train"]))
             notes.append("This is a slice of each side, with a vocabulary of its own; the audit is of the whole split.")
-        facts: dict[str, Any] = {"name": audit["dataset"], "split": split_name, "fallback_reason": fallback_reason}
+        facts: dict[str, Any] = {"name": audit["dataset"], "split": split_name}
         facts |= {"split_id": corpus.split_id(split_name), "restarts_at_lines": corpus.restarts_at_lines}
         write_prepared(
             folder,
@@ -59,7 +59,7 @@ def build(corpus: Corpus, request: DataRequest, split_name: str, fallback_reason
 
 
 def _split_and_audit(
-    corpus: Corpus, interned: InternedCorpus, request: DataRequest, split_name: str, fallback_reason: str | None
+    corpus: Corpus, interned: InternedCorpus, request: DataRequest, split_name: str
 ) -> tuple[dict[str, Selection], dict[str, Any]]:
     words = NormalizedWords(interned)
     split = _kept_or_pooled(corpus, split_name, words)
@@ -73,7 +73,7 @@ def _split_and_audit(
     fault = plausibility.split_fault(corpus, interned, split, request) if corpus.user_supplied else None
     verdicts = {key: audit[key] for key in ("time", "articles", "duplicates")}
     reason = fault or refusal(interned, split, verdicts, can_pool=corpus.user_supplied)
-    audit |= {"dataset": name, "fallback_reason": fallback_reason, "notes": notes, "read": corpus.summary()}
+    audit |= {"dataset": name, "notes": notes, "read": corpus.summary()}
     audit |= {"violated": reason is not None, "refusal": reason, "tokenizer": None, "vocab_size": None}
     if reason:
         raise SplitViolation(f"The {split_name} split of {name} is refused. {reason}", audit)

@@ -90,10 +90,6 @@ class Corpus:
                 digest.update(column.tobytes())
         return digest.hexdigest()
 
-    def strict_obstacle(self) -> str | None:
-        """What the strict split needs, if that is absent and downloads are forbidden."""
-        return None
-
     def split_id(self, split: str) -> str:
         """What results are stored under. A split that is defined anew takes a new id, and leaves older ones alone."""
         return split

@@ -97,8 +97,7 @@ class CorpusDataModule(LightningDataModule):
 
     def _context_window(self) -> ContextWindow:
         model = self.trainer and self.trainer.lightning_module
-        own = getattr(model, "context_window", None) or getattr(model, "reading", None)  # its name in version 0.1
-        return own or ContextWindow(self.window)
+        return getattr(model, "context_window", None) or ContextWindow(self.window)
 
     def _batch_tokens(self) -> int:
         settings = getattr(self.trainer and self.trainer.lightning_module, "settings", None)

@@ -124,7 +124,6 @@ def _write(
         "split": f"leakage-{kind}",
         "split_id": f"leakage-{kind}",
         "restarts_at_lines": strict.restarts_at_lines,
-        "fallback_reason": None,
         "notes": [note, *strict.notes],
         "audit": audit,
     }

@@ -12,7 +12,7 @@ from benchmark.common.files import checksum, json_digest, read_state, staged
 from benchmark.common.paths import ROOT
 from benchmark.datamodules.corpora import open_corpus
 from benchmark.datamodules.corpus import Corpus
-from benchmark.datamodules.errors import DamagedCache, DataError, DatasetUnavailable, SplitViolation
+from benchmark.datamodules.errors import DamagedCache, DataError, SplitViolation
 from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.cache import cache_root, locked, set_aside, unwritable
 from benchmark.datamodules.storage.prepared import MANIFEST, Prepared
@@ -67,21 +67,16 @@ def find_prepared(digest: str) -> Prepared | None:
 
 def _prepare(request: DataRequest, corpus: Corpus) -> Prepared:
     corpus.name = corpus.name or request.dataset
-    split, fallback_reason = request.split or "strict", None
-    if split == "strict" and (obstacle := corpus.strict_obstacle()):
-        if request.split == "strict":
-            raise DatasetUnavailable(obstacle)
-        split, fallback_reason = "standard", obstacle
-
+    split = request.split or "strict"
     content = corpus.fingerprint(split)
     settings = [getattr(corpus, name) for name in _SETTINGS]
-    asked = [split, fallback_reason, request.tokenizer, request.vocab_size, request.limits]
+    asked = [split, request.tokenizer, request.vocab_size, request.limits]
     key = json_digest([content, settings, corpus.findings(split), asked, code_digest()])
 
     def make(folder: Path) -> None:
         from benchmark.datamodules.build import build
 
-        build(corpus, request, split, fallback_reason, folder)
+        build(corpus, request, split, folder)
         if corpus.fingerprint(split) != content:
             raise DataError(f"{corpus.name} changed while it was being read: run again once it is complete.")
 

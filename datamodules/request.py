@@ -18,7 +18,7 @@ def _option(text: str) -> Any:
 
 @dataclass(frozen=True)
 class DataRequest:
-    """`split=None` is strict where that can be made. `limits` caps train and each held-out side, in word tokens."""
+    """`split=None` is strict. `limits` caps train and each held-out side, in word tokens."""
 
     dataset: str
     split: str | None = None

@@ -89,15 +89,6 @@ class BillionWord(Corpus):
     def _year_files(self) -> dict[str, Path]:
         return self._gather(list(YEAR_FILES.values()), YEAR_ARCHIVE)
 
-    def strict_obstacle(self) -> str | None:
-        if not offline() or self._news.is_here():
-            return None
-        return (
-            f"A strict split of {self.name} needs WMT's later news (13 MB), and PPLBOARD_OFFLINE forbids downloads. "
-            f"Put {self._news.wanted} in DIR/newstest/ and pass --data-dir DIR. "
-            "With WMT11's year files, pass --split year-files."
-        )
-
     def split_id(self, split: str) -> str:
         return {"strict": "strict-2", "year-files": "strict"}.get(split, split)
 
@@ -109,11 +100,12 @@ class BillionWord(Corpus):
         return _Control(self, news)
 
     def fingerprint(self, split: str) -> object:
-        files = self._shards | (self._year_files if split == "year-files" else {})
         try:
-            return [[file_digest(path) for path in files.values()], split == "strict" and self._news.fingerprint()]
+            files = self._shards | (self._year_files if split == "year-files" else {})
+            news = split == "strict" and self._news.fingerprint()
         except DatasetUnavailable as error:
             raise DatasetUnavailable(f"{error} The published split, --split standard, does without them.") from error
+        return [[file_digest(path) for path in files.values()], news]
 
     def findings(self, split: str) -> dict[str, Finding]:
         return _FINDINGS[split]

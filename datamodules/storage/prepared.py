@@ -76,7 +76,6 @@ class Prepared:
         self.text_digest: str = manifest["text_digest"]
         self.vocab_size: int = manifest["vocab_size"]
         self.lossless: bool = manifest["lossless"]
-        self.fallback_reason: str | None = manifest["fallback_reason"]
         self.notes: list[str] = manifest["notes"]
         self.audit: dict[str, Any] = manifest["audit"]
         self.train, self.valid, self.test = (
@@ -124,7 +123,7 @@ class EncodedDocuments(NamedTuple):
 def write_prepared(
     folder: Path, tokenizer: Tokenizer, sides: Mapping[str, Iterable[EncodedDocuments]], facts: dict[str, Any]
 ) -> None:
-    """`facts` gives the name, split, split_id, restarts_at_lines, fallback_reason, notes and audit."""
+    """`facts` gives the name, split, split_id, restarts_at_lines, notes and audit."""
     totals = {name: _write_side(folder, name, sides[name], tokenizer) for name in SIDES}
     tokenizer.save(folder)
     files = {

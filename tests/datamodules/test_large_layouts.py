@@ -126,13 +126,20 @@ def test_billion_word_is_dated_by_the_first_year_file(sentences, shards, year_fi
     assert prepared.name == "billion-word-unofficial"
 
 
-def test_offline_and_without_news_the_default_falls_back_and_strict_refuses(sentences, shards, year_files, tmp_path):
+@pytest.mark.parametrize("name", ["billion-word", "billion-word-small"])
+@pytest.mark.parametrize("split", [None, "strict"])
+def test_offline_and_without_news_the_strict_split_is_unavailable(shards, year_files, tmp_path, name, split):
     write(tmp_path / "billion-word", shards | year_files)
-    prepared = prepare(DataRequest("billion-word", data_dir=str(tmp_path)))
-    assert prepared.split == "standard" and "later news" in prepared.fallback_reason
+    with pytest.raises(DatasetUnavailable, match=r"OFFLINE.*future.tokenized.jsonl.*DIR/newstest/.*--split standard"):
+        prepare(DataRequest(name, split, data_dir=str(tmp_path)))
+
+
+def test_the_standard_split_needs_no_other_files(sentences, shards, tmp_path):
+    write(tmp_path / "billion-word", shards)
+    with pytest.raises(DatasetUnavailable, match=r"news\.2007.*--split standard"):
+        prepare(DataRequest("billion-word", "year-files", data_dir=str(tmp_path)))
+    prepared = prepare(DataRequest("billion-word", "standard", data_dir=str(tmp_path)))
     assert (list(prepared.test.lines()), list(prepared.valid.lines())) == (sentences[::149], sentences[1::149])
-    with pytest.raises(DatasetUnavailable, match=r"future.tokenized.jsonl.*DIR/newstest/"):
-        prepare(DataRequest("billion-word-small", "strict", data_dir=str(tmp_path)))
 
 
 def test_one_shard_as_both_valid_and_test_is_refused(shards, tmp_path):
