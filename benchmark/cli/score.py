@@ -65,7 +65,6 @@ def main(args: argparse.Namespace) -> int:
 
 def _read(args: argparse.Namespace) -> list[str]:
     from benchmark.datamodules.corpora.local import read_sentences
-    from benchmark.datamodules.splitting.plausibility import check_decoding
 
     path = Path(args.file)
     if args.file != "-" and not path.is_fifo():
@@ -73,7 +72,4 @@ def _read(args: argparse.Namespace) -> list[str]:
             raise UsageError(f"There is no file {path}. Check the path.")
         return read_sentences(DataRequest(args.file, text_column=args.text_column, encoding=args.encoding))
     piped = TextFile(sys.stdin.buffer.read() if args.file == "-" else path, args.encoding)
-    lines = [line.rstrip("\n") for line in piped.lines() if line.strip()]
-    if piped.encoding == "cp1252" and not args.encoding:
-        check_decoding("The piped input", lines)
-    return lines
+    return [line.rstrip("\n") for line in piped.lines() if line.strip()]

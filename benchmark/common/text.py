@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ MAX_LINE_BYTES = 100 << 20
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # by a byte-order mark, which outranks an --encoding meant for other files
 _SAMPLE_BYTES = 1 << 16
+_MOJIBAKE = re.compile("[À-ÿ]{5}|Ã[¡-ª¬-º¼]|â€")  # another script, or UTF-8, decoded as Windows-1252
 
 
 @contextmanager
@@ -44,6 +46,7 @@ class TextFile:
         self.source = source
         found = chardet.detect(_sample(source), include_encodings=_ENCODINGS, compat_names=False)["encoding"]
         self.encoding: str = found if found in _MARKED else encoding or found or "utf-8"
+        self.assumed_cp1252 = self.encoding == "cp1252" and not encoding
 
     def lines(self, strict: bool = True) -> Iterator[str]:
         """Each line, ending in a line feed if in anything. Unless `strict`, a byte that is not text becomes U+FFFD."""
@@ -56,6 +59,12 @@ class TextFile:
                     if len(line) == MAX_LINE_BYTES:
                         raise FileError(f"{name}, line {number}, is over {MAX_LINE_BYTES >> 20} MB, the limit.")
                     line.encode()  # fails on a byte that could not be decoded
+                    if strict and self.assumed_cp1252 and not line.isascii() and _MOJIBAKE.search(line):
+                        word = next(filter(_MOJIBAKE.search, line.split()))
+                        raise FileError(
+                            f"{name}, line {number}, is not UTF-8, and as Windows-1252 it has words such as "
+                            f"{word[:30]!r}: name its --encoding, such as cp1251, gbk or cp1252."
+                        )
                     # Joined files have a byte-order mark at each seam, and old Windows programs end with Ctrl-Z.
                     if line := line.lstrip("\ufeff").rstrip("\x1a"):
                         yield line

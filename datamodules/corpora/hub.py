@@ -9,7 +9,7 @@ from typing import Any
 from benchmark.datamodules.corpus import Corpus, Document, Finding
 from benchmark.datamodules.errors import DataError, DatasetUnavailable
 from benchmark.datamodules.readers.columns import Row, flattened
-from benchmark.datamodules.readers.download import ask, offline
+from benchmark.datamodules.readers.download import TIMEOUT, offline
 from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader
 from benchmark.datamodules.readers.sides import lacks_valid, side_named
 from benchmark.datamodules.request import DataRequest
@@ -71,7 +71,7 @@ def _why_unreachable() -> str | None:
 
     endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
     try:
-        ask("HEAD", endpoint).close()
+        requests.head(endpoint, timeout=TIMEOUT[0])
     except requests.RequestException:
         return f"{endpoint} is out of reach"
     return None

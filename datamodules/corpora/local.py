@@ -22,12 +22,12 @@ from benchmark.datamodules.readers.sides import lacks_valid, require_train
 from benchmark.datamodules.readers.tables import TableFile, without_compression
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting.cuts import parse_cuts
-from benchmark.datamodules.splitting.plausibility import check_decoding
 from benchmark.datamodules.storage.cache import file_digest
 
 _GENERIC_NAMES = ("articles", "corpus", "data", "dataset", "documents", "text", "texts")
 _DATE_IN_PATH = re.compile(r"(?<!\d)([12]\d{3})([-_./]?)(0[1-9]|1[0-2])\2([0-3]\d)(?!\d)")
 _MARKUP = re.compile(r"\s*(<\?xml|<!doctype|<html|<doc[ >]|\{\\rtf|%PDF-|WARC/\d|version https://git-lfs)", re.I)
+_CP1252_NOTE = "Text that is not UTF-8 was read as Windows-1252. If that is wrong, name --encoding."
 _FEW_BLOCKS, _LONG_BLOCK = 10, 20  # one long block among so few suggests stray blank lines
 
 
@@ -103,15 +103,13 @@ class LocalCorpus(Corpus):
         """What `score` scores, in the order of the files: each row of a table, and each line of plain text."""
         for file in self._files:
             if table := self._table(file):
-                self._note_encoding(table.text)
                 documents = self._rows.documents(self._table_rows(file, table), file.side)
                 yield from ("\n".join(document.lines) for document in documents if document.lines)
             elif news_docs.is_news_docs(file.path):
                 yield from ("\n".join(document.lines) for document in news_docs.documents([(file.path, None)]))
             else:
-                text = TextFile(file.path, self._request.encoding)
-                self._note_encoding(text)
-                yield from (line.rstrip("\n") for line in text.lines() if line.strip())
+                lines = TextFile(file.path, self._request.encoding).lines()
+                yield from (line.rstrip("\n") for line in lines if line.strip())
 
     def _prose(self, file: File) -> TextFile:
         text = TextFile(file.path, self._request.encoding)
@@ -125,9 +123,8 @@ class LocalCorpus(Corpus):
     def _note_encoding(self, text: TextFile | None) -> None:
         if text:
             self._encodings[{"ascii": "utf-8", "utf-8-sig": "utf-8"}.get(text.encoding, text.encoding)] += 1
-            if text.encoding == "cp1252" and not self._request.encoding and not self.assumed_cp1252:
-                self.assumed_cp1252 = True
-                self.notes += ("Text that is not UTF-8 was read as Windows-1252. If that is wrong, name --encoding.",)
+            if text.assumed_cp1252 and _CP1252_NOTE not in self.notes:
+                self.notes += (_CP1252_NOTE,)
 
     @cached_property
     def _dated_by_name(self) -> bool:
@@ -178,11 +175,7 @@ class LocalCorpus(Corpus):
 def read_sentences(request: DataRequest) -> list[str]:
     """The texts of a file in any form that a corpus may have. Its dates, ids and sides play no part."""
     pooled = replace(request, date_column=NONE, id_column=NONE, split_column=NONE, cuts="80/10/10")
-    corpus = LocalCorpus(pooled)
-    sentences = list(corpus.sentences())
-    if corpus.assumed_cp1252:
-        check_decoding(request.dataset, sentences)
-    return sentences
+    return list(LocalCorpus(pooled).sentences())
 
 
 def _some(names: Sequence[PurePath | str]) -> str:

@@ -1,12 +1,9 @@
 """Unpacks a zip or tar archive into the cache, from where it is read as any folder is."""
 
-import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
-from typing import IO
+from pathlib import Path
 
 from benchmark.common.files import staged
 from benchmark.common.text import open_bytes
@@ -36,38 +33,26 @@ def _is_office_file(path: Path) -> bool:
 def unpack(path: Path) -> Path:
     """The folder that holds the archive's files. Links are left out, and no name can lead outside the folder."""
     folder = cache_root() / "unpacked" / file_digest(path)[:24] / path.name
-    if folder.is_dir():
-        return folder
-    with locked(folder):
-        if not folder.is_dir():
-            with staged(folder) as scratch:
-                _extract(path, scratch)
+    if not folder.is_dir():
+        with locked(folder):
+            if not folder.is_dir():
+                with staged(folder) as scratch:
+                    _extract(path, scratch)
     return folder
 
 
 def _extract(path: Path, folder: Path) -> None:
     try:
-        for name, member in _members(path):
-            target = folder.joinpath(*(part for part in PurePosixPath(name).parts if part.strip("./")))
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as file:
-                shutil.copyfileobj(member, file)
+        with open_bytes(path) as file:
+            if file.read(2) != b"PK" or not zipfile.is_zipfile(path):
+                file.seek(0)
+                with tarfile.open(fileobj=file, mode="r|") as tar:
+                    tar.extractall(folder, (member for member in tar if member.isfile()), filter="data")
+                file.read()  # the checksum of a compressed file comes at its end
+                return
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                member.filename = member.filename.replace("\\", "/")  # as some Windows programs write it
+                archive.extract(member, folder)
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
         raise DataError(f"Cannot unpack {path} ({error}): copy it again, or unpack it and give the folder.") from error
-
-
-def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    with open_bytes(path) as file:
-        if file.read(2) != b"PK" or not zipfile.is_zipfile(path):
-            file.seek(0)
-            with tarfile.open(fileobj=file, mode="r|") as tar:
-                for entry in tar:
-                    if entry.isfile() and (member := tar.extractfile(entry)):
-                        yield entry.name, member
-            file.read()  # the checksum of a compressed file comes at its end
-            return
-    with zipfile.ZipFile(path) as archive:
-        for info in archive.infolist():
-            if not info.is_dir():
-                with archive.open(info) as member:
-                    yield info.filename.replace("\\", "/"), member

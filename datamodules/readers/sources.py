@@ -1,7 +1,7 @@
 """Finds a built-in dataset's files: in the data folder, then among earlier downloads, then at their source."""
 
 import os
-import shutil
+import tarfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -69,17 +69,12 @@ class Sources:
                 own.unlink(missing_ok=True)
 
     def _extract(self, archive: Path, missing: set[str]) -> None:
-        import tarfile
-
         with tarfile.open(archive, "r|gz") as tar:
             for member in tar:
                 name = "/".join(member.name.split("/")[-2:])
-                if name in missing and member.isfile() and (content := tar.extractfile(member)):
-                    path = self._downloads / name
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    partial = path.with_name(path.name + ".part")
-                    with partial.open("wb") as file:
-                        shutil.copyfileobj(content, file)
+                if name in missing and member.isfile():
+                    tar.extract(member.replace(name=f"{name}.part"), self._downloads, filter="data")
+                    path, partial = self._downloads / name, self._downloads / f"{name}.part"
                     _seal(path, partial)
                     partial.replace(path)
                     missing.remove(name)

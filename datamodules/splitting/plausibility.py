@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -23,22 +23,10 @@ MOST_UNSPACED = 0.4  # of train's characters, in unknown phrases of a script wit
 FEW_WORDS = 1000  # in less text than this, most words are rare in any language
 _CENTURY = 36_525 * DAY
 _MARKUP = re.compile(r"""</\w+>|\w=["']|^ ?[{\[]*"\w+":""")  # a closing tag, an attribute, a JSON key
-_MOJIBAKE = re.compile("[À-ÿ]{5}|Ã[¡-ª¬-º¼]|â€")  # another script, or UTF-8, decoded as Windows-1252
 _UNSPACED_PHRASE = re.compile(f"[{UNSPACED_SCRIPTS}]{{5}}")
 
 
-def check_decoding(name: str, texts: Iterable[str]) -> None:
-    """For text that was taken for Windows-1252."""
-    if garbled := next((word for text in texts for word in text.split() if _MOJIBAKE.search(word)), None):
-        raise DataError(
-            f"{name} is not UTF-8, and as Windows-1252 it has words such as {garbled[:30]!r}: "
-            "name its --encoding, such as cp1251, gbk or cp1252."
-        )
-
-
 def check_text(corpus: Corpus, interned: InternedCorpus, request: DataRequest) -> None:
-    if corpus.assumed_cp1252:
-        check_decoding(corpus.name, interned.chunks)
     marked = [number for number, chunk in enumerate(interned.chunks) if _MARKUP.search(chunk)]
     if marked and not request.allows("markup"):
         counts = interned.counts(interned.select(np.arange(len(interned))))

@@ -1,6 +1,7 @@
 import json
 import random
 import threading
+import time
 from datetime import date, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -9,7 +10,6 @@ import pytest
 
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.prepare import prepare
-from benchmark.datamodules.readers import download
 from benchmark.datamodules.request import DataRequest
 
 
@@ -94,7 +94,7 @@ def server(monkeypatch, fresh_cache):
     server = ThreadingHTTPServer(("127.0.0.1", 0), FileHandler)
     server.files, server.ranges, server.cut_after, server.resumes = {}, [], [], True
     server.refusals, server.waits = [], []
-    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=server.waits.append))
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=server.waits.append, time=time.time))
     server.url = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.delenv("PPLBOARD_OFFLINE")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")

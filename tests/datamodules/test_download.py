@@ -52,34 +52,39 @@ def test_the_next_run_resumes(server):
 def test_a_passing_failure_is_retried_with_growing_pauses(server, status):
     server.files["file"], server.refusals = CONTENT, [(status, None)] * 5
     assert fetch(server.url).read_bytes() == CONTENT
-    assert server.waits == [0, 2, 4, 8, 16]
+    assert server.waits == [2, 4, 8, 16]  # the first retry is at once
 
 
 def test_a_lasting_failure_is_given_up(server):
     server.files["file"], server.refusals = CONTENT, [(503, None)] * 6
     with pytest.raises(DatasetUnavailable, match=r"HTTP 503.*--data-dir"):
         fetch(server.url)
-    assert len(server.waits) == 5
+    assert len(server.ranges) == 6
 
 
 def test_new_bytes_earn_new_retries(server):
     server.files["file"], server.cut_after = CONTENT, [BLOCK, 0, 0, 0] * 3
     assert fetch(server.url).read_bytes() == CONTENT
-    assert server.waits == [0, 2, 4, 8] * 3
+    assert server.waits == [2, 4, 8] * 3
 
 
 def test_retry_after_is_honoured_as_seconds_and_as_a_date(server):
     server.files["file"] = CONTENT
-    server.refusals = [(429, "7"), (503, formatdate(time.time() + 500, usegmt=True)), (429, "soon")]
+    server.refusals = [(429, "7"), (503, formatdate(time.time() + 50, usegmt=True))]
     assert fetch(server.url).read_bytes() == CONTENT
-    assert server.waits == [7, pytest.approx(500, abs=100), 4]
+    assert server.waits == [7, pytest.approx(50, abs=10)]
 
 
-def test_a_very_long_retry_after_ends_the_download(server):
-    server.refusals = [(429, "3600")]
-    with pytest.raises(DatasetUnavailable, match="HTTP 429, and asks for a pause of 60 minutes"):
+def test_a_very_long_retry_after_is_cut_short(server):
+    server.files["file"], server.refusals = CONTENT, [(429, "3600")]
+    assert fetch(server.url).read_bytes() == CONTENT
+    assert server.waits == [download.LONGEST_WAIT]
+
+
+def test_a_malformed_retry_after_is_named(server):
+    server.refusals = [(429, "soon")]
+    with pytest.raises(DatasetUnavailable, match=r"InvalidHeader.*--data-dir"):
         fetch(server.url)
-    assert server.waits == []
 
 
 def test_a_spoilt_partial_file_is_started_afresh(server, fresh_cache):
@@ -107,8 +112,8 @@ def test_a_missing_file_and_a_dead_server_are_named(server):
 
 
 def test_a_server_that_never_answers_is_given_up(server, monkeypatch):
-    monkeypatch.setattr(download, "ANSWER_WITHIN", 0.05)
-    with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(DatasetUnavailable, match="Timeout"):
+    monkeypatch.setattr(download, "TIMEOUT", (1, 0.05))
+    with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(DatasetUnavailable, match="out of reach"):
         fetch(f"http://127.0.0.1:{mute.getsockname()[1]}")
 
 

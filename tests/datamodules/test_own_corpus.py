@@ -121,6 +121,7 @@ SAVES = {
     "typed.parquet": parquet,
     "packed.jsonl.zst": lambda rows: packed(lines(rows).encode(), "zst"),
     "packed.zip": lambda rows: zipped({"x/a.csv": delimited(rows), "x/README": "About", "__MACOSX/._a.csv": "?"}),
+    "windows.zip": lambda rows: zipped({"x\\": "", "x\\a.csv": delimited(rows), "x\\README": "About"}),
     "nested.zip": lambda rows: zipped({f"{n}.zip": zipped({"a.jsonl": lines(rows[n::2])}) for n in range(2)}),
     "packed.tgz": lambda rows: gzip.compress(tarred({"./a.jsonl": lines(rows[:9]), "./b.jsonl": lines(rows[9:])})),
     "packed.tar.zst": lambda rows: packed(tarred({"a.jsonl": lines(rows)}), "zst"),
@@ -190,6 +191,21 @@ def test_lines_that_begin_with_a_number_are_not_taken_for_rows(load, prose):
 def test_an_archive_writes_nothing_outside_its_folder(load, rows, clean, fresh_cache):
     assert load("a.zip", zipped({"../../a.jsonl": lines(rows)})).digest == clean.digest
     assert [path.parent.name for path in fresh_cache.rglob("a.jsonl")] == ["a.zip"]
+
+
+def test_a_tar_that_leads_outside_its_folder_is_refused(load, rows, fresh_cache):
+    with pytest.raises(DataError, match="outside the destination"):
+        load("a.tar", tarred({"../../a.jsonl": lines(rows)}))
+    assert not list(fresh_cache.rglob("a.jsonl"))
+
+
+def test_links_in_a_tar_are_left_out(load, rows, clean):
+    buffer = io.BytesIO(tarred({"a.jsonl": lines(rows)}))
+    with tarfile.open(fileobj=buffer, mode="a") as archive:
+        link = tarfile.TarInfo("latest.jsonl")
+        link.type, link.linkname = tarfile.SYMTYPE, "a.jsonl"
+        archive.addfile(link)
+    assert load("a.tar", buffer.getvalue()).digest == clean.digest
 
 
 @pytest.mark.parametrize("partitions", [["date"], ["year", "month", "day"]])
