@@ -22,6 +22,11 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
 
 
+def line_offsets(tokens: np.ndarray) -> np.ndarray:
+    """Where each line starts, and the last one ends. Id 0 is the line end, for tokens and chunks alike."""
+    return np.append(0, np.flatnonzero(tokens == 0) + 1)
+
+
 def segment_sums(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     totals = np.zeros(len(values) + 1, np.uint64 if values.dtype == np.uint64 else np.int64)
     np.cumsum(values, out=totals[1:])
@@ -47,6 +52,10 @@ def mix(values: np.ndarray) -> np.ndarray:
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> np.uint64(31))
+
+
+def hash_numbers(numbers: np.ndarray) -> np.ndarray:
+    return mix(numbers.astype(np.uint64) + GOLDEN)
 
 
 def hash_segments(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:

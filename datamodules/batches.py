@@ -4,16 +4,20 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from benchmark.common.context_window import ContextWindow
+from benchmark.datamodules.arrays import line_offsets, offsets_of
 
 _SHAPE_STEP = 8  # rows are padded to a multiple of this, so that kernels meet few shapes
+# A recurrent model that carries no state between rows should see most sentences whole, so a BPTT length that is
+# shorter than a long sentence is multiplied for it.
 _LONG_SENTENCE = 128  # tokens
+_WHOLE_SENTENCE_FACTOR = 4
 
 
 class Stream(NamedTuple):
@@ -24,20 +28,18 @@ class Stream(NamedTuple):
     def head(self, tokens: int) -> "Stream":
         """Its first tokens."""
         length = min(tokens, len(self.tokens))
-        return self._replace(
-            tokens=self.tokens[:length], offsets=np.append(self.offsets[self.offsets < length], length)
-        )
+        return Stream(self.tokens[:length], np.append(self.offsets[self.offsets < length], length), self.start_id)
 
     def read_by(self, context_window: ContextWindow) -> "Stream":
         if not context_window.per_line:
             return self
-        return self._replace(offsets=np.concatenate([[0], np.flatnonzero(self.tokens == 0) + 1]))
+        return self._replace(offsets=line_offsets(self.tokens))
 
 
 @dataclass
 class Batch:
     inputs: Tensor  # [rows, time]
-    scored: Tensor  # the places in the flattened rows that have a target
+    scored: Tensor  # the indices in the flattened rows that have a target
     targets: Tensor  # one for each of those
     positions: np.ndarray  # where each target stands in the stream
     continued: bool = False  # the rows go on from those of the batch before
@@ -73,6 +75,11 @@ class _Rows(NamedTuple):
     def take(self, index: np.ndarray | slice) -> "_Rows":
         return _Rows(*(column[index] for column in self))
 
+    def padded(self, multiple: int) -> "_Rows":
+        """With empty rows, up to a multiple."""
+        spare = -len(self.start) % multiple
+        return _Rows(*(np.pad(column, (0, spare)) for column in self)) if spare else self
+
 
 class _Epoch(NamedTuple):
     number: int
@@ -81,11 +88,15 @@ class _Epoch(NamedTuple):
     totals: np.ndarray  # the tokens trained on before each step
 
 
+def _ceil_div(values: Any, divisor: int) -> Any:
+    return (values + divisor - 1) // divisor
+
+
 def _cut(starts: np.ndarray, ends: np.ndarray, window: int, overlap: int, first: np.ndarray | None = None) -> _Rows:
     """Rows that give each position of each document one target. `first` shortens the documents' first rows."""
     stride = window - overlap
     first = np.minimum(ends - starts, window if first is None else first)
-    counts = 1 + -(-(ends - starts - first) // stride)
+    counts = 1 + _ceil_div(ends - starts - first, stride)
     document = np.repeat(np.arange(len(starts)), counts)
     nth = np.arange(len(document)) - np.repeat(np.cumsum(counts) - counts, counts)
     begin = starts[document]
@@ -96,16 +107,16 @@ def _cut(starts: np.ndarray, ends: np.ndarray, window: int, overlap: int, first:
 
 
 def _gather(stream: Stream, rows: _Rows, window: int) -> Batch:
-    width = min(window, max(1, -(-int(rows.length.max()) // _SHAPE_STEP)) * _SHAPE_STEP)
+    width = min(window, max(1, _ceil_div(int(rows.length.max()), _SHAPE_STEP)) * _SHAPE_STEP)
     time = np.arange(width)
-    places = rows.start[:, None] + time
+    positions = rows.start[:, None] + time
     inside = time < rows.length[:, None]
-    inputs = np.where(inside, stream.tokens[np.where(inside, places - 1, 0)], stream.start_id).astype(np.int64)
+    inputs = np.where(inside, stream.tokens[np.where(inside, positions - 1, 0)], stream.start_id).astype(np.int64)
     inputs[rows.opens, 0] = stream.start_id
     scored = np.flatnonzero(inside & (time >= rows.skip[:, None]))
-    positions = places.ravel()[scored]
-    targets = np.asarray(stream.tokens[positions], dtype=np.int64)
-    return Batch(torch.from_numpy(inputs), torch.from_numpy(scored), torch.from_numpy(targets), positions)
+    target_positions = positions.ravel()[scored]
+    targets = np.asarray(stream.tokens[target_positions], dtype=np.int64)
+    return Batch(torch.from_numpy(inputs), torch.from_numpy(scored), torch.from_numpy(targets), target_positions)
 
 
 def _group_by_length(lengths: np.ndarray, tokens: int) -> list[slice]:
@@ -159,18 +170,17 @@ class TrainingBatches:
     micro_batches: int = 1
     rank: int = 0
     world: int = 1
-    current_epoch: Callable[[], int] = int
+    current_epoch: Callable[[], int] = lambda: 0
 
     def __post_init__(self) -> None:
-        self.stream = self.stream.read_by(self.context_window)
-        self.window = self.context_window.train_window or self.context_window.window
+        context = self.context_window
+        self.stream = self.stream.read_by(context)
+        self.row_length = context.train_window or context.window
         mean_length = len(self.stream.tokens) / (len(self.stream.offsets) - 1)
         # Truncated BPTT over sentence-long documents would be half padding; those are read whole instead.
-        self.stateful = (
-            self.context_window.recurrent and not self.context_window.per_line and mean_length >= 2 * self.window
-        )
-        if self.context_window.recurrent and not self.stateful and self.window < _LONG_SENTENCE:
-            self.window *= 4
+        self.stateful = context.recurrent and not context.per_line and mean_length >= 2 * self.row_length
+        if context.recurrent and not self.stateful and self.row_length < _LONG_SENTENCE:
+            self.row_length *= _WHOLE_SENTENCE_FACTOR
 
     def __len__(self) -> int:
         """Counts from step 0, wherever the run resumes."""
@@ -183,12 +193,10 @@ class TrainingBatches:
     def __iter__(self) -> Iterator[Batch]:
         shards = self.micro_batches * self.world
         for step, epoch, opens_epoch, rows, before, count in self._steps():
-            step_targets = _gather(self.stream, rows, self.window).targets.numpy()
-            if spare := -len(rows.start) % shards:
-                rows = _Rows(*(np.concatenate([column, np.zeros(spare, column.dtype)]) for column in rows))
+            step_targets = _gather(self.stream, rows, self.row_length).targets.numpy()
             for micro_batch in range(self.micro_batches):
-                shard = rows.take(slice(micro_batch * self.world + self.rank, None, shards))
-                batch = _gather(self.stream, shard, self.window)
+                shard = rows.padded(shards).take(slice(micro_batch * self.world + self.rank, None, shards))
+                batch = _gather(self.stream, shard, self.row_length)
                 if self.stateful:
                     batch.continued, batch.keep = True, torch.from_numpy(~(shard.opens | opens_epoch))
                 batch.step, batch.micro_batch, batch.epoch, batch.seen = step, micro_batch, epoch, before + count
@@ -202,8 +210,8 @@ class TrainingBatches:
         for number in itertools.count() if self.budget else [self.current_epoch()]:
             random = np.random.default_rng([self.seed, number])
             rows, groups = self._contiguous_rows(random) if self.stateful else self._shuffled_rows(random)
-            running = np.append(0, np.cumsum(rows.length - rows.skip))
-            totals = seen + np.append(0, np.cumsum(running[groups[:, 1]] - running[groups[:, 0]]))
+            running = offsets_of(rows.length - rows.skip)
+            totals = seen + offsets_of(running[groups[:, 1]] - running[groups[:, 0]])
             if self.budget and totals[-1] >= self.budget:
                 yield _Epoch(number, rows, groups[: np.searchsorted(totals, self.budget)], totals)
                 return
@@ -211,6 +219,7 @@ class TrainingBatches:
             seen = totals[-1]
 
     def _steps(self) -> Iterator[tuple[int, int, bool, _Rows, int, int]]:
+        """Each step's number, epoch, whether it opens that epoch, rows, tokens before it, and targets."""
         first = 0
         for epoch in self._epochs():
             for nth in range(max(0, self.first_step - first), len(epoch.groups)):
@@ -225,23 +234,24 @@ class TrainingBatches:
     def _shuffled_rows(self, random: np.random.Generator) -> tuple[_Rows, np.ndarray]:
         starts, ends = self.stream.offsets[:-1], self.stream.offsets[1:]
         overlap = self.context_window.train_overlap
-        # A long document is cut at other places in each epoch.
-        first = np.where(ends - starts > self.window, random.integers(1, self.window + 1, len(starts)), self.window)
-        rows = _cut(starts, ends, self.window, overlap, first)
+        # A long document is cut at other points in each epoch.
+        first = np.where(
+            ends - starts > self.row_length, random.integers(1, self.row_length + 1, len(starts)), self.row_length
+        )
+        rows = _cut(starts, ends, self.row_length, overlap, first)
         targets = rows.length - rows.skip
-        padded = -(-targets // _SHAPE_STEP) * _SHAPE_STEP
+        padded = _ceil_div(targets, _SHAPE_STEP) * _SHAPE_STEP
         shuffled = random.permutation(len(padded))
         order = shuffled[np.argsort(-padded[shuffled], kind="stable")]
-        groups = _group_by_length(np.minimum(padded[order], self.window - overlap), self.batch_tokens)
+        groups = _group_by_length(np.minimum(padded[order], self.row_length - overlap), self.batch_tokens)
         bounds = np.array([(group.start, min(group.stop, len(order))) for group in groups])
         return rows.take(order), bounds[random.permutation(len(groups))]
 
     def _contiguous_rows(self, random: np.random.Generator) -> tuple[_Rows, np.ndarray]:
         """Lays the shuffled documents end to end, so that each row of a batch goes on from that of the batch before."""
         order = random.permutation(len(self.stream.offsets) - 1)
-        rows = _cut(self.stream.offsets[:-1][order], self.stream.offsets[1:][order], self.window, 0)
-        batch_size = max(1, self.batch_tokens // self.window)
-        steps = -(-len(rows.start) // batch_size)
-        padded = (np.pad(column, (0, batch_size * steps - len(column))) for column in rows)
-        by_step = _Rows(*(column.reshape(batch_size, steps).T.ravel() for column in padded))
+        rows = _cut(self.stream.offsets[:-1][order], self.stream.offsets[1:][order], self.row_length, 0)
+        batch_size = max(1, self.batch_tokens // self.row_length)
+        steps = _ceil_div(len(rows.start), batch_size)
+        by_step = _Rows(*(column.reshape(batch_size, steps).T.ravel() for column in rows.padded(batch_size)))
         return by_step, (np.arange(steps)[:, None] + [0, 1]) * batch_size

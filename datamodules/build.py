@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.formatting import counted
-from benchmark.datamodules.arrays import Ragged, offsets_of, segment_sums
+from benchmark.datamodules.arrays import Ragged, line_offsets, offsets_of, segment_sums
 from benchmark.datamodules.corpus import Corpus
-from benchmark.datamodules.errors import SplitViolation
+from benchmark.datamodules.errors import SplitViolation, listed
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting import plausibility
 from benchmark.datamodules.splitting.audit import describe
-from benchmark.datamodules.splitting.checks import check, listed, refusal
+from benchmark.datamodules.splitting.checks import check, refusal
 from benchmark.datamodules.splitting.duplicates import NormalizedWords
 from benchmark.datamodules.splitting.splits import Split, make_split
 from benchmark.datamodules.storage.interned import InternedCorpus, Selection
 from benchmark.datamodules.storage.prepared import EncodedDocuments, write_prepared
-from benchmark.datamodules.tokenizers.tokenizer import UNKNOWN, Tokenizer
+from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 from benchmark.datamodules.tokenizers.training import TokenizerTrainer
+from benchmark.datamodules.tokenizers.words import UNKNOWN
 
 SLICE_DOCUMENTS = 8  # a slice has about this many documents a side, or more
 LONG_LINE = 1000  # tokens; a slice may end within a longer line
@@ -44,18 +45,13 @@ def build(corpus: Corpus, request: DataRequest, split_name: str, folder: Path) -
 
         notes = list(audit["notes"])
         if request.limits:
-            limits = dict(zip(SIDES, (*request.limits, request.limits[1]), strict=True))
+            limits = {"train": request.limits[0], "valid": request.limits[1], "test": request.limits[1]}
             sides = {name: _slice(interned, sides[name], tokenizer_trainer.word_tokens, limits[name]) for name in SIDES}
             tokenizer, table = tokenizer_trainer.learn(interned.counts(sides["train"]))
             notes.append("This is a slice of each side, with a vocabulary of its own; the audit is of the whole split.")
-        facts: dict[str, Any] = {"name": audit["dataset"], "split": split_name}
-        facts |= {"split_id": corpus.split_id(split_name), "restarts_at_lines": corpus.restarts_at_lines}
-        write_prepared(
-            folder,
-            tokenizer,
-            {name: _parts(interned, selection, table) for name, selection in sides.items()},
-            facts | {"notes": notes, "audit": audit},
-        )
+        facts = {"name": audit["dataset"], "split": split_name, "split_id": corpus.split_id(split_name)}
+        facts |= {"restarts_at_lines": corpus.restarts_at_lines, "notes": notes, "audit": audit}
+        write_prepared(folder, tokenizer, {name: _parts(interned, sides[name], table) for name in SIDES}, facts)
 
 
 def _split_and_audit(
@@ -67,7 +63,7 @@ def _split_and_audit(
     name, notes = corpus.name, list(dict.fromkeys([*corpus.notes, *split.notes]))
     if corpus.differences:
         name += "-unofficial"
-        differences = listed(list(corpus.differences[:3]), len(corpus.differences))
+        differences = listed(corpus.differences)
         notes.append(f"These are not the published files of {corpus.name}, so no paper compares: {differences}.")
     audit = describe(corpus, split, words, sides["train"].documents)
     fault = plausibility.split_fault(corpus, interned, split, request) if corpus.user_supplied else None
@@ -128,7 +124,9 @@ def _slice(interned: InternedCorpus, side: Selection, chunk_tokens: np.ndarray, 
     for document in side.documents:
         ends, tokens = _cut_points(interned.read(document), chunk_tokens, min(LONG_LINE, limit))
         wanted = min(len(tokens), int(np.searchsorted(tokens, allowance)) + 1)
-        taken = max(min(wanted, int(np.searchsorted(tokens, left, "right"))), 0 if lengths else 1)
+        taken = min(wanted, int(np.searchsorted(tokens, left, "right")))
+        if not lengths:  # a side is never empty
+            taken = max(taken, 1)
         if taken:
             lengths.append(ends[taken - 1] + 1)
             left -= tokens[taken - 1]
@@ -140,7 +138,7 @@ def _slice(interned: InternedCorpus, side: Selection, chunk_tokens: np.ndarray, 
 def _cut_points(chunks: np.ndarray, chunk_tokens: np.ndarray, long_line: int) -> tuple[np.ndarray, np.ndarray]:
     """The chunks that may be a document's last line end, and how many tokens it would then have."""
     before = offsets_of(chunk_tokens[chunks])
-    line_starts = np.append(0, np.flatnonzero(chunks == 0) + 1)
+    line_starts = line_offsets(chunks)
     in_long_line = np.repeat(np.diff(before[line_starts]) > long_line, np.diff(line_starts))
     in_long_line[line_starts[:-1]] = False  # a cut line keeps its first word
     ends = np.flatnonzero((chunks == 0) | in_long_line)
@@ -150,7 +148,7 @@ def _cut_points(chunks: np.ndarray, chunk_tokens: np.ndarray, long_line: int) ->
 def _parts(interned: InternedCorpus, selection: Selection, table: Ragged) -> Iterator[EncodedDocuments]:
     for block in interned.blocks(selection, "Writing tokens"):
         tokens, offsets = table.expand(block.chunks, block.offsets)
-        lines = np.append(0, np.flatnonzero(block.chunks == 0) + 1)
+        lines = line_offsets(block.chunks)
         yield EncodedDocuments(
             tokens,
             offsets[1:],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 from pytorch_lightning import LightningDataModule
@@ -31,7 +32,7 @@ class CorpusDataModule(LightningDataModule):
 
     def __init__(
         self,
-        dataset: str | Corpus | None = None,
+        dataset: str | None = None,
         *,
         window: int = 64,
         batch_tokens: int | None = None,
@@ -39,27 +40,24 @@ class CorpusDataModule(LightningDataModule):
         **options: Any,
     ) -> None:
         super().__init__()
-        self._corpus = dataset if isinstance(dataset, Corpus) else None
+        self._corpus = None
         if type(self).documents is not CorpusDataModule.documents:
             self._corpus = Corpus()
             self._corpus.documents = self.documents  # type: ignore[method-assign]
         elif not (dataset or self.dataset):
             raise DataError("Give a dataset's name or path, or subclass CorpusDataModule and write `documents`.")
-        name = str(dataset) if dataset and not isinstance(dataset, Corpus) else self.dataset
         if options.get("data_dir"):
             options["data_dir"] = str(options["data_dir"])
-        self.request = DataRequest(name or type(dataset or self).__name__, **options)
+        self.request = DataRequest(str(dataset or self.dataset or type(self).__name__), **options)
         self.window, self.batch_tokens, self.seed = window, batch_tokens, seed
-        self._prepared: Prepared | None = None
 
     def documents(self) -> Iterable[Document]:
         raise NotImplementedError
 
-    @property
+    @cached_property
     def prepared(self) -> Prepared:
         """The audited tokens. Raises SplitViolation rather than serve a strict split that is broken."""
-        self._prepared = self._prepared or prepare(self.request, self._corpus)
-        return self._prepared
+        return prepare(self.request, self._corpus)
 
     @property
     def vocab_size(self) -> int:
@@ -76,10 +74,8 @@ class CorpusDataModule(LightningDataModule):
         _ = self.prepared
 
     def train_dataloader(self) -> TrainingBatches:
-        trainer, side = self.trainer, self.prepared.train
-        batches = TrainingBatches(
-            Stream(side.tokens, side.offsets), self._context_window(), self._batch_tokens(), seed=self.seed
-        )
+        trainer, stream = self.trainer, Stream(self.prepared.train.tokens, self.prepared.train.offsets)
+        batches = TrainingBatches(stream, self._context_window(), self._batch_tokens(), seed=self.seed)
         if trainer:
             batches.rank, batches.world = trainer.global_rank, trainer.world_size
             batches.current_epoch = lambda: trainer.current_epoch

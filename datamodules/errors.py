@@ -1,6 +1,13 @@
 """What can go wrong between a dataset's name and its tokens."""
 
+from collections.abc import Sequence
 from typing import Any
+
+
+def listed(names: Sequence[object], shown: int = 3, total: int = 0) -> str:
+    """The first few names, for a message. `total` is their number, if not all are given."""
+    more = (total or len(names)) - shown
+    return ", ".join(map(str, names[:shown])) + (f" and {more:,} more" if more > 0 else "")
 
 
 class DataError(ValueError):

@@ -4,6 +4,8 @@ A third of the strict split's test articles stands for other articles of the tes
 other articles, half the lines become the test set and the rest stand for what a split by sentence would leak.
 """
 
+import copy
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmark.common.files import json_digest
-from benchmark.datamodules.arrays import GOLDEN, groups, hash_segments, mix, offsets_of, ranges
+from benchmark.datamodules.arrays import groups, hash_numbers, hash_segments, offsets_of, ranges
 from benchmark.datamodules.corpora import open_corpus
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import DataError
@@ -22,6 +24,7 @@ from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.prepared import EncodedDocuments, Prepared, Side, write_prepared
 
 _SOURCES = {"period": "other articles of the test's period", "articles": "other lines of the test's own articles"}
+_BROKEN = {"past": (), "period": ("time",), "articles": ("time", "articles"), "control": ("time", "articles")}
 _PART_TOKENS = 1 << 20
 
 
@@ -48,17 +51,13 @@ class _Lines:
         return self.take(np.arange(len(self.lengths)))
 
     def by_shuffled_documents(self, numbers: np.ndarray) -> np.ndarray:
-        return numbers[np.argsort(_lots(self.owners[numbers]), kind="stable")]
+        return numbers[np.argsort(hash_numbers(self.owners[numbers]), kind="stable")]
 
 
 class _Taken(NamedTuple):
     lines: _Lines
     numbers: np.ndarray
     lengths: np.ndarray
-
-
-def _lots(numbers: np.ndarray) -> np.ndarray:
-    return mix(numbers.astype(np.uint64) + GOLDEN)
 
 
 def leakage_sets(request: DataRequest, corpus: Corpus | None = None) -> dict[str, Prepared]:
@@ -82,8 +81,9 @@ def leakage_sets(request: DataRequest, corpus: Corpus | None = None) -> dict[str
         count = 0 if kind == "past" else swapped
         note = f"{count:,} of the {size:,} training tokens were swapped"
         note += f" for {_SOURCES[kind]}." if count else ": this is the past alone."
-        leakage = {"kind": kind, "swapped_tokens": count, "train_tokens": size}
-        _write(folder, strict, kind, sides, note, _audit(strict, kind, note, leakage))
+        audit = _audit(strict, kind, note)
+        audit["leakage"] = {"kind": kind, "swapped_tokens": count, "train_tokens": size}
+        _write(folder, strict, kind, sides, note, audit)
 
     key = json_digest([strict.folder.name, strict.digest, code_digest()])
     return {kind: cached(f"leakage-{kind}-{strict.name}", key, partial(make, kind)) for kind in trains}
@@ -105,8 +105,7 @@ def control_set(request: DataRequest) -> Prepared | None:
         sides = {"train": [strict.train], "valid": [strict.valid], "test": list(texts.values())}
         taken = {name: [_Lines(side).everything() for side in group] for name, group in sides.items()}
         note = "Test also holds text of train's own years, as a control."
-        broken = {"status": "violated", "evidence": f"On purpose: {note}"}
-        audit = strict.audit | {"time": broken, "articles": broken}
+        audit = _audit(strict, "control", note)
         audit["control"] = {
             name: {"documents": len(side.articles) - 1, "unknown_rate": side.unknown_rate}
             for name, side in texts.items()
@@ -130,18 +129,14 @@ def _write(
     write_prepared(folder, strict.tokenizer, {name: _parts(taken, strict) for name, taken in sides.items()}, facts)
 
 
-def _audit(strict: Prepared, kind: str, note: str, leakage: dict[str, Any]) -> dict[str, Any]:
-    """The strict split's audit, less the guarantees that this training set breaks on purpose."""
-    audit = strict.audit | {"leakage": leakage}
-    if kind != "past":
-        broken = {"status": "violated", "evidence": f"On purpose: {note}"}
-        audit["time"] = broken
-        audit["articles"] = audit["articles"] | (broken if kind == "articles" else {})
-        unchecked = {
-            "status": "not checkable",
-            "evidence": "Only exact copies of test lines were kept out of the swap.",
-        }
-        audit["duplicates"] = audit["duplicates"] | unchecked
+def _audit(strict: Prepared, kind: str, note: str) -> dict[str, Any]:
+    """The strict split's audit, less the guarantees that this kind of set breaks on purpose."""
+    audit = copy.deepcopy(strict.audit)
+    for check in _BROKEN[kind]:
+        audit[check].update(status="violated", evidence=f"On purpose: {note}")
+    if kind in _SOURCES:
+        evidence = "Only exact copies of test lines were kept out of the swap."
+        audit["duplicates"].update(status="not checkable", evidence=evidence)
     return audit
 
 
@@ -150,13 +145,15 @@ def _divide(heldout: _Lines) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     numbers = np.arange(len(heldout.lengths))
     line_counts = np.bincount(heldout.owners)
     divisible = np.flatnonzero(line_counts > 1)
-    tested = divisible[np.argsort(_lots(divisible))][: min(-(-2 * len(divisible) // 3), len(line_counts) - 1)]
+    tested_count = min(math.ceil(2 * len(divisible) / 3), len(line_counts) - 1)
+    tested = divisible[np.argsort(hash_numbers(divisible))][:tested_count]
     own = np.isin(heldout.owners, tested)
-    place = np.empty(len(numbers), np.int64)
-    place[np.lexsort((_lots(numbers), heldout.owners))] = numbers - offsets_of(line_counts)[heldout.owners]
-    in_test = own & (place % 2 == 0)
+    shuffled_position = np.empty(len(numbers), np.int64)
+    by_article = np.lexsort((hash_numbers(numbers), heldout.owners))
+    shuffled_position[by_article] = numbers - offsets_of(line_counts)[heldout.owners]
+    in_test = own & (shuffled_position % 2 == 0)
     # Billion Word holds no sentence twice, and a copy would measure memory rather than leakage.
-    hashes = hash_segments(_lots(np.asarray(heldout.side.tokens)), heldout.offsets)
+    hashes = hash_segments(hash_numbers(np.asarray(heldout.side.tokens)), heldout.offsets)
     fresh = ~np.isin(hashes, hashes[in_test])
     return numbers[in_test], {
         "period": heldout.by_shuffled_documents(numbers[~own & fresh]),

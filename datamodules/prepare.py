@@ -18,17 +18,6 @@ from benchmark.datamodules.storage.cache import cache_root, locked, set_aside, u
 from benchmark.datamodules.storage.prepared import MANIFEST, Prepared
 from benchmark.errors import FileError, is_disk_full
 
-_SETTINGS = (
-    "name",
-    "pretokenized",
-    "min_count",
-    "cuts",
-    "heldout_words",
-    "drops_undated",
-    "keeps_order",
-    "restarts_at_lines",
-)
-
 
 def prepare(request: DataRequest, corpus: Corpus | None = None) -> Prepared:
     """Raises SplitViolation rather than return a strict split that is broken."""
@@ -40,9 +29,7 @@ def prepare(request: DataRequest, corpus: Corpus | None = None) -> Prepared:
         if is_disk_full(error) or error.errno == errno.EROFS:
             raise unwritable(error) from error
         if error.filename:
-            raise DataError(
-                f"Cannot use {error.filename} ({error.strerror}): check the path and its rights."
-            ) from error
+            raise DataError(f"Cannot use {error.filename} ({error.strerror}): check its path and rights.") from error
         raise
 
 
@@ -69,7 +56,8 @@ def _prepare(request: DataRequest, corpus: Corpus) -> Prepared:
     corpus.name = corpus.name or request.dataset
     split = request.split or "strict"
     content = corpus.fingerprint(split)
-    settings = [getattr(corpus, name) for name in _SETTINGS]
+    settings = [corpus.name, corpus.cuts, corpus.pretokenized, corpus.min_count, corpus.heldout_words]
+    settings += [corpus.drops_undated, corpus.keeps_order, corpus.restarts_at_lines]
     asked = [split, request.tokenizer, request.vocab_size, request.limits]
     key = json_digest([content, settings, corpus.findings(split), asked, code_digest()])
 

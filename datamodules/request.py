@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.splitting.cuts import parse_cuts
 
 SIDES = ("train", "valid", "test")
 SPLITS = ("strict", "standard", "year-files")
@@ -52,6 +53,7 @@ class DataRequest:
             raise DataError(f"--vocab-size must be at least {smallest} for {self.tokenizer}, not {self.vocab_size}.")
         if self.limits is not None and (len(self.limits) != 2 or min(self.limits) < 1):
             raise DataError(f"limits must be two positive token counts (train, held-out), not {self.limits!r}.")
+        parse_cuts(self.cuts)
         if unknown := self._allowed() - set(CHECKS):
             raise DataError(f"Cannot --allow {min(unknown)!r}: choose from {', '.join(CHECKS)}, joined by commas.")
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from benchmark.errors import FileError
+from benchmark.errors import FileError, is_disk_full
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 MAX_LINE_BYTES = 100 << 20
@@ -32,6 +32,8 @@ def open_bytes(source: Path | bytes) -> Iterator[BinaryIO]:
         except ValueError:  # the caller's own, about the content
             raise
         except Exception as error:  # each decompressor has an error class of its own
+            if is_disk_full(error):  # the caller's too
+                raise
             raise FileError(f"{_name(source)} is a damaged or incomplete file ({error}): copy it again.") from error
 
 
@@ -43,14 +45,14 @@ class TextFile:
 
         if isinstance(source, Path) and source.is_fifo():  # a pipe can be read only once
             source = source.read_bytes()
-        self.source = source
+        self.source, self.name = source, _name(source)
         found = chardet.detect(_sample(source), include_encodings=_ENCODINGS, compat_names=False)["encoding"]
         self.encoding: str = found if found in _MARKED else encoding or found or "utf-8"
         self.assumed_cp1252 = self.encoding == "cp1252" and not encoding
 
     def lines(self, strict: bool = True) -> Iterator[str]:
         """Each line, ending in a line feed if in anything. Unless `strict`, a byte that is not text becomes U+FFFD."""
-        name, number = _name(self.source), 0
+        name, number = self.name, 0
         with open_bytes(self.source) as file:
             try:
                 text = io.TextIOWrapper(file, self.encoding, "surrogateescape" if strict else "replace")
@@ -75,6 +77,15 @@ class TextFile:
                     f"{name}, line {max(1, number)}, is not {self.encoding} text: "
                     "save it as UTF-8 text, or name its --encoding."
                 ) from None
+
+    def read(self, limit: int, remedy: str) -> str:
+        """The whole text, unless it has over `limit` characters."""
+        lines, size = [], 0
+        for line in self.lines():
+            lines.append(line)
+            if (size := size + len(line)) > limit:
+                raise FileError(f"{self.name} is over {limit >> 20} MB: {remedy}.")
+        return "".join(lines)
 
 
 def _sample(source: Path | bytes) -> bytes:

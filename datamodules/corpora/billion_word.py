@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmark.datamodules.corpora import published
 from benchmark.datamodules.corpora.newstest import CONTEMPORARY, FUTURE, NewsTest
-from benchmark.datamodules.corpora.year_files import YEAR_ARCHIVE, YEAR_FILES, YEAR_MD5, SentenceYears
+from benchmark.datamodules.corpora.year_files import YEAR_FILES, SentenceYears
 from benchmark.datamodules.corpus import Corpus, Document, DocumentBatch, Finding, batched
 from benchmark.datamodules.errors import DatasetUnavailable
 from benchmark.datamodules.periods import OPEN, Period, month_period, year_period
@@ -19,11 +20,7 @@ from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.storage.cache import file_digest, say
 
 _STEM = "1-billion-word-language-modeling-benchmark-r13output"
-ARCHIVE = Remote(
-    f"https://www.statmt.org/lm-benchmark/{_STEM}.tar.gz",
-    1_792_209_805,
-    "01ba60381110baf7f189dfd2b8374de371e8c9a340835793f190bdae9e90a34e",
-)
+ARCHIVE, YEAR_ARCHIVE = published.remotes("billion-word").values()
 HELDOUT = [f"heldout-monolingual.tokenized.shuffled/news.en.heldout-{shard:05}-of-00050" for shard in range(50)]
 TRAINING = [f"training-monolingual.tokenized.shuffled/news.en-{shard:05}-of-00100" for shard in range(1, 100)]
 _TRAINING_LINES = 30_301_028
@@ -94,7 +91,11 @@ class BillionWord(Corpus):
 
     def control(self) -> Corpus | None:
         news = NewsTest(CONTEMPORARY, self._request.data_dir)
-        if offline() and not news.is_here():
+        try:
+            news.fingerprint()
+        except DatasetUnavailable:
+            if not offline():
+                raise
             say(f"There is no control for the change of source: that needs {news.wanted} in DIR/newstest/.")
             return None
         return _Control(self, news)
@@ -128,16 +129,14 @@ class BillionWord(Corpus):
 
     def sentences(self, sides: dict[str, str], period: Period = OPEN) -> Iterator[DocumentBatch]:
         """Of the shards that `sides` names."""
-        listing = Path(__file__).with_name("billion-word-heldout.md5").read_text("ascii").split()
-        published = dict(zip(listing[1::2], listing[::2], strict=True))
         training_lines = 0
         for name, side in sides.items():
             path = self._shards[name]
-            for block in self._checked_blocks(path, published.get(name)):
-                decoded(block, path)
-                ends = np.flatnonzero(np.frombuffer(block, np.uint8) == 10) + 1
+            for block in self._checked_blocks(name, path):
+                decoded(block, path)  # stops at a file that is not UTF-8
+                ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1
                 earliest, latest = (np.full(len(ends), end) for end in period)
-                training_lines += len(ends) * (name not in published)
+                training_lines += len(ends) if name in TRAINING else 0
                 yield DocumentBatch(block, ends, None, earliest, latest, np.full(len(ends), SIDES.index(side), np.int8))
         if not self._small and training_lines != _TRAINING_LINES:
             self.differences += (f"train has {training_lines:,} lines and not {_TRAINING_LINES:,}",)
@@ -145,11 +144,11 @@ class BillionWord(Corpus):
     def _crawl(self) -> Iterator[tuple[int, bytes]]:
         for year, name in YEAR_FILES.items():
             say(f"Dating sentences by {self._year_files[name]}")
-            for block in self._checked_blocks(self._year_files[name], YEAR_MD5[year]):
+            for block in self._checked_blocks(name, self._year_files[name]):
                 yield year, block
 
-    def _checked_blocks(self, path: Path, md5: str | None) -> Iterator[bytes]:
-        digest = hashlib.md5(usedforsecurity=False)
+    def _checked_blocks(self, name: str, path: Path) -> Iterator[bytes]:
+        md5, digest = published.CHECKSUMS.get(name), hashlib.md5(usedforsecurity=False)
         yield from line_blocks(path, digest.update if md5 else None)
         if md5 and digest.hexdigest() != md5:
             self.differences += (f"{path.name.removesuffix('.gz')} has another checksum",)

@@ -9,11 +9,10 @@ from typing import Any
 from benchmark.datamodules.corpus import Corpus, Document, Finding
 from benchmark.datamodules.errors import DataError, DatasetUnavailable
 from benchmark.datamodules.readers.columns import Row, flattened
-from benchmark.datamodules.readers.download import TIMEOUT, offline
+from benchmark.datamodules.readers.download import HUB, TIMEOUT, offline
 from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader
 from benchmark.datamodules.readers.sides import lacks_valid, side_named
 from benchmark.datamodules.request import DataRequest
-from benchmark.datamodules.splitting.cuts import parse_cuts
 from benchmark.datamodules.storage.cache import file_digest
 
 
@@ -25,7 +24,6 @@ class HubCorpus(Corpus):
         match = re.fullmatch(r"hf:(\w[\w.-]*/[\w.-]+)(?::(.+))?", request.dataset)
         if not match:
             raise DataError(f"Cannot read {request.dataset!r}: write hf:owner/name or hf:owner/name:config.")
-        parse_cuts(request.cuts)
         self.name, self.cuts, self._request = request.dataset, request.cuts, request
         self._rows = RowReader(request, lambda: (row for part in self._sides for row in self._part_rows(part)))
         self._parts = _load(match[1], match[2])
@@ -69,7 +67,7 @@ def _why_unreachable() -> str | None:
         return "PPLBOARD_OFFLINE forbids downloads"
     import requests
 
-    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+    endpoint = os.environ.get("HF_ENDPOINT", HUB)
     try:
         requests.head(endpoint, timeout=TIMEOUT[0])
     except requests.RequestException:

@@ -2,18 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
 from itertools import groupby, islice
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from benchmark.common.formatting import counted
 from benchmark.common.text import TextFile
 from benchmark.datamodules.corpora import DATASETS, news_docs
 from benchmark.datamodules.corpus import MAX_DOCUMENT_BYTES, Corpus, Document, Finding
-from benchmark.datamodules.errors import DataError
+from benchmark.datamodules.errors import DataError, listed
 from benchmark.datamodules.periods import OPEN, Period, period_of
 from benchmark.datamodules.readers.columns import NONE, Row
 from benchmark.datamodules.readers.folders import File, is_table, list_files
@@ -21,7 +21,6 @@ from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader, clea
 from benchmark.datamodules.readers.sides import lacks_valid, require_train
 from benchmark.datamodules.readers.tables import TableFile, without_compression
 from benchmark.datamodules.request import SIDES, DataRequest
-from benchmark.datamodules.splitting.cuts import parse_cuts
 from benchmark.datamodules.storage.cache import file_digest
 
 _GENERIC_NAMES = ("articles", "corpus", "data", "dataset", "documents", "text", "texts")
@@ -35,7 +34,6 @@ class LocalCorpus(Corpus):
     user_supplied = True
 
     def __init__(self, request: DataRequest) -> None:
-        parse_cuts(request.cuts)
         root = Path(request.dataset).expanduser()
         self.name, self.cuts, self._request = display_name(root), request.cuts, request
         self._files, self._skipped = list_files(root)
@@ -46,7 +44,7 @@ class LocalCorpus(Corpus):
                 require_train(sides, root, "file")
             self.lacks_valid = lacks_valid(sides)
         if self._skipped:
-            self.notes += (f"Not read: {_some(self._skipped)}.",)
+            self.notes += (f"Not read: {listed(self._skipped)}.",)
         self._rows = RowReader(request, self._all_rows)
         # Lines of plain text follow one another; rows and files come in any order.
         self.keeps_order = all(not file.article and not is_table(file.name) for file in self._files)
@@ -63,7 +61,7 @@ class LocalCorpus(Corpus):
 
     def summary(self) -> list[str]:
         names = {side: [file.name for file in self._files if file.side == side] for side in (None, *SIDES)}
-        files = "; ".join(_some(names[side]) + (f" as {side}" if side else "") for side in names if names[side])
+        files = "; ".join(listed(names[side]) + (f" as {side}" if side else "") for side in names if names[side])
         lines = [f"Files: {files}."]
         if self._encodings:
             lines.append(f"Encoding: {_tally(self._encodings)}.")
@@ -76,11 +74,14 @@ class LocalCorpus(Corpus):
         return table if self._request.text_column or is_table(file.name) or table.has_header() else None
 
     def _table_rows(self, file: File, table: TableFile) -> Iterator[Row]:
-        rows, partition = table.rows(not self._request.allows("rows")), file.partition
-        return ((where, partition | cells) for where, cells in rows) if partition else rows
+        partition = file.partition
+        for where, cells in table.rows(check_joined=not self._request.allows("rows")):
+            yield where, partition | cells
 
     def _all_rows(self) -> Iterator[Row]:
-        return (row for file in self._files if (table := self._table(file)) for row in self._table_rows(file, table))
+        for file in self._files:
+            if table := self._table(file):
+                yield from self._table_rows(file, table)
 
     def documents(self) -> Iterator[Document]:
         yield from news_docs.documents([(f.path, f.side) for f in self._files if news_docs.is_news_docs(f.path)])
@@ -92,7 +93,7 @@ class LocalCorpus(Corpus):
                 self._note_encoding(table.text)
                 yield from self._rows.documents(self._table_rows(file, table), file.side)
                 if table.skipped_sheets:
-                    self.notes += (f"Sheets of {file.name} not read: {_some(table.skipped_sheets)}.",)
+                    self.notes += (f"Sheets of {file.name} not read: {listed(table.skipped_sheets)}.",)
             else:
                 text = self._prose(file)
                 yield from [self._article(file, text)] if file.article else self._passages(text, file.side)
@@ -122,7 +123,7 @@ class LocalCorpus(Corpus):
 
     def _note_encoding(self, text: TextFile | None) -> None:
         if text:
-            self._encodings[{"ascii": "utf-8", "utf-8-sig": "utf-8"}.get(text.encoding, text.encoding)] += 1
+            self._encodings["utf-8" if text.encoding in ("ascii", "utf-8-sig") else text.encoding] += 1
             if text.assumed_cp1252 and _CP1252_NOTE not in self.notes:
                 self.notes += (_CP1252_NOTE,)
 
@@ -141,14 +142,10 @@ class LocalCorpus(Corpus):
 
     def _article(self, file: File, text: TextFile) -> Document:
         self._units["a file"] += 1
-        lines, size = [], 0
-        for line in text.lines():
-            lines.append(line)
-            if (size := size + len(line)) > MAX_DOCUMENT_BYTES:
-                raise DataError(f"{file.path} is over {MAX_DOCUMENT_BYTES >> 20} MB: divide it into articles.")
+        content = text.read(MAX_DOCUMENT_BYTES, "divide it into articles")
         name = None if (self._request.id_column or "").casefold() == NONE else file.article
         period = _date_in(file.article or "") if self._dated_by_name else OPEN
-        return Document(name, clean_lines("".join(lines)), *period, file.side)
+        return Document(name, clean_lines(content), *period, file.side)
 
     def _passages(self, text: TextFile, side: str | None) -> Iterator[Document]:
         """Blank lines divide a text file into documents; where it has none, each line is one."""
@@ -162,7 +159,7 @@ class LocalCorpus(Corpus):
         if lopsided and not side and not self._request.allows("shares"):
             blanks = [str(number) for number, line in enumerate(text.lines(), 1) if line.isspace()]
             raise DataError(
-                f"{text.source!s} has blank lines (at {_some(blanks)}) that divide it into {len(sizes)} documents, "
+                f"{text.name} has blank lines (at {listed(blanks)}) that divide it into {len(sizes)} documents, "
                 f"one with {max(sizes):,} of its {sum(sizes):,} lines. Remove them to make each line a document, "
                 "put one after every document, or pass --allow shares."
             )
@@ -176,10 +173,6 @@ def read_sentences(request: DataRequest) -> list[str]:
     """The texts of a file in any form that a corpus may have. Its dates, ids and sides play no part."""
     pooled = replace(request, date_column=NONE, id_column=NONE, split_column=NONE, cuts="80/10/10")
     return list(LocalCorpus(pooled).sentences())
-
-
-def _some(names: Sequence[PurePath | str]) -> str:
-    return ", ".join(map(str, names[:3])) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def _tally(files: Counter[str]) -> str:

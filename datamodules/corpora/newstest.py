@@ -1,6 +1,5 @@
 """The English-original news articles of WMT's test sets, in Billion Word's tokenisation."""
 
-import csv
 import hashlib
 import json
 import re
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from benchmark.datamodules.corpora import published
 from benchmark.datamodules.corpus import Document
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import period_of, year_period
@@ -40,15 +40,12 @@ CONTEMPORARY = Editions(
 
 def source_files(editions: Editions) -> dict[str, tuple[int, Remote]]:
     """Each file's name, with its edition and its source."""
-    with Path(__file__).with_name("newstest-sources.tsv").open(encoding="ascii", newline="") as file:
-        rows = [row for row in csv.DictReader(file, delimiter="\t") if int(row["edition"]) in editions.years]
-    return {
-        Path(row["path"]).name: (
-            int(row["edition"]),
-            Remote(f"{_HOST}/{row['repository']}/{row['commit']}/{row['path']}", int(row["bytes"]), row["sha256"]),
-        )
-        for row in rows
-    }
+    files = {}
+    for row in published.table("newstest-sources.tsv"):
+        if int(row["edition"]) in editions.years:
+            url = f"{_HOST}/{row['repository']}/{row['commit']}/{row['path']}"
+            files[Path(url).name] = int(row["edition"]), Remote(url, int(row["bytes"]), row["sha256"])
+    return files
 
 
 def tokenize(articles: Articles) -> Articles:
@@ -75,10 +72,6 @@ class NewsTest:
         self._remotes = source_files(editions)
         self._jsonl = self._sources.supplied(f"{editions.name}.tokenized.jsonl", f"{editions.name}.raw.jsonl")
         self.wanted = f"{editions.name}.tokenized.jsonl, or WMT's {len(self._remotes)} files (see docs/datasets.md),"
-
-    def is_here(self) -> bool:
-        sources = self._sources
-        return bool(self._jsonl) or all(sources.supplied(name) or sources.downloaded(name) for name in self._remotes)
 
     def _paths(self) -> dict[str, Path]:
         if self._jsonl:
@@ -109,7 +102,8 @@ class NewsTest:
                 if name.endswith(".txt"):
                     found = _read_text(lines, utf8_lines(paths[_ARTICLE_IDS]))
                 else:
-                    found = dict((_read_xml if name.endswith(".xml") else _read_sgml)("\n".join(lines)))
+                    read = _read_xml if name.endswith(".xml") else _read_sgml
+                    found = dict(read("\n".join(lines)))
             except (ValueError, KeyError, ElementTree.ParseError):
                 found = {}
             if not found:

@@ -1,13 +1,12 @@
 """When the pages of WikiText's articles were made, as far as the ids in `wikitext-ids.tsv` tell."""
 
-import csv
 import math
 import re
 from bisect import bisect
-from pathlib import Path
 
+from benchmark.datamodules.corpora import published
 from benchmark.datamodules.periods import OPEN, Period, month_period, year_period
-from benchmark.datamodules.tokenizers.tokenizer import UNKNOWN
+from benchmark.datamodules.tokenizers.words import UNKNOWN
 
 # Where valid and test begin, and where test ends. Wikidata took in the pages that already existed in no useful
 # order, so only these bands tell time. Page ids rise with time, and are cut where they agree best with the bands.
@@ -27,11 +26,6 @@ METHOD = (
 )
 
 
-def id_rows() -> list[dict[str, str]]:
-    with Path(__file__).with_name("wikitext-ids.tsv").open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file, delimiter="\t"))
-
-
 def creation_period(wikidata: str, page_id: str) -> Period:
     """Two ids that disagree give a period across a cut. An id that is later than the snapshot tells nothing."""
     bands = [bisect(WIKIDATA_CUTS, int(wikidata[1:]))] if wikidata else []
@@ -47,7 +41,7 @@ def _letters(title: str) -> str:
 
 class PageOrder:
     def __init__(self) -> None:
-        rows = id_rows()
+        rows = published.table("wikitext-ids.tsv")
         self._by_title = {_letters(row["title"]): row for row in rows}
         self._by_place = {row["place_in_wikitext_2"]: row for row in rows}
 

@@ -1,43 +1,32 @@
 """WikiText-2 and WikiText-103, tokenised or raw, from text files or the Hub's Parquet files."""
 
-import csv
 import glob
 import hashlib
-import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from benchmark.datamodules.corpora import page_order
+from benchmark.datamodules.corpora import page_order, published
 from benchmark.datamodules.corpus import Corpus, Document, DocumentBatch, Finding, batched
 from benchmark.datamodules.errors import DataError
-from benchmark.datamodules.periods import OPEN
+from benchmark.datamodules.periods import OPEN, Period
+from benchmark.datamodules.readers.columns import DATE, ColumnSpec, normalize_name
+from benchmark.datamodules.readers.dates import DateReader
 from benchmark.datamodules.readers.download import Remote
 from benchmark.datamodules.readers.sources import Sources
+from benchmark.datamodules.readers.tables import TableFile
 from benchmark.datamodules.readers.text import utf8_lines
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.storage.cache import file_digest
-from benchmark.datamodules.tokenizers.tokenizer import UNKNOWN
+from benchmark.datamodules.tokenizers.words import UNKNOWN
 
-_REVISION = "b08601e04326c79dfdd32d625aee71d232d685c3"
-_TEXT_SHA256 = {
-    ("wikitext-2", "train"): "9e9fa1ad55b1c2c95b08e37dd8e653f638fac2c6de904b79e813611eefbc985f",
-    ("wikitext-2", "valid"): "f0737ed31fc1329026e95cb8b98e19c2a182c39c240ab909dc31abf2f8af58e8",
-    ("wikitext-2", "test"): "d790b833ef8cf03a90db7bf1271b7520b83c45ce07ba3c1a9699df81e239eca0",
-    ("wikitext-2-raw", "valid"): "4cd0f6876d07a413aa911261ff6d363c72d757d47f0fdd6015702014c89cb9c7",
-    ("wikitext-2-raw", "test"): "173c87a53759e0201f33e0ccf978e510c2042d7f2cb78229d9a50d79b9e7dd08",
-}
+_TITLE_COLUMN = ColumnSpec("title", None, ("title", "(article|page)(title|name)?|name", "id"))
+_DATE_COLUMNS = (_TITLE_COLUMN, DATE._replace(flag=None))
 _TITLE = re.compile(r" ?= ([^=].*) = ?")
 
 
 def parquet_files(name: str, side: str) -> dict[str, Remote]:
-    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-    base = f"{endpoint}/datasets/Salesforce/wikitext/resolve/{_REVISION}"
-    with Path(__file__).with_name("wikitext-parquet.tsv").open(encoding="ascii", newline="") as file:
-        rows = [row for row in csv.DictReader(file, delimiter="\t") if row["file"].startswith(f"{name}-v1/{side}")]
-    return {
-        row["file"].split("/")[1]: Remote(f"{base}/{row['file']}", int(row["bytes"]), row["sha256"]) for row in rows
-    }
+    return {file: remote for file, remote in published.remotes(name).items() if file.startswith(side)}
 
 
 def articles(lines: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
@@ -109,12 +98,13 @@ class WikiText(Corpus):
                 yield title, number, Document(name, lines, side=side)
 
     def _by_table(self, path: Path) -> Iterator[Document]:
-        from benchmark.datamodules.corpora.article_dates import ArticleDates
-
-        table = ArticleDates(path, self._request)
+        periods, matched = _read_dates(path, self._request), False
         for title, _, document in self._articles():
-            yield Document(document.id, document.lines, *table.find(title), document.side)
-        table.require_matches()
+            period = periods.get(normalize_name(title), OPEN)
+            matched |= period != OPEN
+            yield Document(document.id, document.lines, *period, document.side)
+        if not matched:
+            raise DataError(f"No title in {path} is that of an article: write them as in the lines '= Title ='.")
 
     def _by_page_order(self) -> Iterator[Document]:
         order = page_order.PageOrder()
@@ -134,14 +124,28 @@ class WikiText(Corpus):
                 digest.update(line.encode() + b"\n")
                 count += 1
                 yield line
-        if parquet:
-            published = [remote.checksum for remote in parquet_files(self.name, side).values()]
-            if published == [file_digest(path) for path in paths]:
-                return
+        if parquet and all(map(Remote.matches, parquet_files(self.name, side).values(), paths)):
+            return
         if count != self._line_counts[side]:
             self.differences += (f"{side} has {count:,} lines and not {self._line_counts[side]:,}",)
-        elif _TEXT_SHA256.get((self.name, side), digest.hexdigest()) != digest.hexdigest():
+        elif published.CHECKSUMS.get(f"{self.name}/{side}") not in (None, digest.hexdigest()):
             self.differences += (f"{side} has another checksum",)
+
+
+def _read_dates(path: Path, request: DataRequest) -> dict[str, Period]:
+    """A user's dates, by the letters and digits of each title, since WikiText has spaced out their punctuation."""
+    rows = []
+    for where, cells in TableFile(path, request.encoding, _DATE_COLUMNS).rows():
+        title, value = (cells[spec.require(cells, where)] for spec in _DATE_COLUMNS)
+        rows.append((where, normalize_name(str(title)), value))
+    dates = DateReader(request.date_format, lambda: (value for _, _, value in rows), "give it one, or remove it")
+    periods: dict[str, Period] = {}
+    for where, title, value in rows:
+        earliest, latest = period = dates.read(value, where)
+        known = periods.get(title, period)  # a title given twice spans both dates
+        periods[title] = min(earliest, known[0]), max(latest, known[1])
+    periods.pop("", None)
+    return periods
 
 
 def _parquet_lines(path: Path) -> Iterator[str]:

@@ -6,19 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from benchmark.datamodules.periods import OPEN, year_period
-from benchmark.datamodules.readers.download import Remote
 
-YEAR_ARCHIVE = Remote(
-    "http://statmt.org/wmt11/training-monolingual.tgz", 10_582_262_657, "cad1cb504001e7bab87d39f3cddaab43"
-)
 YEAR_FILES = {year: f"training-monolingual/news.{year}.en.shuffled" for year in range(2007, 2012)}
-YEAR_MD5 = {
-    2007: "b7d3968e247b46381c6769dec720390e",
-    2008: "1a830e457622c9289764573a6a358407",
-    2009: "3e6ccfca472e76372ac797fddb37081e",
-    2010: "234a50914d87158754815a0bd86d7b9d",
-    2011: "f71c2d7b5b4339571e1db44648f877b6",
-}
 _ASCII_MARKS = bytes(byte for byte in range(128) if not chr(byte).isalnum() and byte != 10)
 _OTHER_MARKS = re.compile(r"[^\w\n]+")
 

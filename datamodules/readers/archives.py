@@ -2,7 +2,6 @@
 
 import tarfile
 import zipfile
-import zlib
 from pathlib import Path
 
 from benchmark.common.files import staged
@@ -42,17 +41,17 @@ def unpack(path: Path) -> Path:
 
 
 def _extract(path: Path, folder: Path) -> None:
-    try:
-        with open_bytes(path) as file:
-            if file.read(2) != b"PK" or not zipfile.is_zipfile(path):
+    with open_bytes(path) as file:
+        try:
+            if file.read(2) == b"PK" and zipfile.is_zipfile(path):
+                with zipfile.ZipFile(path) as archive:
+                    for entry in archive.infolist():
+                        entry.filename = entry.filename.replace("\\", "/")  # as some Windows programs write it
+                        archive.extract(entry, folder)
+            else:
                 file.seek(0)
                 with tarfile.open(fileobj=file, mode="r|") as tar:
                     tar.extractall(folder, (member for member in tar if member.isfile()), filter="data")
                 file.read()  # the checksum of a compressed file comes at its end
-                return
-        with zipfile.ZipFile(path) as archive:
-            for member in archive.infolist():
-                member.filename = member.filename.replace("\\", "/")  # as some Windows programs write it
-                archive.extract(member, folder)
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
-        raise DataError(f"Cannot unpack {path} ({error}): copy it again, or unpack it and give the folder.") from error
+        except (zipfile.BadZipFile, tarfile.TarError, RuntimeError) as error:  # the last, for a password
+            raise DataError(f"Cannot unpack {path} ({error}): copy it again, or give it unpacked.") from error

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from benchmark.datamodules.errors import DataError
@@ -28,6 +28,10 @@ def normalize_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def _field_name(column: str, nested: bool) -> str:
+    return normalize_name(column.rsplit(".", 1)[-1] if nested else column)
+
+
 class ColumnSpec(NamedTuple):
     """A column to look for. `names` are patterns, best first; `chosen` is the name that the user gave."""
 
@@ -44,26 +48,25 @@ class ColumnSpec(NamedTuple):
             return []
         for tier in [re.escape(normalize_name(self.chosen))] if self.chosen else self.names:
             for nested in (False, True):
-                names = [name.rsplit(".", 1)[-1] if nested else name for name in columns]
-                if found := [
-                    c for c, name in zip(columns, names, strict=True) if re.fullmatch(tier, normalize_name(name))
-                ]:
+                if found := [column for column in columns if re.fullmatch(tier, _field_name(column, nested))]:
                     return found
         return []
 
-    def find(self, columns: Iterable[str], where: str, required: bool = False) -> str | None:
-        columns = list(columns)
+    def find(self, columns: Collection[str], where: str) -> str | None:
+        """The column, or None if the table lacks it and the user named none."""
+        named = self.chosen and self.chosen.casefold() != NONE
+        return self.require(columns, where) if named or self.candidates(columns) else None
+
+    def require(self, columns: Collection[str], where: str) -> str:
         found = self.candidates(columns)
         if len(found) == 1:
             return found[0]
         remedy = f"name the right one with {self.flag}" if self.flag else f"call the right one {self.kind!r}"
         if found:
             raise DataError(f"{where}: the {self.kind} could be {' or '.join(map(repr, found))}: {remedy}.")
-        if required or (self.chosen and self.chosen.casefold() != NONE):
-            wanted = f"column {self.chosen!r}" if self.chosen else f"{self.kind} column"
-            present = ", ".join(repr(name[:40]) for name in columns[:20])
-            raise DataError(f"{where} has no {wanted} among {present}: {remedy}.")
-        return None
+        wanted = f"column {self.chosen!r}" if self.chosen else f"{self.kind} column"
+        present = ", ".join(repr(name[:40]) for name in list(columns)[:20])
+        raise DataError(f"{where} has no {wanted} among {present}: {remedy}.")
 
 
 TEXT = ColumnSpec(
@@ -94,8 +97,7 @@ SPLIT = ColumnSpec("split", "--split-column", ("split",))
 def date_columns(spec: ColumnSpec, columns: Sequence[str], where: str) -> tuple[str, ...]:
     """The column that holds the date; or those of its year, month and day; or those of its day and time."""
     if spec.chosen and "," in spec.chosen and spec.chosen not in columns:
-        parts = [spec._replace(chosen=part.strip()) for part in spec.chosen.split(",")]
-        return tuple(part.find(columns, where, required=True) or "" for part in parts)
+        return tuple(spec._replace(chosen=part.strip()).require(columns, where) for part in spec.chosen.split(","))
     if not spec.chosen:
         by_name = {normalize_name(column): column for column in columns}
         for prefix in [name.removesuffix("year") for name in by_name if name.endswith("year")]:
@@ -125,7 +127,7 @@ class Header:
                 f"{where}, holds data ({data[0][:40]!r}), so the table has no header row: "
                 f"add a first row that names the columns, one of them {required.kind!r}."
             )
-        required.find(self._named, where, required=True)
+        required.require(self._named, where)
         for spec in self._specs[1:]:
             if len(found := spec.candidates(self._named)) > len(set(found)):
                 spec.find(self._named, where)  # raises, since a row could keep only one of two columns of one name

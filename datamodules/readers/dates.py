@@ -107,10 +107,9 @@ class DateReader:
 
     def _resolve_day(self, match: re.Match[str]) -> date:
         days = _interpretations(match, self._last_year)
-        if self._format in ORDERS:
-            days = {order: day for order, day in days.items() if order == self._format}
-        elif days:
-            days = {order: day for order, day in days.items() if order in self._possible_orders}
+        if days:
+            orders = {self._format} if self._format in ORDERS else self._possible_orders
+            days = {order: day for order, day in days.items() if order in orders}
         if not days:
             raise ValueError
         if len(set(days.values())) > 1:
@@ -122,16 +121,16 @@ class DateReader:
     def _possible_orders(self) -> set[str]:
         orders, example = set(ORDERS), ""
         for value in self._column():
-            if (match := _NUMERIC.fullmatch(_normalize(value))) and (
-                days := set(_interpretations(match, self._last_year))
-            ):
-                if not orders & days:
-                    raise DataError(
-                        f"the dates {example!r} and {match[0]!r} put day and month in different orders: "
-                        "write them all one way, best as 2020-03-31."
-                    )
-                if not orders <= days:
-                    orders, example = orders & days, match[0]
+            match = _NUMERIC.fullmatch(_normalize(value))
+            if not match or not (fitting := set(_interpretations(match, self._last_year))):
+                continue
+            if not orders & fitting:
+                raise DataError(
+                    f"the dates {example!r} and {match[0]!r} put day and month in different orders: "
+                    "write them all one way, best as 2020-03-31."
+                )
+            if not orders <= fitting:
+                orders, example = orders & fitting, match[0]
         return orders
 
 
@@ -155,7 +154,7 @@ def looks_like_date(column: str, value: Any) -> bool:
         return False
     for order in ORDERS:
         with suppress(DataError):
-            return bool(DateReader(order, list).read(value, column))
+            return bool(DateReader(order, lambda: []).read(value, column))
     return False
 
 
@@ -172,10 +171,8 @@ def _interpretations(match: re.Match[str], last_year: int) -> dict[str, date]:
     for name, order in ORDERS.items():
         parts = dict(zip(order, match.groups(), strict=False))
         if len(parts["y"]) > 1:
-            try:
+            with suppress(ValueError):
                 days[name] = date(_full_year(int(parts["y"]), last_year), int(parts["m"]), int(parts["d"]))
-            except ValueError:
-                continue
     return days
 
 
@@ -221,12 +218,10 @@ def _from_words(text: str, last_year: int) -> Period:
     text = re.sub(r"(?:GMT|UTC) ?(?=[+-]\d)| \([A-Za-z ]+\)$", "", text)
     defaults = datetime(2000, 1, 1, 0), datetime(2004, 3, 2, 1)
     one, other = (parser.parse(text, default=default, tzinfos=_zone) for default in defaults)
-    if one.year != other.year:
+    if (one.year, one.month) != (other.year, other.month):
         raise ValueError
     if not re.search(rf"(?<![\d+-]){one.year}|[A-Za-z]-{one.year}", text):  # dateutil's century moves with the clock
         one = one.replace(year=_full_year(one.year % 100, last_year))
-    if one.month != other.month:
-        raise ValueError
     if one.day != other.day:
         return month_period(one.year, one.month)
     return period_of(one if one.hour == other.hour else one.date())

@@ -17,11 +17,11 @@ SEPARATORS = ",\t;|"
 class DelimitedFile:
     def __init__(self, file: TextFile, specs: Sequence[ColumnSpec]) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_BYTES))
-        self._file, self._path = file, str(file.source)
+        self._file = file
         top = [line[:100_000] for line in islice(file.lines(), HEADER_WITHIN)]
-        declared = top[0].strip('"\n')[4:] if top and top[0].lstrip('"').lower().startswith("sep=") else ""
+        declared = re.fullmatch(r'"*sep=([^"\n])["\n]*', top[0], re.IGNORECASE) if top else None
         headers: dict[str, Header] = {}
-        for separator in declared if len(declared) == 1 else SEPARATORS:
+        for separator in declared[1] if declared else SEPARATORS:
             rows = (next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in top)
             headers[separator] = find_header(rows, specs)
         self.separator = max(headers, key=lambda separator: (headers[separator].rank, separator))
@@ -30,12 +30,12 @@ class DelimitedFile:
     def rows(self, check_joined: bool = True) -> Iterator[Row]:
         if not self.header.names:
             return
-        self.header.check(f"{self._path}, line {self.header.number}")
+        self.header.check(f"{self._file.name}, line {self.header.number}")
         reader, width, line = self._reader(self._is_quoted()), len(self.header.names), 1
         try:
             for cells in reader:
                 first, line = line, reader.line_num + 1
-                where = f"{self._path}, line {first}"
+                where = f"{self._file.name}, line {first}"
                 if reader.line_num <= self.header.number:
                     continue
                 if any(cell.strip() for cell in cells[width:]):
@@ -52,7 +52,7 @@ class DelimitedFile:
                     yield where, row
         except csv.Error as error:
             raise DataError(
-                f"{self._path}, line {line}, cannot be read ({error}): close its quotation marks, "
+                f"{self._file.name}, line {line}, cannot be read ({error}): close its quotation marks, "
                 f"double those inside a cell, and keep a cell under {MAX_DOCUMENT_BYTES >> 20} MB."
             ) from None
 
@@ -84,20 +84,22 @@ class DelimitedFile:
 
 
 def _rows_ran_together(cells: list[str], separator: str) -> bool:
-    """Whether each line of a multi-line row has the form of a row: ids or dates like the row's own, in their place."""
-    place = next((place for place, cell in enumerate(cells) if "\n" in cell), None)
-    if place is None or separator not in cells[place]:
+    """Whether each line of a multi-line row has the form of a row: ids or dates like the row's own, in their column."""
+    column = next((index for index, cell in enumerate(cells) if "\n" in cell), None)
+    if column is None or separator not in cells[column]:
         return False
     gap = f'"?{re.escape(separator)}"?'
     forms = [
         re.sub(r"\d+", r"\\d+", re.escape(cell)) if re.search(r"\d", cell) else f"[^{re.escape(separator)}]*"
         for cell in cells
     ]
-    if re.search(r"\d", "".join(cells[:place])):
-        pattern = '"?' + gap.join(forms[:place]) + gap + r"(?![\s\d]).*"  # "1,000 people" and "1987, he said" are prose
-    elif re.search(r"\d", "".join(cells[place + 1 :])):
-        pattern = r".*\D" + gap + gap.join(forms[place + 1 :]) + '"?'
+    if re.search(r"\d", "".join(cells[:column])):
+        pattern = (
+            '"?' + gap.join(forms[:column]) + gap + r"(?![\s\d]).*"
+        )  # "1,000 people" and "1987, he said" are prose
+    elif re.search(r"\d", "".join(cells[column + 1 :])):
+        pattern = r".*\D" + gap + gap.join(forms[column + 1 :]) + '"?'
     else:
         return False
     lines = [line for line in separator.join(cells).split("\n") if line.strip()]
-    return len(lines) > 1 and all(re.fullmatch(pattern, line) for line in (lines[1:] if place else lines))
+    return len(lines) > 1 and all(re.fullmatch(pattern, line) for line in (lines[1:] if column else lines))

@@ -8,6 +8,7 @@ from benchmark.common.files import checksum
 from benchmark.datamodules.errors import DatasetUnavailable
 from benchmark.datamodules.storage.cache import say
 
+HUB = "https://huggingface.co"
 TIMEOUT = (4, 30)  # seconds to connect, and between two reads
 RETRIES = 5  # in a row that bring no new byte
 LONGEST_WAIT = 60  # seconds, whatever a server's Retry-After asks for

@@ -1,6 +1,7 @@
 """Reads the rows of JSON Lines, of a JSON array, and of the JSON that pandas writes."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
@@ -10,14 +11,16 @@ from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.readers.columns import ColumnSpec, Row, flattened
 
 MAX_JSON_BYTES = 500 << 20
-_COMMENT_PREFIXES = ("//", "#", "```")  # lines around JSON that are not data
+_COMMENT = re.compile("^(//|#|```).*", re.MULTILINE)  # lines around JSON that are not data
+_NOT_SPACE = re.compile(r"[^ \t\n]")
 
 
 def json_rows(file: TextFile, required: ColumnSpec) -> Iterator[Row]:
     values = _values(file)
     first = list(islice(values, 2))
     if len(first) == 1 and isinstance(first[0][1], dict):
-        first = [(first[0][0], _frame_records(first[0][1], required, first[0][0]) or first[0][1])]
+        where, only = first[0]
+        first = [(where, _frame_records(only, required, where) or only)]
     for where, value in chain(first, values):
         yield from _records(value, required, where)
 
@@ -25,9 +28,9 @@ def json_rows(file: TextFile, required: ColumnSpec) -> Iterator[Row]:
 def _values(file: TextFile) -> Iterator[tuple[str, Any]]:
     first = True
     for number, line in enumerate(file.lines(), 1):
-        if not (line := line.strip(" \t\n\0")) or line.startswith(_COMMENT_PREFIXES):
+        if not (line := line.strip(" \t\n\0")) or _COMMENT.match(line):
             continue
-        where = f"{file.source!s}, line {number}"
+        where = f"{file.name}, line {number}"
         try:
             value = json.loads(line.removesuffix(","), strict=False)
         except (ValueError, RecursionError) as error:
@@ -40,23 +43,18 @@ def _values(file: TextFile) -> Iterator[tuple[str, Any]]:
 
 
 def _multiline_values(file: TextFile) -> Iterator[tuple[str, Any]]:
-    path, lines, size = str(file.source), [], 0
-    for line in file.lines():
-        lines.append("\n" if line.startswith(_COMMENT_PREFIXES) else line)
-        if (size := size + len(line)) > MAX_JSON_BYTES:
-            raise DataError(f"{path} is over {MAX_JSON_BYTES >> 20} MB of JSON: write one object a line.")
-    text, decoder = "".join(lines), json.JSONDecoder(strict=False)
-    position, number, counted = 0, 1, 0
-    while space := json.decoder.WHITESPACE.match(text, position):  # type: ignore[attr-defined]
-        if (start := space.end()) == len(text):
-            return
-        number, counted = number + text.count("\n", counted, start), start
+    text = _COMMENT.sub("", file.read(MAX_JSON_BYTES, "write its JSON as one object a line"))
+    decoder = json.JSONDecoder(strict=False)
+    start, end, number = 0, 0, 1
+    while opening := _NOT_SPACE.search(text, end):
+        number += text.count("\n", start, opening.start())
+        start = opening.start()
         try:
-            value, position = decoder.raw_decode(text, start)
+            value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            where = f"{path}, line {getattr(error, 'lineno', number)}"
+            where = f"{file.name}, line {getattr(error, 'lineno', number)}"
             raise DataError(f"{where}, is not JSON ({getattr(error, 'msg', error)}): mend it.") from None
-        yield f"{path}, line {number}", value
+        yield f"{file.name}, line {number}", value
 
 
 def _frame_records(value: dict[str, Any], required: ColumnSpec, where: str) -> list[dict[str, Any]] | None:

@@ -59,10 +59,9 @@ class RowReader:
         if names not in self._columns:
             if len(self._columns) > 10_000:
                 self._columns.clear()
-            text, date, name = self.specs
-            self._columns[names] = _Columns(
-                text.find(names, where, required=True) or "", date_columns(date, names, where), name.find(names, where)
-            )
+            text, date, article = self.specs
+            found = text.require(names, where), date_columns(date, names, where), article.find(names, where)
+            self._columns[names] = _Columns(*found)
         return self._columns[names]
 
     def _date_values(self) -> Iterator[Any]:
@@ -101,8 +100,8 @@ class RowReader:
             return None
         named = SPLIT._replace(chosen=chosen).find(cells, where)
         others = [name for name in cells if "split" in name.lower() or side_named(str(cells[name])[:20])]
-        candidates = tuple(dict.fromkeys(filter(None, [named, *([] if chosen else others)])))
-        candidates = tuple(name for name in candidates if name not in (columns.text, columns.id))
+        names = [named] if chosen else dict.fromkeys([named, *others])
+        candidates = tuple(name for name in names if name and name not in (columns.text, columns.id))
         if candidates not in self._split_columns:
             verified = (name for name in candidates if self._holds_sides(name, name == named))
             self._split_columns[candidates] = next(verified, None)
@@ -138,9 +137,8 @@ class RowReader:
 
     def _require_same(self, *rows: tuple[str, _Columns]) -> None:
         for number, spec in enumerate(self.specs):
-            (lacking, one), (having, other) = sorted(
-                ((where, columns.labels()[number]) for where, columns in rows), key=lambda row: bool(row[1])
-            )
+            labels = [(where, columns.labels()[number]) for where, columns in rows]
+            (lacking, one), (having, other) = sorted(labels, key=lambda pair: bool(pair[1]))
             if normalize_name(one) != normalize_name(other):
                 raise DataError(
                     f"{lacking}, has no {spec.kind} in {other!r}, as {having}, has: "
@@ -169,7 +167,7 @@ def _text(value: Any, where: str) -> str:
 
 def _id(value: Any) -> str | None:
     """7, 7.0 and "7" are one id."""
-    if isinstance(value, float):
-        value = None if math.isnan(value) else int(value) if value.is_integer() else value
-    name = "" if value is None else str(value).strip()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    name = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
     return re.sub(r"^(\d+)\.0$", r"\1", name) or None

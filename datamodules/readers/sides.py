@@ -11,8 +11,8 @@ from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.request import SIDES
 
 _USUAL = {"train": "train|training", "valid": "valid|validation|val|dev", "test": "test|testing"}
-_ANY = _USUAL | {"valid": _USUAL["valid"] + "|validate|devel|development|eval|evaluation"}
-_ANY["test"] += "|hold.?out|held.?out"
+_RARER = {"train": "", "valid": "|validate|devel|development|eval|evaluation", "test": "|hold.?out|held.?out"}
+_ANY = {side: _USUAL[side] + _RARER[side] for side in SIDES}
 # A name is matched as (what comes before the side)(the side)(what comes after it). The first form is tried first,
 # so that train_labels.txt is not read beside train.txt.
 _AT_THE_END = r"(.*[._ =-]|)({})()(?:[._ -]?(?:\d+(?:-of-\d+)?(?:-[0-9a-f]+)?|set|data|split))?", _USUAL
@@ -36,8 +36,8 @@ def flags_as_side(cells: dict[str, Any]) -> dict[str, Any]:
     if not values or None in values.values():
         return cells
     rest = next((side for side in ("train", "test", "valid") if side not in flags), "none")
-    raised = [side for side in values if values[side]] or [rest]
-    return cells | {next(iter(flags.values())): " and ".join(raised)}
+    flagged = " and ".join(side for side in values if values[side])
+    return cells | {next(iter(flags.values())): flagged or rest}
 
 
 @functools.lru_cache(maxsize=64)

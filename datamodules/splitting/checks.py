@@ -1,27 +1,28 @@
 """The three verdicts on a split. Time and articles are judged afresh from the sides, however those were made."""
 
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from benchmark.datamodules.corpus import NO_SIDE, Corpus, Finding
+from benchmark.datamodules.errors import listed
 from benchmark.datamodules.periods import iso
 from benchmark.datamodules.request import SIDES
 from benchmark.datamodules.splitting.duplicates import GRAM
-from benchmark.datamodules.splitting.splits import Split
+from benchmark.datamodules.splitting.splits import TEST, TRAIN, VALID, Split
 from benchmark.datamodules.storage.interned import InternedCorpus
 
 NAMED = 20  # documents named in one list
 WORST = 5
+_PAIRS = ((TRAIN, VALID), (TRAIN, TEST), (VALID, TEST))
 
 
 def check(corpus: Corpus, interned: InternedCorpus, split: Split) -> dict[str, dict[str, Any]]:
-    verdicts = {"time": _time(interned, split), "articles": _articles(interned, split)}
+    verdicts = {"time": _time(interned, split)._asdict(), "articles": _articles(interned, split)}
     if split.as_given is not None and split.dropped:
         # Dropping copies must not hide that the given files share articles, or are out of order.
         given = Split(split.name, split.as_given)
-        before = {"time": _time(interned, given), "articles": _articles(interned, given)}
+        before = {"time": _time(interned, given)._asdict(), "articles": _articles(interned, given)}
         verdicts |= {name: verdict for name, verdict in before.items() if verdict["status"] == "violated"}
     for name, known in corpus.findings(split.name).items():
         status = verdicts[name]["status"]
@@ -33,17 +34,12 @@ def check(corpus: Corpus, interned: InternedCorpus, split: Split) -> dict[str, d
     return verdicts | {"duplicates": _duplicates(interned, split)}
 
 
-def listed(names: list[str], total: int) -> str:
-    return ", ".join(names) + (f" and {total - len(names):,} more" if total > len(names) else "")
-
-
-def _time(interned: InternedCorpus, split: Split) -> dict[str, Any]:
+def _time(interned: InternedCorpus, split: Split) -> Finding:
     members = [split.members(side) for side in range(3)]
     if not all(len(documents) for documents in members):
-        return Finding("not checkable", "A side is empty.")._asdict()
+        return Finding("not checkable", "A side is empty.")
     closed_earliest, closed_latest = interned.closed_periods()
-    pairs = list(combinations(range(3), 2))
-    for first, second in pairs:
+    for first, second in _PAIRS:
         last = members[first][np.argmax(closed_latest[members[first]])]
         early = members[second][np.argmin(closed_earliest[members[second]])]
         if closed_latest[last] >= closed_earliest[early]:
@@ -52,33 +48,29 @@ def _time(interned: InternedCorpus, split: Split) -> dict[str, Any]:
                 "violated",
                 f"{SIDES[first].capitalize()} runs to {iso(closed_latest[last])} ({last_name}), "
                 f"but {SIDES[second]} has text of {iso(closed_earliest[early])} ({early_name}).",
-            )._asdict()
+            )
     starts = [interned.earliest[documents].min() for documents in members]
     ends = [interned.latest[documents].max() for documents in members]
-    if all(ends[first] < starts[second] for first, second in pairs):
+    if all(ends[first] < starts[second] for first, second in _PAIRS):
         return Finding(
             "verified",
             f"By the documents' dates, train ends on {iso(ends[0])}, valid runs from {iso(starts[1])} "
             f"to {iso(ends[1])}, and test begins on {iso(starts[2])}.",
-        )._asdict()
+        )
     dated = (np.isfinite(interned.earliest) | np.isfinite(interned.latest)).any()
-    return Finding("not checkable", f"{'Some' if dated else 'The'} documents have no dates.")._asdict()
+    return Finding("not checkable", f"{'Some' if dated else 'The'} documents have no dates.")
 
 
 def _articles(interned: InternedCorpus, split: Split) -> dict[str, Any]:
     named = [np.flatnonzero((split.sides == side) & interned.has_id) for side in range(3)]
-    repeats = np.concatenate(
-        [
-            named[second][np.isin(interned.id_hashes[named[second]], interned.id_hashes[named[first]])]
-            for first, second in combinations(range(3), 2)
-        ]
-    )
+    ids = [interned.id_hashes[documents] for documents in named]
+    repeats = np.concatenate([named[second][np.isin(ids[second], ids[first])] for first, second in _PAIRS])
     repeats = np.sort(repeats[np.unique(interned.id_hashes[repeats], return_index=True)[1]])
     shared = sorted(interned.names(repeats[:NAMED]), key=lambda name: (len(name), name))
     if shared:
-        finding = Finding("violated", f"These ids are on more than one side: {listed(shared, len(repeats))}.")
+        finding = Finding("violated", f"These ids are on more than one side: {listed(shared, NAMED, len(repeats))}.")
     elif interned.has_id[split.sides != NO_SIDE].all():
-        articles = len(np.unique(interned.id_hashes[np.concatenate(named)]))
+        articles = len(np.unique(np.concatenate(ids)))
         finding = Finding("verified", f"None of the {articles:,} article ids is on two sides.")
     else:
         finding = Finding("not checkable", "The documents have no ids, so parts of one article may be on two sides.")
@@ -130,11 +122,11 @@ def refusal(interned: InternedCorpus, split: Split, verdicts: dict[str, dict[str
     for side, name in enumerate(SIDES):
         if not len(split.members(side)):
             if name in split.overlaps and len(copies := split.overlaps[name].documents):
-                names = listed(interned.names(copies[:NAMED]), len(copies))
+                names = listed(interned.names(copies[:NAMED]), NAMED, len(copies))
                 return f"The {name} side is empty, since all of it repeats an earlier side ({names}). Give it new text."
             return f"The {name} side is empty. Give it documents, or choose other --cuts."
     texts = [interned.text_hashes[split.members(side)] for side in range(3)]
-    for first, second in combinations(range(3), 2):
+    for first, second in _PAIRS:
         if len(texts[first]) == len(texts[second]) and np.array_equal(np.sort(texts[first]), np.sort(texts[second])):
             return f"The {SIDES[first]} and {SIDES[second]} sides are the same text. Give each its own."
     return None

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmark.datamodules.arrays import GOLDEN, Ragged, groups, hash_segments, mix, offsets_of, segment_sums
-from benchmark.datamodules.progress import tracked
+from benchmark.datamodules.arrays import GOLDEN, Ragged, groups, hash_numbers, hash_segments, offsets_of, segment_sums
+from benchmark.datamodules.progress import progress
 from benchmark.datamodules.storage.interned import InternedCorpus
 from benchmark.datamodules.tokenizers.words import HAN_AND_KANA, WORD, matcher
 
@@ -27,7 +27,7 @@ class NormalizedWords:
         self.interned = interned
         self._find_words = matcher(WORD)
         numbers: dict[str, int] = {}
-        chunks = tracked(interned.chunks, "Normalizing words")
+        chunks = progress("Normalizing words", " words", items=interned.chunks)
         self._table = Ragged.of([numbers.setdefault(word, len(numbers)) for word in self._words(c)] for c in chunks)
         self.size = len(numbers)
 
@@ -76,15 +76,15 @@ class _HashIndex:
         return candidates[hit], slots[hit]
 
     def record(self, hashes: np.ndarray, documents: np.ndarray) -> None:
-        places, slots = self._find(hashes)
+        positions, slots = self._find(hashes)
         fresh = self._sources[slots] < 0
         self._sources[slots[fresh]] = np.iinfo(np.int32).max
-        np.minimum.at(self._sources, slots[fresh], documents[places[fresh]].astype(np.int32))
+        np.minimum.at(self._sources, slots[fresh], documents[positions[fresh]].astype(np.int32))
 
     def sources(self, hashes: np.ndarray) -> np.ndarray:
-        places, slots = self._find(hashes)
+        positions, slots = self._find(hashes)
         sources = np.full(len(hashes), -1, np.int32)
-        sources[places] = self._sources[slots]
+        sources[positions] = self._sources[slots]
         return sources
 
 
@@ -99,7 +99,7 @@ class _Hashed(NamedTuple):
 
 def _hashed(words: NormalizedWords, documents: np.ndarray) -> Iterator[_Hashed]:
     for members, numbers, offsets in words.blocks(documents):
-        hashes = mix(numbers.astype(np.uint64) + GOLDEN)
+        hashes = hash_numbers(numbers)
         owners = np.repeat(np.arange(len(members), dtype=np.int32), np.diff(offsets))
         count = max(0, len(hashes) - GRAM + 1)
         grams = hashes[:count].copy()
@@ -133,6 +133,7 @@ def _measure_overlap(block: _Hashed, grams: _HashIndex, wholes: _HashIndex) -> O
     covered = offsets_of(steps)[1:-1] > 0
     shares = segment_sums(covered, block.offsets) / np.maximum(1, np.diff(block.offsets))
 
+    # A document's source is the one that holds most of its grams. Each (document, source) is packed in 64 bits.
     pairs, votes = np.unique(block.owners[seen].astype(np.int64) << 32 | gram_sources[seen], return_counts=True)
     pairs = pairs[np.lexsort((-votes, pairs >> 32))]
     owners, best = np.unique(pairs >> 32, return_index=True)

@@ -13,8 +13,8 @@ from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting.cuts import parse_cuts
 from benchmark.datamodules.splitting.splits import LATER_VERSION, TEST, TRAIN, VALID, Split
 from benchmark.datamodules.storage.interned import InternedCorpus
-from benchmark.datamodules.tokenizers.tokenizer import LINE_END, UNKNOWN, Tokenizer
-from benchmark.datamodules.tokenizers.words import UNSPACED_SCRIPTS
+from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
+from benchmark.datamodules.tokenizers.words import LINE_END, UNKNOWN, UNSPACED_SCRIPTS
 
 MOST_HELD_OUT = 0.6  # of the words, on one side
 MOST_MARKUP = 0.1  # of the words
@@ -46,15 +46,15 @@ def check_dates(interned: InternedCorpus, request: DataRequest) -> None:
     moments = interned.earliest[order]
     gaps = np.flatnonzero(np.diff(moments) > _CENTURY)
     if moments[-1] > time.time() + DAY:
-        place, fault = -1, "which is in the future"
+        index, fault = -1, "which is in the future"
     elif len(gaps):
-        place, fault = gaps[0], f"over a century before the next date, {iso(moments[gaps[0] + 1])}"
+        index, fault = gaps[0], f"over a century before the next date, {iso(moments[gaps[0] + 1])}"
     elif moments[-1] < year_period(1500)[0]:
-        place, fault = -1, "and no document is later"
+        index, fault = -1, "and no document is later"
     else:
         return
     raise DataError(
-        f"{interned.names([order[place]])[0]} is dated {iso(moments[place])}, {fault}. "
+        f"{interned.names([order[index]])[0]} is dated {iso(moments[index])}, {fault}. "
         "Mend the date, see --date-column and --date-format, or pass --allow dates."
     )
 

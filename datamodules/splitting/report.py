@@ -73,7 +73,8 @@ def _strip(report: dict[str, Any]) -> list[str]:
     for name, words in timeline["words"].items():
         step = len(words) // _STRIP
         if any(words):
-            lines.append(f"{name:<8}" + "".join(".#"[any(words[i : i + step])] for i in range(0, len(words), step)))
+            marks = ("#" if any(words[start : start + step]) else "." for start in range(0, len(words), step))
+            lines.append(f"{name:<8}" + "".join(marks))
     return lines
 
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmark.common.files import checksum, json_digest
+from benchmark.common.files import checksum, json_digest, read_state
+from benchmark.datamodules.arrays import line_offsets
 from benchmark.datamodules.errors import DamagedCache, DataError
 from benchmark.datamodules.request import SIDES
 from benchmark.datamodules.storage.cache import file_digest
@@ -43,7 +44,7 @@ class Side:
         self.earliest, self.latest = np.asarray(self._map("earliest")), np.asarray(self._map("latest"))
         self.articles = self.offsets
         if restarts_at_lines and len(self.line_bytes) > len(self.earliest):
-            self.offsets = np.append(0, np.flatnonzero(self.tokens == 0) + 1)
+            self.offsets = line_offsets(self.tokens)
             lines = np.diff(np.searchsorted(self.offsets, self.articles))
             self.earliest, self.latest = np.repeat(self.earliest, lines), np.repeat(self.latest, lines)
         self.bytes: int = totals["bytes"]
@@ -65,8 +66,6 @@ class Side:
 class Prepared:
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
         self.folder = folder
-        self._files: dict[str, dict[str, Any]] = manifest["files"]
-        self._check()
         self.name: str = manifest["name"]
         self.split: str = manifest["split"]
         self.split_id: str = manifest["split_id"]
@@ -86,26 +85,20 @@ class Prepared:
     @classmethod
     def open(cls, folder: str | Path) -> "Prepared":
         """Checks every file on the way; a very large one only if it has been written to since its last check."""
-        path = Path(folder) / MANIFEST
-        try:
-            stored = json.loads(path.read_bytes())
-            intact = json_digest(stored["content"]) == stored["checksum"]
-        except (OSError, ValueError, KeyError, TypeError):
-            intact = False
-        if not intact:
-            raise DamagedCache(f"The cache file {path} is missing or damaged.")
-        return cls(Path(folder), stored["content"])
+        folder = Path(folder)
+        stored = read_state(folder / MANIFEST)
+        if json_digest(stored.get("content")) != stored.get("checksum"):
+            raise DamagedCache(f"The cache file {folder / MANIFEST} is missing or damaged.")
+        for name, expected in stored["content"]["files"].items():
+            path = folder / name
+            digest = checksum if expected["bytes"] < ALWAYS_CHECKED else file_digest
+            if not path.is_file() or path.stat().st_size != expected["bytes"] or digest(path) != expected["sha256"]:
+                raise DamagedCache(f"The cache file {path} is missing or damaged.")
+        return cls(folder, stored["content"])
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
         return Tokenizer.load(self.folder)
-
-    def _check(self) -> None:
-        for name, expected in self._files.items():
-            path = self.folder / name
-            digest = checksum if expected["bytes"] < ALWAYS_CHECKED else file_digest
-            if not path.is_file() or path.stat().st_size != expected["bytes"] or digest(path) != expected["sha256"]:
-                raise DamagedCache(f"The cache file {path} is missing or damaged.")
 
 
 class EncodedDocuments(NamedTuple):

@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.datamodules.errors import DataError
-from benchmark.datamodules.tokenizers.words import WORD, matcher
+from benchmark.datamodules.tokenizers.words import LINE_END, UNKNOWN, WordRule
 
-LINE_END = "\n"
-UNKNOWN = "<unk>"
 BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 FIRST_LEARNT = 1 + len(BYTE_PIECES)
 
@@ -31,9 +29,6 @@ class Tokenizer:
 
     def encode_chunk(self, chunk: str) -> list[int]:
         """The ids of a line end, or of one word with the space before it. No token crosses these."""
-        return [0] if chunk == LINE_END else self._encode(chunk)
-
-    def _encode(self, chunk: str) -> list[int]:
         raise NotImplementedError
 
     def decode(self, ids: Any) -> str:
@@ -58,27 +53,6 @@ class Tokenizer:
             raise DataError(f"{path} is not a readable tokenizer ({error}): restore it, or train again.") from error
 
 
-class WordRule:
-    """Pre-tokenised text is split at spaces. Raw text is lower-cased, and each punctuation mark is a word."""
-
-    def __init__(self, pretokenized: bool, joiners: bool = True) -> None:
-        from tokenizers import normalizers
-
-        word = WORD if joiners else r"\w+"  # version 0.1 ended a word at a joiner, and its stored tokenizers still do
-        self._find_words = matcher(r"[^ \t]+" if pretokenized else rf"{UNKNOWN}|{word}|[^\w\s]")
-        self._normalizer = None if pretokenized else normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
-
-    def split(self, chunk: str) -> list[str]:
-        if chunk == LINE_END:
-            return [LINE_END]
-        word = chunk.lstrip(" ")
-        if word.isascii() and word.isalnum():  # most chunks, and ten times as fast
-            return [word.lower() if self._normalizer else word]
-        if self._normalizer:
-            word = self._normalizer.normalize_str(word)
-        return self._find_words(word)
-
-
 class WordTokenizer(Tokenizer):
     name = "word"
     unknown_id: int
@@ -96,7 +70,7 @@ class WordTokenizer(Tokenizer):
     def ids(self) -> dict[str, int]:
         return {piece: number for number, piece in enumerate(self.pieces)}
 
-    def _encode(self, chunk: str) -> list[int]:
+    def encode_chunk(self, chunk: str) -> list[int]:
         return [self.ids.get(word, self.unknown_id) for word in self._rule.split(chunk)]
 
     def decode(self, ids: Any) -> str:
@@ -130,7 +104,9 @@ class LosslessTokenizer(Tokenizer):
             return models.Unigram(list(zip(self._learnt, self._scores, strict=True)))
         return models.BPE(self._numbers, [(left, right) for left, right in self._merges or []])
 
-    def _encode(self, chunk: str) -> list[int]:
+    def encode_chunk(self, chunk: str) -> list[int]:
+        if chunk == LINE_END:
+            return [0]
         ids = []
         for known, characters in groupby(chunk, self._numbers.__contains__):
             run = "".join(characters)

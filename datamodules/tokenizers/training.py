@@ -8,18 +8,11 @@ import numpy as np
 
 from benchmark.datamodules.arrays import Ragged
 from benchmark.datamodules.corpus import Corpus
-from benchmark.datamodules.progress import tracked
+from benchmark.datamodules.progress import progress
 from benchmark.datamodules.request import DataRequest
-from benchmark.datamodules.tokenizers.tokenizer import (
-    FIRST_LEARNT,
-    LINE_END,
-    UNKNOWN,
-    LosslessTokenizer,
-    Tokenizer,
-    WordRule,
-    WordTokenizer,
-)
+from benchmark.datamodules.tokenizers.tokenizer import FIRST_LEARNT, LosslessTokenizer, Tokenizer, WordTokenizer
 from benchmark.datamodules.tokenizers.unigram import train_unigram
+from benchmark.datamodules.tokenizers.words import LINE_END, UNKNOWN, WordRule
 
 SUBWORD_VOCABULARY = 4096
 SAMPLE_CHUNKS = 2_000_000  # subwords are learnt from an even sample of a larger train
@@ -36,10 +29,8 @@ class TokenizerTrainer:
     def _words(self) -> tuple[list[str], Ragged]:
         rule = WordRule(self._corpus.pretokenized)
         numbers = {LINE_END: 0, UNKNOWN: 1}
-        table = Ragged.of(
-            [numbers.setdefault(word, len(numbers)) for word in rule.split(chunk)]
-            for chunk in tracked(self._chunks, "Tokenizing")
-        )
+        chunks = progress("Tokenizing", " words", items=self._chunks)
+        table = Ragged.of([numbers.setdefault(word, len(numbers)) for word in rule.split(chunk)] for chunk in chunks)
         return list(numbers), table
 
     @property
@@ -59,7 +50,8 @@ class TokenizerTrainer:
             return self._learn_words(counts)
         seen = {self._chunks[number]: int(counts[number]) for number in np.flatnonzero(counts) if number}
         tokenizer = learn_lossless(self._request.tokenizer, seen, self._request.vocab_size or SUBWORD_VOCABULARY)
-        return tokenizer, Ragged.of(map(tokenizer.encode_chunk, tracked(self._chunks, "Tokenizing")))
+        chunks = progress("Tokenizing", " words", items=self._chunks)
+        return tokenizer, Ragged.of(map(tokenizer.encode_chunk, chunks))
 
     def _learn_words(self, counts: np.ndarray) -> tuple[Tokenizer, Ragged]:
         words, table = self._words
@@ -72,6 +64,7 @@ class TokenizerTrainer:
         kept = sorted((number for number in range(2, len(words)) if totals[number] >= least), key=rank)
         if self._request.vocab_size:
             kept = kept[: self._request.vocab_size - 2]
+        # Word 0 is the line end, and word 1 is <unk>, which takes the counts of all that are not kept.
         totals[1] = sum(totals[1:]) - sum(totals[number] for number in kept)
         kept = [0, *sorted([1, *kept], key=rank)]
         ids = np.full(len(words), kept.index(1), np.int32)

@@ -3,7 +3,8 @@ import gzip
 import numpy as np
 import pytest
 
-from benchmark.datamodules.corpora.page_order import CUTS, WIKIDATA_CUTS, PageOrder, creation_period, id_rows
+from benchmark.datamodules.corpora import published
+from benchmark.datamodules.corpora.page_order import CUTS, WIKIDATA_CUTS, PageOrder, creation_period
 from benchmark.datamodules.periods import OPEN
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
@@ -34,7 +35,7 @@ def test_the_ids_give_the_side(wikidata, page_id, expected):
 
 @pytest.mark.parametrize(("small", "percent"), [(True, 90), (False, 92)])
 def test_the_agreement_that_the_audit_states(small, percent):
-    rows = [row for row in id_rows() if row["wikidata"] and row["page_id"]]
+    rows = [row for row in published.table("wikitext-ids.tsv") if row["wikidata"] and row["page_id"]]
     rows = [row for row in rows if row["place_in_wikitext_2"] or not small]
     items, pages = np.array([(int(row["wikidata"][1:]), int(row["page_id"])) for row in rows]).T
     train, heldout = pages[items < WIKIDATA_CUTS[0]], pages[(items >= WIKIDATA_CUTS[0]) & (items < WIKIDATA_CUTS[2])]
