@@ -235,9 +235,8 @@ class TrainingBatches:
         starts, ends = self.stream.offsets[:-1], self.stream.offsets[1:]
         overlap = self.context_window.train_overlap
         # A long document is cut at other points in each epoch.
-        first = np.where(
-            ends - starts > self.row_length, random.integers(1, self.row_length + 1, len(starts)), self.row_length
-        )
+        random_cuts = random.integers(1, self.row_length + 1, len(starts))
+        first = np.where(ends - starts > self.row_length, random_cuts, self.row_length)
         rows = _cut(starts, ends, self.row_length, overlap, first)
         targets = rows.length - rows.skip
         padded = _ceil_div(targets, _SHAPE_STEP) * _SHAPE_STEP

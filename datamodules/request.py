@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmark.datamodules.cuts import parse_cuts
 from benchmark.datamodules.errors import DataError
-from benchmark.datamodules.splitting.cuts import parse_cuts
 
 SIDES = ("train", "valid", "test")
 SPLITS = ("strict", "standard", "year-files")

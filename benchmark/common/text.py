@@ -78,14 +78,14 @@ class TextFile:
                     "save it as UTF-8 text, or name its --encoding."
                 ) from None
 
-    def read(self, limit: int, remedy: str) -> str:
-        """The whole text, unless it has over `limit` characters."""
+    def all_lines(self, limit: int, remedy: str) -> list[str]:
+        """The whole file in memory, unless it has over `limit` characters."""
         lines, size = [], 0
         for line in self.lines():
             lines.append(line)
             if (size := size + len(line)) > limit:
                 raise FileError(f"{self.name} is over {limit >> 20} MB: {remedy}.")
-        return "".join(lines)
+        return lines
 
 
 def _sample(source: Path | bytes) -> bytes:

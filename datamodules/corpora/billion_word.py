@@ -11,7 +11,7 @@ from benchmark.datamodules.corpora import published
 from benchmark.datamodules.corpora.newstest import CONTEMPORARY, FUTURE, NewsTest
 from benchmark.datamodules.corpora.year_files import YEAR_FILES, SentenceYears
 from benchmark.datamodules.corpus import Corpus, Document, DocumentBatch, Finding, batched
-from benchmark.datamodules.errors import DatasetUnavailable
+from benchmark.datamodules.errors import DatasetUnavailable, listed
 from benchmark.datamodules.periods import OPEN, Period, month_period, year_period
 from benchmark.datamodules.readers.download import Remote, offline
 from benchmark.datamodules.readers.sources import Sources
@@ -76,8 +76,7 @@ class BillionWord(Corpus):
     ) -> dict[str, Path]:
         found = {name: path for name in names if (path := self._find(name))}
         if missing := [name for name in names if name not in found]:
-            others = f" and {len(missing) - 1} more like it" if len(missing) > 1 else ""
-            wanted = f"{missing[0]}{others}, or their archive {archive.url} ({archive.size / 1e9:.1f} GB),"
+            wanted = f"{listed(missing, 1)}, or their archive {archive.url} ({archive.size / 1e9:.1f} GB),"
             self._sources.unpack(archive, [*missing, *also], wanted, keep)
             return self._gather(names, archive)
         return found

@@ -142,7 +142,7 @@ class LocalCorpus(Corpus):
 
     def _article(self, file: File, text: TextFile) -> Document:
         self._units["a file"] += 1
-        content = text.read(MAX_DOCUMENT_BYTES, "divide it into articles")
+        content = "".join(text.all_lines(MAX_DOCUMENT_BYTES, "divide it into articles"))
         name = None if (self._request.id_column or "").casefold() == NONE else file.article
         period = _date_in(file.article or "") if self._dated_by_name else OPEN
         return Document(name, clean_lines(content), *period, file.side)

@@ -94,9 +94,8 @@ def _rows_ran_together(cells: list[str], separator: str) -> bool:
         for cell in cells
     ]
     if re.search(r"\d", "".join(cells[:column])):
-        pattern = (
-            '"?' + gap.join(forms[:column]) + gap + r"(?![\s\d]).*"
-        )  # "1,000 people" and "1987, he said" are prose
+        # "1,000 people" and "1987, he said" are prose.
+        pattern = '"?' + gap.join(forms[:column]) + gap + r"(?![\s\d]).*"
     elif re.search(r"\d", "".join(cells[column + 1 :])):
         pattern = r".*\D" + gap + gap.join(forms[column + 1 :]) + '"?'
     else:

@@ -62,7 +62,7 @@ def _receive(remote: Remote, partial: Path) -> None:
     resumes, furthest = policy, _size(partial)
     while (have := _size(partial)) < remote.size:
         say(f"Downloading {remote.url} ({remote.size / 1e6:,.1f} MB{f', from {have / 1e6:,.1f} MB' if have else ''})")
-        headers = {"Accept-Encoding": "identity", "Range": f"bytes={have}-" if have else None}
+        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
         session = requests.Session()
         # A machine without a network should not have to wait to be told so.
         adapter = requests.adapters.HTTPAdapter(max_retries=policy if have else policy.new(connect=0))

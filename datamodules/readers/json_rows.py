@@ -11,7 +11,7 @@ from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.readers.columns import ColumnSpec, Row, flattened
 
 MAX_JSON_BYTES = 500 << 20
-_COMMENT = re.compile("^(//|#|```).*", re.MULTILINE)  # lines around JSON that are not data
+_COMMENT_PREFIXES = ("//", "#", "```")  # lines around JSON that are not data
 _NOT_SPACE = re.compile(r"[^ \t\n]")
 
 
@@ -28,7 +28,7 @@ def json_rows(file: TextFile, required: ColumnSpec) -> Iterator[Row]:
 def _values(file: TextFile) -> Iterator[tuple[str, Any]]:
     first = True
     for number, line in enumerate(file.lines(), 1):
-        if not (line := line.strip(" \t\n\0")) or _COMMENT.match(line):
+        if not (line := line.strip(" \t\n\0")) or line.startswith(_COMMENT_PREFIXES):
             continue
         where = f"{file.name}, line {number}"
         try:
@@ -43,7 +43,8 @@ def _values(file: TextFile) -> Iterator[tuple[str, Any]]:
 
 
 def _multiline_values(file: TextFile) -> Iterator[tuple[str, Any]]:
-    text = _COMMENT.sub("", file.read(MAX_JSON_BYTES, "write its JSON as one object a line"))
+    lines = file.all_lines(MAX_JSON_BYTES, "write its JSON as one object a line")
+    text = "".join("\n" if line.startswith(_COMMENT_PREFIXES) else line for line in lines)
     decoder = json.JSONDecoder(strict=False)
     start, end, number = 0, 0, 1
     while opening := _NOT_SPACE.search(text, end):

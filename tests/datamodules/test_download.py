@@ -6,6 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
+from benchmark.datamodules.corpora import published
 from benchmark.datamodules.errors import DatasetUnavailable
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.readers import download
@@ -129,3 +130,8 @@ def test_a_damaged_download_is_fetched_again(server, capsys):
     fetch(server.url).write_bytes(CONTENT[::-1])
     assert fetch(server.url).read_bytes() == CONTENT
     assert "is damaged" in capsys.readouterr().err
+
+
+def test_a_mirror_stands_in_for_the_hub_alone(server):
+    assert all(remote.url.startswith(server.url) for remote in published.remotes("wikitext-103").values())
+    assert not any(remote.url.startswith(server.url) for remote in published.remotes("ptb").values())

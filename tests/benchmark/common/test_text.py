@@ -1,3 +1,5 @@
+import errno
+
 import pytest
 from xopen import xopen
 
@@ -53,6 +55,24 @@ def test_another_encoding_can_be_named():
     assert read("Привет\r\n".encode("cp1251"), "cp1251") == "Привет\n"
     with pytest.raises(FileError, match="Unknown --encoding 'klingon'"):
         read(b"text", "klingon")
+
+
+def test_garbled_text_stops_at_its_line_until_the_encoding_is_named():
+    content = "plain\nПривет большой мир\n".encode("cp1251")
+    with pytest.raises(FileError, match=r"line 2, is not UTF-8.*'Ïðèâåò': name its --encoding"):
+        read(content)
+    assert read(content, "cp1252") == content.decode("cp1252")
+
+
+def test_a_full_disk_is_not_blamed_on_the_file():
+    with pytest.raises(OSError, match="No space"), text.open_bytes(b"text"):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_a_whole_file_has_a_limit():
+    assert TextFile(b"a\r\nb").all_lines(3, "divide it") == ["a\n", "b"]
+    with pytest.raises(FileError, match=r"is over .*: divide it"):
+        TextFile(b"a\nbc").all_lines(3, "divide it")
 
 
 def test_an_overlong_line_is_refused(monkeypatch):
