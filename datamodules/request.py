@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmark.datamodules.cuts import parse_cuts
 from benchmark.datamodules.errors import DataError
 
 SIDES = ("train", "valid", "test")
@@ -18,7 +19,7 @@ def _option(text: str) -> Any:
 
 @dataclass(frozen=True)
 class DataRequest:
-    """`split=None` is strict where that can be made. `limits` caps train and each held-out side, in word tokens."""
+    """`split=None` is strict. `limits` caps train and each held-out side, in word tokens."""
 
     dataset: str
     split: str | None = None
@@ -52,6 +53,7 @@ class DataRequest:
             raise DataError(f"--vocab-size must be at least {smallest} for {self.tokenizer}, not {self.vocab_size}.")
         if self.limits is not None and (len(self.limits) != 2 or min(self.limits) < 1):
             raise DataError(f"limits must be two positive token counts (train, held-out), not {self.limits!r}.")
+        parse_cuts(self.cuts)
         if unknown := self._allowed() - set(CHECKS):
             raise DataError(f"Cannot --allow {min(unknown)!r}: choose from {', '.join(CHECKS)}, joined by commas.")
 

@@ -2,18 +2,20 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from benchmark.errors import FileError
+from benchmark.errors import FileError, is_disk_full
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 MAX_LINE_BYTES = 100 << 20
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # by a byte-order mark, which outranks an --encoding meant for other files
 _SAMPLE_BYTES = 1 << 16
+_MOJIBAKE = re.compile("[À-ÿ]{5}|Ã[¡-ª¬-º¼]|â€")  # another script, or UTF-8, decoded as Windows-1252
 
 
 @contextmanager
@@ -30,6 +32,8 @@ def open_bytes(source: Path | bytes) -> Iterator[BinaryIO]:
         except ValueError:  # the caller's own, about the content
             raise
         except Exception as error:  # each decompressor has an error class of its own
+            if is_disk_full(error):  # the caller's too
+                raise
             raise FileError(f"{_name(source)} is a damaged or incomplete file ({error}): copy it again.") from error
 
 
@@ -41,13 +45,14 @@ class TextFile:
 
         if isinstance(source, Path) and source.is_fifo():  # a pipe can be read only once
             source = source.read_bytes()
-        self.source = source
+        self.source, self.name = source, _name(source)
         found = chardet.detect(_sample(source), include_encodings=_ENCODINGS, compat_names=False)["encoding"]
         self.encoding: str = found if found in _MARKED else encoding or found or "utf-8"
+        self.assumed_cp1252 = self.encoding == "cp1252" and not encoding
 
     def lines(self, strict: bool = True) -> Iterator[str]:
         """Each line, ending in a line feed if in anything. Unless `strict`, a byte that is not text becomes U+FFFD."""
-        name, number = _name(self.source), 0
+        name, number = self.name, 0
         with open_bytes(self.source) as file:
             try:
                 text = io.TextIOWrapper(file, self.encoding, "surrogateescape" if strict else "replace")
@@ -56,6 +61,12 @@ class TextFile:
                     if len(line) == MAX_LINE_BYTES:
                         raise FileError(f"{name}, line {number}, is over {MAX_LINE_BYTES >> 20} MB, the limit.")
                     line.encode()  # fails on a byte that could not be decoded
+                    if strict and self.assumed_cp1252 and not line.isascii() and _MOJIBAKE.search(line):
+                        word = next(filter(_MOJIBAKE.search, line.split()))
+                        raise FileError(
+                            f"{name}, line {number}, is not UTF-8, and as Windows-1252 it has words such as "
+                            f"{word[:30]!r}: name its --encoding, such as cp1251, gbk or cp1252."
+                        )
                     # Joined files have a byte-order mark at each seam, and old Windows programs end with Ctrl-Z.
                     if line := line.lstrip("\ufeff").rstrip("\x1a"):
                         yield line
@@ -66,6 +77,15 @@ class TextFile:
                     f"{name}, line {max(1, number)}, is not {self.encoding} text: "
                     "save it as UTF-8 text, or name its --encoding."
                 ) from None
+
+    def all_lines(self, limit: int, remedy: str) -> list[str]:
+        """The whole file in memory, unless it has over `limit` characters."""
+        lines, size = [], 0
+        for line in self.lines():
+            lines.append(line)
+            if (size := size + len(line)) > limit:
+                raise FileError(f"{self.name} is over {limit >> 20} MB: {remedy}.")
+        return lines
 
 
 def _sample(source: Path | bytes) -> bytes:

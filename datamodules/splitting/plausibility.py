@@ -2,19 +2,19 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from benchmark.datamodules.corpus import NO_SIDE, Corpus
+from benchmark.datamodules.cuts import parse_cuts
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import DAY, iso, year_period
 from benchmark.datamodules.request import SIDES, DataRequest
-from benchmark.datamodules.splitting.cuts import parse_cuts
 from benchmark.datamodules.splitting.splits import LATER_VERSION, TEST, TRAIN, VALID, Split
 from benchmark.datamodules.storage.interned import InternedCorpus
-from benchmark.datamodules.tokenizers.tokenizer import LINE_END, UNKNOWN, Tokenizer
-from benchmark.datamodules.tokenizers.words import UNSPACED_SCRIPTS
+from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
+from benchmark.datamodules.tokenizers.words import LINE_END, UNKNOWN, UNSPACED_SCRIPTS
 
 MOST_HELD_OUT = 0.6  # of the words, on one side
 MOST_MARKUP = 0.1  # of the words
@@ -23,22 +23,10 @@ MOST_UNSPACED = 0.4  # of train's characters, in unknown phrases of a script wit
 FEW_WORDS = 1000  # in less text than this, most words are rare in any language
 _CENTURY = 36_525 * DAY
 _MARKUP = re.compile(r"""</\w+>|\w=["']|^ ?[{\[]*"\w+":""")  # a closing tag, an attribute, a JSON key
-_MOJIBAKE = re.compile("[À-ÿ]{5}|Ã[¡-ª¬-º¼]|â€")  # another script, or UTF-8, decoded as Windows-1252
 _UNSPACED_PHRASE = re.compile(f"[{UNSPACED_SCRIPTS}]{{5}}")
 
 
-def check_decoding(name: str, texts: Iterable[str]) -> None:
-    """For text that was taken for Windows-1252."""
-    if garbled := next((word for text in texts for word in text.split() if _MOJIBAKE.search(word)), None):
-        raise DataError(
-            f"{name} is not UTF-8, and as Windows-1252 it has words such as {garbled[:30]!r}: "
-            "name its --encoding, such as cp1251, gbk or cp1252."
-        )
-
-
 def check_text(corpus: Corpus, interned: InternedCorpus, request: DataRequest) -> None:
-    if corpus.assumed_cp1252:
-        check_decoding(corpus.name, interned.chunks)
     marked = [number for number, chunk in enumerate(interned.chunks) if _MARKUP.search(chunk)]
     if marked and not request.allows("markup"):
         counts = interned.counts(interned.select(np.arange(len(interned))))
@@ -58,15 +46,15 @@ def check_dates(interned: InternedCorpus, request: DataRequest) -> None:
     moments = interned.earliest[order]
     gaps = np.flatnonzero(np.diff(moments) > _CENTURY)
     if moments[-1] > time.time() + DAY:
-        place, fault = -1, "which is in the future"
+        index, fault = -1, "which is in the future"
     elif len(gaps):
-        place, fault = gaps[0], f"over a century before the next date, {iso(moments[gaps[0] + 1])}"
+        index, fault = gaps[0], f"over a century before the next date, {iso(moments[gaps[0] + 1])}"
     elif moments[-1] < year_period(1500)[0]:
-        place, fault = -1, "and no document is later"
+        index, fault = -1, "and no document is later"
     else:
         return
     raise DataError(
-        f"{interned.names([order[place]])[0]} is dated {iso(moments[place])}, {fault}. "
+        f"{interned.names([order[index]])[0]} is dated {iso(moments[index])}, {fault}. "
         "Mend the date, see --date-column and --date-format, or pass --allow dates."
     )
 

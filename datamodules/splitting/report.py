@@ -47,11 +47,10 @@ def _wrap(head: str, text: str) -> str:
 
 
 def _verdicts(report: dict[str, Any]) -> list[str]:
-    lines = [f"{report['dataset']}, {report['split']} split: {report['method']}"]
-    if report["fallback_reason"]:
-        lines.append(_wrap("Not strict: ", report["fallback_reason"]))
-    checks = [(name, report[name]) for name in ("time", "articles", "duplicates")]
-    return [*lines, "", *(_wrap(f"{name:<12}{check['status']:<15}", check["evidence"]) for name, check in checks)]
+    lines = [f"{report['dataset']}, {report['split']} split: {report['method']}", ""]
+    for name in ("time", "articles", "duplicates"):
+        lines.append(_wrap(f"{name:<12}{report[name]['status']:<15}", report[name]["evidence"]))
+    return lines
 
 
 def _sides(report: dict[str, Any]) -> list[str]:
@@ -74,7 +73,8 @@ def _strip(report: dict[str, Any]) -> list[str]:
     for name, words in timeline["words"].items():
         step = len(words) // _STRIP
         if any(words):
-            lines.append(f"{name:<8}" + "".join(".#"[any(words[i : i + step])] for i in range(0, len(words), step)))
+            marks = ("#" if any(words[start : start + step]) else "." for start in range(0, len(words), step))
+            lines.append(f"{name:<8}" + "".join(marks))
     return lines
 
 
