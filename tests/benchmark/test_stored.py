@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,24 @@ BITS_OF_0_2 = {
     "small-mingru+cache": 205.9217,
     "small-mingru+dynamic": 224.0979,
     "rnn[width=8,tuned]": 234.2944,
+}
+
+
+# Also by 0.2: each part of a block, and each form of plug-in. The transformers have a short convolution.
+BITS_OF_PARTS = {
+    "factory[width=8]": 360.2118,
+    "Plain[width=8]": 370.3012,
+    "scratch:llama[hidden_size=8,num_hidden_layers=1]": 356.3087,
+    "OwnMixer[width=8]": 393.7899,
+    "LongerTransformer[positions=learned,width=8]": 380.2697,
+    "short-span": 400.7044,
+    "transformer[width=8]": 394.7602,
+    "Stateful[width=8]": 397.9145,
+    "transformer+dynamic[width=8]": 335.9625,
+    "Stateless[width=8]": 387.7665,
+    "LongerLSTM[width=8]": 356.0953,
+    "llama-like": 335.1478,
+    "Native[width=8]": 416.5328,
 }
 
 
@@ -76,3 +95,25 @@ def test_stored_searches_context_curves_and_ladders_open(stored_by_0_2):
 def test_a_stored_layer_or_control_gives_the_score_that_it_gave(name, stored_by_0_2):
     scored = benchmark.load(name, stored_by_0_2).score(" ".join(["w1 w2 w17 w3"] * 12))
     assert scored.bits == pytest.approx(BITS_OF_0_2[name], abs=1e-3)
+
+
+@pytest.fixture
+def stored_parts(tmp_path, monkeypatch):
+    folder = Path(__file__).parent / "stored" / "format-1-parts"
+    monkeypatch.syspath_prepend(folder)
+    yield Path(shutil.copytree(folder, tmp_path / "runs"))
+    sys.modules.pop("own_models", None)
+
+
+def test_stored_plug_ins_make_a_board(stored_parts):
+    assert main(["leaderboard", "--out", str(stored_parts)]) == 0
+    board = json.loads((stored_parts / "leaderboard.json").read_text())
+    assert {row["name"] for row in board["rows"]} == set(BITS_OF_PARTS)
+
+
+@pytest.mark.parametrize("name", BITS_OF_PARTS)
+def test_a_stored_block_or_plug_in_gives_the_score_that_it_gave(name, stored_parts):
+    if name.startswith("scratch:"):
+        pytest.importorskip("transformers", reason="needs the hf extra")
+    scored = benchmark.load(name, stored_parts).score(" ".join(["w1 w6 w7 w2 w11"] * 20))
+    assert scored.bits == pytest.approx(BITS_OF_PARTS[name], abs=2e-3)
