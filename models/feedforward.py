@@ -1,5 +1,6 @@
 """The feed-forward n-gram network (Bengio et al., 2003), optionally with direct features (Mikolov et al., 2011)."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.language_model import END, LanguageModel, State
 from benchmark.models.base.neural import NeuralModel
-from benchmark.models.base.settings import require
+from benchmark.models.base.settings import Positive, require
 from benchmark.models.layers.cross_entropy import slice_rows
 
 _DIRECT_ROW = 64  # direct weights are fetched in runs of this many words
@@ -40,14 +41,13 @@ class FeedForward(NeuralModel):
         input_scale: float = 12.0
         window: int = 4  # words of context
         input: Literal["dense", "one-hot"] = "dense"
-        layers: int = 1
-        expansion: float = 2.0  # width of the hidden layers, in model widths
+        layers: Positive[int] = 1
+        expansion: Positive[float] = 2.0  # width of the hidden layers, in model widths
         direct_order: int = 0  # n-grams up to this order add a weight of their own to the logits
         direct_size: int = 2097152  # how many such weights there are; n-grams share them by hash
 
         def __post_init__(self) -> None:
             super().__post_init__()
-            self.require_positive("layers", "expansion")
             require(
                 self.direct_order == 0 or 2 <= self.direct_order <= self.window + 1,
                 f"direct_order is {self.direct_order}; give 0 for none, or from 2 to window + 1.",
@@ -59,7 +59,7 @@ class FeedForward(NeuralModel):
     def __init__(self, vocab_size: int, **settings: Any) -> None:
         super().__init__(vocab_size, **settings)
         window, inner = self.settings.window, max(1, round(self.settings.width * self.settings.expansion))
-        # A linear layer on one-hot words is a sum of rows, from one table for each place in the window.
+        # A linear layer on one-hot words is a sum of rows, from one table for each position in the window.
         self.first: nn.Linear | nn.Embedding
         if self.settings.input == "one-hot":
             self.first = nn.Embedding(window * vocab_size, inner)
@@ -88,8 +88,8 @@ class FeedForward(NeuralModel):
         window, time = self.settings.window, tokens.shape[1]
         padded = functional.pad(tokens, (window - 1, 0), value=END)
         if isinstance(self.first, nn.Embedding):
-            places = torch.arange(window, device=tokens.device) * self.vocab_size
-            x = self.first(padded.unfold(1, window, 1) + places).sum(2)
+            offsets = torch.arange(window, device=tokens.device) * self.vocab_size
+            x = self.first(padded.unfold(1, window, 1) + offsets).sum(2)
         else:
             vectors = self.embed(padded)
             x = self.first(torch.cat([vectors[:, at : at + time] for at in range(window)], dim=2))
@@ -109,7 +109,7 @@ class FeedForward(NeuralModel):
         if self.direct is None:
             return super().log_probs(features)
         hidden, hashes = features[:, : self.embedding_size], features[:, self.embedding_size :].long()
-        runs = torch.arange(-(-self.vocab_size // _DIRECT_ROW), device=features.device)
+        runs = torch.arange(math.ceil(self.vocab_size / _DIRECT_ROW), device=features.device)
         logits = self.tokens.log_probs(hidden)
         for start in hashes.T:
             weights = self.direct((start[:, None] + runs) % self.direct.num_embeddings)
@@ -117,7 +117,9 @@ class FeedForward(NeuralModel):
         return logits.log_softmax(-1)
 
     def target_log_probs(self, features: Tensor, targets: Tensor) -> Tensor:
-        return (NeuralModel if self.direct is None else LanguageModel).target_log_probs(self, features, targets)
+        if self.direct is None:
+            return super().target_log_probs(features, targets)
+        return LanguageModel.target_log_probs(self, features, targets)  # from the whole distribution
 
     def loss(self, features: Tensor, targets: Tensor, scale: float) -> Tensor:
         if self.direct is None:

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.models.base.language_model import State
+from benchmark.models.base.settings import Positive
 from benchmark.models.base.stack import STACK_PRESETS, StackModel
+from benchmark.models.layers.block import output_projection
 from benchmark.models.layers.short_conv import ShortConv
 
 
@@ -22,38 +24,35 @@ class MinGRU(StackModel):
 
     @dataclass(frozen=True)
     class Settings(StackModel.Settings):
-        value_share: float = 4 / 3  # the state's size in model widths; this gives as many parameters as attention has
-        conv: int = 4
-
-        def __post_init__(self) -> None:
-            super().__post_init__()
-            self.require_positive("value_share", "conv")
+        # The state's size, in model widths. This gives the layer as many parameters as attention has.
+        value_share: Positive[float] = 4 / 3
+        conv: Positive[int] = 4
 
     settings: Settings
 
-    def make_mixer(self, depth: int) -> nn.Module:
-        return GatedRecurrence(self.settings)
+    def make_mixer(self, layer_idx: int) -> nn.Module:
+        return GatedRecurrence(self.settings.width, self.settings.value_share, self.settings.conv)
 
 
 class GatedRecurrence(nn.Module):
     state_size = 2
 
-    def __init__(self, settings: MinGRU.Settings) -> None:
+    def __init__(self, width: int, value_share: float, conv: int) -> None:
         super().__init__()
-        width, inner = settings.width, max(1, round(settings.width * settings.value_share))
-        self.conv = ShortConv(width, settings.conv)
-        self.gate, self.candidate = nn.Linear(width, inner, bias=False), nn.Linear(width, inner, bias=False)
-        self.merge = nn.Linear(inner, width, bias=False)
-        nn.init.zeros_(self.merge.weight)
+        inner = max(1, round(width * value_share))
+        self.conv = ShortConv(width, conv)
+        self.gate = nn.Linear(width, inner, bias=False)
+        self.candidate = nn.Linear(width, inner, bias=False)
+        self.out_proj = output_projection(inner, width)
 
-    def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
-        before, hidden = state or (None, None)
-        mixed, before = self.conv(x, before)
-        x = x + mixed
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
+        conv_state, hidden = state or (None, None)
+        convolved, conv_state = self.conv(x, conv_state)
+        x = x + convolved
         gate, candidate = self.gate(x).float().sigmoid(), self.candidate(x).float()
         positive = candidate.relu() + candidate.clamp(max=0).sigmoid()
         hiddens = parallel_scan(1 - gate, gate * positive, hidden)
-        return self.merge(hiddens), (before, hiddens[:, -1])
+        return self.out_proj(hiddens), (conv_state, hiddens[:, -1])
 
 
 def parallel_scan(keep: Tensor, write: Tensor, start: Tensor | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """Stacked Elman, LSTM and GRU cells, with the regularisers of AWD-LSTM (Merity et al., 2018)."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.language_model import State
 from benchmark.models.base.neural import NeuralModel
-from benchmark.models.base.settings import require
+from benchmark.models.base.settings import OptionalRate, Positive, Rate
 from benchmark.models.layers.dropout import dropout
 
 _CELLS = {"elman": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
@@ -23,33 +24,26 @@ class RecurrentModel(NeuralModel):
     @dataclass(frozen=True)
     class Settings(NeuralModel.Settings):
         cell: Literal["elman", "lstm", "gru"] = "lstm"
-        layers: int = 1
+        layers: Positive[int] = 1
         window: int = 32
         bptt: Literal["truncated", "full"] = "truncated"  # `full` reads whole lines, each from an empty state
         orthogonal: bool = True
-        weight_dropout: float = 0.0  # on the hidden-to-hidden matrices
-        hidden_dropout: float = -1.0  # between layers; below 0 for `dropout`
+        weight_dropout: Rate = 0.0  # on the hidden-to-hidden matrices
+        hidden_dropout: OptionalRate = -1.0  # between layers; below 0 for `dropout`
         activation_penalty: float = 0.0  # on the size of the outputs
         slowness_penalty: float = 0.0  # on their change from step to step
-
-        def __post_init__(self) -> None:
-            super().__post_init__()
-            self.require_positive("layers")
-            self.require_rates("weight_dropout")
-            require(self.hidden_dropout < 1, f"hidden_dropout is {self.hidden_dropout}; give a rate below 1.")
 
     settings: Settings
 
     def __init__(self, vocab_size: int, **settings: Any) -> None:
         super().__init__(vocab_size, **settings)
-        width, depth = self.settings.width, self.settings.layers
+        width, layers = self.settings.width, self.settings.layers
         # The last of several layers is as wide as the embeddings, so that the softmax can be tied to them.
-        sizes = [self.embedding_size, *[width] * (depth - 1), self.embedding_size if depth > 1 else width]
+        sizes = [self.embedding_size, *[width] * (layers - 1), self.embedding_size if layers > 1 else width]
         cell = _CELLS[self.settings.cell]
-        self.layers = nn.ModuleList(cell(sizes[at], sizes[at + 1], batch_first=True) for at in range(depth))
+        self.layers = nn.ModuleList(cell(inputs, outputs, batch_first=True) for inputs, outputs in pairwise(sizes))
         narrowed = sizes[-1] != self.embedding_size
         self.project = nn.Linear(sizes[-1], self.embedding_size, bias=False) if narrowed else nn.Identity()
-        self._penalty: Tensor | None = None
         if self.settings.orthogonal:
             for name, weight in self.layers.named_parameters():
                 if "weight_hh" in name:
@@ -65,12 +59,12 @@ class RecurrentModel(NeuralModel):
     def body(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         per_layer = 2 if self.settings.cell == "lstm" else 1
         carried: list[Tensor] = []
-        for depth, layer in enumerate(self.layers):
-            if depth:
+        for layer_idx, layer in enumerate(self.layers):
+            if layer_idx > 0:
                 x = self.drop(x, self.settings.hidden_dropout)
             before: Any = None
             if state is not None:
-                own = tuple(part[None].to(x.dtype) for part in state[depth * per_layer : (depth + 1) * per_layer])
+                own = tuple(part[None].to(x.dtype) for part in state[len(carried) : len(carried) + per_layer])
                 before = own if per_layer == 2 else own[0]
             x, after = self._run(layer, x, before)
             carried += [part[0] for part in (after if per_layer == 2 else [after])]
@@ -89,10 +83,6 @@ class RecurrentModel(NeuralModel):
         size = outputs.square().mean() / (1 - self.settings.dropout)
         change = outputs.diff(dim=1).square().mean() if outputs.shape[1] > 1 else 0
         return self.settings.activation_penalty * size + self.settings.slowness_penalty * change
-
-    def penalty(self) -> Tensor | None:
-        penalty, self._penalty = self._penalty, None
-        return penalty
 
 
 class LSTM(RecurrentModel):

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from benchmark.models.base.language_model import END, LanguageModel, State
+from benchmark.models.base.language_model import LanguageModel, State
+from benchmark.models.wrappers.base import continue_features
 from benchmark.scoring.scorer import copy_of, evaluating, is_built_in
 
 
@@ -24,10 +25,8 @@ class Decoder:
         # Windows overlap, so a model that learns as it reads would learn each token many times.
         model = copy_of(self.model) if self.adaptive and not context.recurrent else self.model
         new = tokens[self.read :] if context.recurrent else tokens[-context.window :]
-        if context.per_line and END in new:
-            new, self.state = new[-1 - new[::-1].index(END) :], None
         for chunk in torch.tensor([new], device=model.device).split(context.window, dim=1):
-            features, self.state = model.features(chunk, self.state)
+            features, self.state = continue_features(model, chunk, self.state, history=0)
         self.read = len(tokens)
         return model.log_probs(features[0, -1:])[0].cpu().double().numpy()
 

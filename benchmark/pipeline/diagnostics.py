@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmark.models.base.constructor import aside
+from benchmark.models.base.constructor import without_side_effects
 from benchmark.models.base.language_model import State
 from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.trainable import TrainableModel
@@ -57,7 +57,7 @@ def trained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
 
 def _rebuilt(model: TrainableModel) -> TrainableModel:
     """As its constructor leaves it, from other random numbers."""
-    with aside():
+    with without_side_effects():
         torch.manual_seed(1)
         return type(model)(model.vocab_size, **dataclasses.asdict(model.settings)).to(model.device)
 
@@ -66,7 +66,7 @@ def _losses(model: TrainableModel, text: np.ndarray, state: State = None) -> tup
     """Of four rows of the text, with the same noise in every call."""
     shape = (4, model.context_window.window + 1)
     tokens = torch.from_numpy(np.resize(text[: math.prod(shape)], shape).astype(np.int64)).to(model.device)
-    with aside(), evaluating(model), evaluating(copy_of(model)) as copy:
+    with without_side_effects(), evaluating(model), evaluating(copy_of(model)) as copy:
         torch.manual_seed(0)
         features, state = copy.features(tokens[:, :-1].contiguous(), state)
         return -copy.target_log_probs(features.flatten(0, 1), tokens[:, 1:].flatten()), state

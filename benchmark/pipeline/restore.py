@@ -8,7 +8,7 @@ import torch
 
 from benchmark.board.store import Store
 from benchmark.errors import UsageError
-from benchmark.models.base.constructor import aside
+from benchmark.models.base.constructor import without_side_effects
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.wrappers.cache import Cache
 from benchmark.models.wrappers.dynamic import Dynamic
@@ -46,6 +46,6 @@ def _build(folder: Path, manifest: dict[str, Any]) -> LanguageModel:
             "fit it. Undo the edit, or train it again with `run`.",
             file=sys.stderr,
         )
-    with aside():
+    with without_side_effects():
         torch.manual_seed(manifest.get("seed", 0))  # a module may keep random tensors outside its state_dict
         return model_class(manifest["vocab_size"], **manifest["settings"])

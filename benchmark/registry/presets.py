@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from benchmark.budgets import BUDGETS
-from benchmark.models.base.constructor import DEPTH, OTHER_WIDTH, WIDTH, aside
+from benchmark.models.base.constructor import DEPTH, OTHER_WIDTH, WIDTH, without_side_effects
 from benchmark.models.base.layer_adapter import LayerAdapter
 from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.neural import NeuralModel
@@ -65,7 +65,7 @@ def _settings_by_budget(baseline: type[NeuralModel]) -> dict[str, dict[str, Any]
 def _sample(model_class: type[ModuleAdapter]) -> ModuleAdapter | None:
     """The model at its defaults, or None if it fails. The cell that builds it then reports why."""
     for device in ("meta", "cpu"):  # a module's default size may not fit in memory
-        with contextlib.suppress(Exception), aside(), torch.device(device):
+        with contextlib.suppress(Exception), without_side_effects(), torch.device(device):
             return model_class(_SAMPLE_VOCABULARY)
     return None
 

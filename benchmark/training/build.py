@@ -12,7 +12,7 @@ import torch
 from benchmark.budgets import LARGE_CORPUS, allowance_of
 from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.storage.prepared import Prepared
-from benchmark.models.base.constructor import aside
+from benchmark.models.base.constructor import without_side_effects
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.layer_adapter import LayerAdapter
 from benchmark.models.base.neural import NeuralModel
@@ -96,7 +96,7 @@ def _fit_width(
     def count(steps: int) -> tuple[int, int] | None:
         arguments = {**settings, model_class.width_setting: steps * step}
         for device in ("meta", "cpu"):  # the second for a model that reads its tensors' values
-            with contextlib.suppress(Exception), aside(), torch.device(device):
+            with contextlib.suppress(Exception), without_side_effects(), torch.device(device):
                 return model_class(vocab_size, **arguments).parameter_counts()
         return None
 
@@ -124,7 +124,7 @@ def _body_fails(model_class: type[LanguageModel], settings: Mapping[str, Any], v
     is_ours = issubclass(model_class, LayerAdapter) or model_class.__module__.startswith(f"{PACKAGE}.")
     if is_ours or not issubclass(model_class, NeuralModel):
         return False
-    with contextlib.suppress(Exception), aside(), torch.no_grad():
+    with contextlib.suppress(Exception), without_side_effects(), torch.no_grad():
         model = model_class(vocab_size, **settings).eval()
         model(torch.zeros(1, model.context_window.window, dtype=torch.int64))
         return False

@@ -57,7 +57,12 @@ class Constructor:
         name, default = argument.name, argument.default
         if default is argument.empty:
             default = next((value for names, value in _FALLBACKS.items() if names.fullmatch(name)), None)
-            (self.required if default else self.lengths if LENGTH.fullmatch(name) else self.missing).append(name)
+            if default:
+                self.required.append(name)
+            elif LENGTH.fullmatch(name):
+                self.lengths.append(name)
+            else:
+                self.missing.append(name)
         if type(default) is int and (name == "dropout" or argument.annotation in (float, "float")):
             default = float(default)
         if type(default) in (int, float, bool, str):
@@ -74,6 +79,17 @@ class Constructor:
         if not isinstance(module, nn.Module):
             raise ModelError(f"The factory returned {type(module).__name__}; it must return a torch.nn.Module.")
         return module
+
+    def model_class(self, base: Any, name: str, defaults: Mapping[str, Any]) -> Any:
+        """A subclass of the adapter `base` that calls this constructor, and has `defaults` as further settings."""
+        fields = [(key, type(default), field(default=default)) for key, default in defaults.items()]
+        members = {
+            "__module__": self.module_name,  # the scorer trusts only the harness's own classes to keep no state
+            "name": name,
+            "constructor": self,
+            "Settings": make_dataclass("Settings", fields, bases=(base.Settings,), frozen=True),
+        }
+        return type(name, (base,), members)
 
     def _clear_caches(self) -> None:
         """Sizing builds on the meta device, and a `functools.cache` would keep those tensors, which have no data."""
@@ -98,13 +114,12 @@ def is_config(argument: inspect.Parameter) -> bool:
     return argument.kind != argument.VAR_POSITIONAL and (typed or bool(_CONFIG.fullmatch(argument.name)))
 
 
-def with_settings(base: type, defaults: Mapping[str, Any]) -> type:
-    fields = [(name, type(default), field(default=default)) for name, default in defaults.items()]
-    return make_dataclass("Settings", fields, bases=(base,), frozen=True)
+def has_lazy_parameters(module: nn.Module) -> bool:
+    return any(nn.parameter.is_lazy(param) for param in module.parameters())
 
 
 @contextlib.contextmanager
-def aside() -> Iterator[None]:
+def without_side_effects() -> Iterator[None]:
     """For building and running a throwaway module: it prints nothing, and leaves the random state as it was."""
     with torch.random.fork_rng(devices=[]), contextlib.redirect_stdout(io.StringIO()):
         yield

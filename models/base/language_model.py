@@ -12,14 +12,12 @@ from torch import Tensor
 
 from benchmark.common.context_window import ContextWindow
 from benchmark.errors import ModelError
-from benchmark.models.base.settings import build_settings
+from benchmark.models.base.settings import build_settings, check_ranges
 from benchmark.models.base.weights import fit_buffers, make_contiguous, pack_extra_state, tied_names, unpack_extra_state
+from benchmark.models.layers.state import State
 
 END = 0
 """The id that ends every line. As an input it also opens a document."""
-
-State = tuple[Tensor, ...] | None
-"""What a recurrent model carries between chunks, each tensor with the batch first. None, like zeros, is empty."""
 
 
 class LanguageModel(LightningModule):
@@ -32,7 +30,8 @@ class LanguageModel(LightningModule):
 
     @dataclass(frozen=True)
     class Settings:
-        pass
+        def __post_init__(self) -> None:
+            check_ranges(self)
 
     settings: Settings
 
@@ -47,11 +46,6 @@ class LanguageModel(LightningModule):
     @property
     def context_window(self) -> ContextWindow:
         raise NotImplementedError
-
-    @property
-    def reading(self) -> ContextWindow:
-        """The name of `context_window` in version 0.1."""
-        return self.context_window
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         """Maps tokens [batch, time] to features [batch, time, any]. Position t predicts token t + 1."""
@@ -77,7 +71,8 @@ class LanguageModel(LightningModule):
         raise NotImplementedError
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        pack_extra_state(state := super().state_dict(*args, **kwargs))
+        state = super().state_dict(*args, **kwargs)
+        pack_extra_state(state)
         return state
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:

@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from benchmark.errors import OutputError
-from benchmark.models.base.constructor import WIDTH, Constructor, aside, on_any_device, with_settings
+from benchmark.models.base.constructor import (
+    WIDTH,
+    Constructor,
+    has_lazy_parameters,
+    on_any_device,
+    without_side_effects,
+)
 from benchmark.models.base.language_model import State
-from benchmark.models.base.module_io import StateLayout, call, is_recurrent, penalty_of
+from benchmark.models.base.module_io import StateLayout, call, call_with_state, is_recurrent, penalty_of
 from benchmark.models.base.stack import StackModel
 
 LAYER_WIDTH = re.compile(rf"{WIDTH.pattern}|embed_dim")
@@ -21,14 +27,14 @@ class LayerAdapter(StackModel):
     constructor: ClassVar[Constructor]
     setting_names: ClassVar[dict[str, str]]  # by the layer's own argument
 
-    def make_mixer(self, depth: int) -> nn.Module:
+    def make_mixer(self, layer_idx: int) -> nn.Module:
         layer = self._build()
-        if depth == 0:
+        if layer_idx == 0:
             self.recurrent = is_recurrent(layer)
-            with aside():
+            with without_side_effects():
                 throwaway = self._build()  # a layer may learn from what it reads
                 self.layout = on_any_device(throwaway, lambda device: self._inspect(throwaway, device))
-        if any(map(nn.parameter.is_lazy, layer.parameters())):
+        if has_lazy_parameters(layer):
             with torch.no_grad():
                 call(layer, torch.zeros(2, self.settings.window, self.settings.width), self.recurrent)
         return UserLayer(layer, self.layout)
@@ -59,11 +65,11 @@ class UserLayer(nn.Module):
     def __init__(self, layer: nn.Module, layout: StateLayout | None) -> None:
         super().__init__()
         self.layer, self.layout = layer, layout
-        self.state_size = sum(map(bool, layout.leaves)) if layout else 0
+        self.state_size = sum(leaf is not None for leaf in layout.leaves) if layout else 0
         self._penalty: Tensor | None = None
 
-    def forward(self, x: Tensor, state: State = None) -> Any:
-        output = call(self.layer, x, bool(self.layout), self.layout and self.layout.unflatten(state))
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
+        output = call_with_state(self.layer, x, self.layout, state)
         if output.main.shape != x.shape:
             raise OutputError(
                 f"forward returned {list(output.main.shape)}; a layer must return its input's shape, "
@@ -72,7 +78,7 @@ class UserLayer(nn.Module):
             )
         if self.training:
             self._penalty = penalty_of(self.layer, output)
-        return (output.main, self.layout.flatten(output.state)) if self.layout else output.main
+        return output.main, output.state
 
     def take_penalty(self) -> Tensor | None:
         penalty, self._penalty = self._penalty, None
@@ -85,11 +91,7 @@ def adapt_layer(function: Callable[..., nn.Module], name: str) -> type[LayerAdap
     # A layer's own `window` or `expansion` is not the stack's.
     taken = set(StackModel.Settings.__dataclass_fields__) - {"dropout"}
     names = {argument: f"layer_{argument}" if argument in taken else argument for argument in constructor.defaults}
-    members = {
-        "__module__": constructor.module_name,  # the scorer trusts only the harness's own classes to keep no state
-        "name": name,
-        "constructor": constructor,
-        "setting_names": names,
-        "Settings": with_settings(StackModel.Settings, {names[key]: constructor.defaults[key] for key in names}),
-    }
-    return type(name, (LayerAdapter,), members)
+    defaults = {names[argument]: default for argument, default in constructor.defaults.items()}
+    model_class = constructor.model_class(LayerAdapter, name, defaults)
+    model_class.setting_names = names
+    return model_class

@@ -13,11 +13,11 @@ from torch.nn import functional
 
 from benchmark.common.context_window import ContextWindow
 from benchmark.errors import OutputError
-from benchmark.models.base.constructor import Constructor, aside, on_any_device, with_settings
+from benchmark.models.base.constructor import Constructor, has_lazy_parameters, on_any_device, without_side_effects
 from benchmark.models.base.language_model import END, State
-from benchmark.models.base.module_io import StateLayout, call, is_recurrent, penalty_of
+from benchmark.models.base.module_io import StateLayout, call, call_with_state, is_recurrent, penalty_of
 from benchmark.models.base.module_trace import Roles, trace
-from benchmark.models.base.settings import require
+from benchmark.models.base.settings import NonNegative, Positive
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.cross_entropy import linear_log_probs
 from benchmark.models.layers.softmax import table_std
@@ -35,15 +35,10 @@ class ModuleAdapter(TrainableModel):
     class Settings(TrainableModel.Settings):
         """The defaults leave the module as it is. The budgets' presets switch the last three on."""
 
-        window: int = 64
+        window: Positive[int] = 64
         unigram_start: bool = False  # the output bias starts as train's log unigram
         rescale_tables: bool = False  # the token, position and output tables start at the baselines' size
-        input_scale: float = 0.0  # token vectors enter at this multiple of that size; 0 for the module's own
-
-        def __post_init__(self) -> None:
-            super().__post_init__()
-            self.require_positive("window")
-            require(self.input_scale >= 0, f"input_scale is {self.input_scale}; give 0 or more.")
+        input_scale: NonNegative[float] = 0.0  # token vectors enter at this multiple of that; 0 for the module's own
 
     settings: Settings
 
@@ -54,11 +49,10 @@ class ModuleAdapter(TrainableModel):
         self.layout: StateLayout | None = None
         self.pads = False  # the module fails on some shorter rows, so each is padded to the window
         self.ignores_state = False  # the module seems to have one, but not in the form that is carried
-        self._penalty: Tensor | None = None
-        if any(map(nn.parameter.is_lazy, self.module.parameters())):
+        if has_lazy_parameters(self.module):
             with torch.no_grad():
                 call(self.module, torch.full((2, self.settings.window), END), self.recurrent)
-        with aside():
+        with without_side_effects():
             throwaway = self._build()  # a module may learn from what it reads
             self.roles: Roles = on_any_device(throwaway, lambda device: self._inspect(throwaway, device))
         if self.roles.head:  # the module then returns what it would have given that layer
@@ -66,7 +60,8 @@ class ModuleAdapter(TrainableModel):
         adds_bias = self.settings.unigram_start and not self.roles.head_bias
         self.output_bias = nn.Parameter(torch.zeros(vocab_size)) if adds_bias else None
         self._scales_input = bool(self.settings.input_scale) and "input_scale" not in self.constructor.defaults
-        if (embedding := self._embedding()) and self._scales_input:
+        embedding = self._embedding()
+        if embedding and self._scales_input:
             embedding.register_buffer("input_gain", torch.ones(()))
             embedding.register_forward_hook(_apply_input_gain)
         elif not embedding and (self._scales_input or self.settings.rescale_tables):
@@ -94,7 +89,7 @@ class ModuleAdapter(TrainableModel):
 
         tokens = rows(min(window, 3) if device.type == "meta" else window)
         try:
-            if any(map(nn.parameter.is_lazy, module.parameters())):
+            if has_lazy_parameters(module):
                 call(module, tokens, self.recurrent)
             roles, output = trace(module.eval(), tokens, self.vocab_size, self.recurrent)
             self._check_logits(output.main, tokens, roles)
@@ -154,7 +149,8 @@ class ModuleAdapter(TrainableModel):
             _rescale(table, std)
             if roles.head_weight and parameter(roles.head_weight) is not table:
                 head = parameter(roles.head_weight)
-                _rescale(head, table_std(head.numel() // max(self.vocab_size, *head.shape) or 1))
+                head_width = max(1, head.numel() // max(self.vocab_size, *head.shape))
+                _rescale(head, table_std(head_width))
         entering = float(table.std()) * roles.gain
         if self._scales_input and entering:
             embedding.input_gain.fill_(self.settings.input_scale * std / entering)
@@ -174,20 +170,16 @@ class ModuleAdapter(TrainableModel):
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         """The input of the module's output layer where that is split off, and else its logits."""
-        time, layout = tokens.shape[1], self.layout
+        time = tokens.shape[1]
         if self.pads:
             tokens = functional.pad(tokens, (0, max(0, self.settings.window - time)), value=END)
-        output = call(self.module, tokens, self.recurrent, layout and layout.unflatten(state))
+        output = call_with_state(self.module, tokens, self.layout, state)
         if not self.roles.head:
             self._check_logits(output.main, tokens, self.roles)
         if self.training:
             self._penalty = penalty_of(self.module, output)
         features = output.main if self.roles.head else output.main[..., : self.vocab_size]
-        return features[:, :time] if self.pads else features, layout.flatten(output.state) if layout else None
-
-    def penalty(self) -> Tensor | None:
-        penalty, self._penalty = self._penalty, None
-        return penalty
+        return (features[:, :time] if self.pads else features), output.state
 
     def _output_layer(self) -> tuple[Tensor, Tensor]:
         """Its weight and bias, without the rows of a padded vocabulary."""
@@ -245,10 +237,4 @@ def _rescale(table: Tensor, std: float) -> None:
 def adapt(function: Callable[..., nn.Module], name: str | None = None) -> type[ModuleAdapter]:
     """A class or a factory as a model, with no presets yet."""
     constructor = Constructor(function)
-    members = {
-        "__module__": constructor.module_name,  # the scorer trusts only the harness's own classes to keep no state
-        "name": name or function.__name__,
-        "constructor": constructor,
-        "Settings": with_settings(ModuleAdapter.Settings, constructor.defaults),
-    }
-    return type(name or function.__name__, (ModuleAdapter,), members)
+    return constructor.model_class(ModuleAdapter, name or function.__name__, constructor.defaults)

@@ -19,6 +19,14 @@ class Output(NamedTuple):
     aux_loss: Tensor | None
 
 
+class Leaf(NamedTuple):
+    batch_dim: int
+    dtype: torch.dtype
+
+    def restore(self, part: Tensor) -> Tensor:
+        return part.movedim(0, self.batch_dim).to(self.dtype).contiguous()
+
+
 def is_recurrent(module: nn.Module) -> bool:
     takes_state = len(inspect.signature(module.forward).parameters) > 1
     return getattr(module, "recurrent", False) is True and takes_state
@@ -31,7 +39,8 @@ def call(module: nn.Module, inputs: Tensor, recurrent: bool, state: Any = None) 
     elif isinstance(result, tuple | list) and not hasattr(result, "logits"):
         losses = [part for part in result if isinstance(part, Tensor) and part.dim() == 0]
         rest: list[Any] = [part for part in result if part is not None and not any(part is loss for loss in losses)]
-        output = Output((rest or [result])[0], rest[1] if len(rest) > 1 else None, _total(losses))
+        main: Any = rest[0] if rest else None
+        output = Output(main, rest[1] if len(rest) > 1 else None, _total(losses))
     else:
         get = result.get if isinstance(result, Mapping) else lambda name, default: getattr(result, name, default)
         output = Output(get("logits", result), get("state", None), _total([get("aux_loss", None)]))
@@ -42,6 +51,12 @@ def call(module: nn.Module, inputs: Tensor, recurrent: bool, state: Any = None) 
             module.forward,
         )
     return output
+
+
+def call_with_state(module: nn.Module, inputs: Tensor, layout: "StateLayout | None", state: State) -> Output:
+    """As `call`, with the state in the harness's flat form. A module without a layout carries none."""
+    output = call(module, inputs, layout is not None, layout.unflatten(state) if layout else None)
+    return output._replace(state=layout.flatten(output.state) if layout else None)
 
 
 def penalty_of(module: nn.Module, output: Output) -> Tensor | None:
@@ -60,15 +75,14 @@ class StateLayout:
     """Converts a module's own state, nested as it likes, to and from flat tensors that have the batch first."""
 
     nesting: TreeSpec
-    leaves: list[tuple[int, torch.dtype] | None]  # each tensor's batch dimension and type
+    leaves: list[Leaf | None]
 
     @classmethod
     def of(cls, module: nn.Module, inputs: Tensor) -> "StateLayout":
         """Finds each batch dimension as the one that grows with the batch."""
-        (small, nesting), (large, _) = (
-            tree_flatten(call(module, batch, True).state) for batch in (inputs, torch.cat([inputs, inputs]))
-        )
-        leaves: list[tuple[int, torch.dtype] | None] = []
+        small, nesting = tree_flatten(call(module, inputs, True).state)
+        large, _ = tree_flatten(call(module, torch.cat([inputs, inputs]), True).state)
+        leaves: list[Leaf | None] = []
         for one, other in zip(small, large, strict=True):
             shapes = zip(getattr(one, "shape", ()), getattr(other, "shape", ()), strict=True)
             grown = [dim for dim, (before, after) in enumerate(shapes) if after == 2 * before == 2 * len(inputs)]
@@ -79,7 +93,7 @@ class StateLayout:
                     "for the batch.",
                     module.forward,
                 )
-            leaves.append(None if one is None else (grown[0], one.dtype))
+            leaves.append(None if one is None else Leaf(grown[0], one.dtype))
         if not any(leaves):
             raise OutputError("With `recurrent = True`, forward must return its result and a state.", module.forward)
         return cls(nesting, leaves)
@@ -89,11 +103,11 @@ class StateLayout:
 
     def flatten(self, state: Any) -> State:
         pairs = zip(tree_flatten(state)[0], self.leaves, strict=True)
-        return tuple(part.movedim(leaf[0], 0) for part, leaf in pairs if leaf)
+        return tuple(part.movedim(leaf.batch_dim, 0) for part, leaf in pairs if leaf)
 
     def unflatten(self, state: State) -> Any:
         if state is None:
             return None
         parts = iter(state)
-        leaves = [leaf and next(parts).movedim(0, leaf[0]).to(leaf[1]).contiguous() for leaf in self.leaves]
+        leaves = [leaf.restore(next(parts)) if leaf else None for leaf in self.leaves]
         return tree_unflatten(leaves, self.nesting)

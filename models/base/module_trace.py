@@ -66,7 +66,8 @@ def trace(module: nn.Module, tokens: Tensor, vocab_size: int, recurrent: bool) -
     for name, _ in calls:
         layer = module.get_submodule(name)
         if isinstance(layer, nn.Embedding) and roles.token_table == tracer.names.get(id(layer.weight), ""):
-            roles.embedding = name if roles.embedding is None else roles.embedding
+            roles.embedding = name
+            break
     embeddings = [layer.weight for layer in module.modules() if isinstance(layer, nn.Embedding)]
     roles.tables |= {tracer.names[id(table)] for table in embeddings if id(table) in tracer.names}
     return roles, output

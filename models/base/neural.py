@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.language_model import State
-from benchmark.models.base.settings import require
+from benchmark.models.base.settings import NonNegative, OptionalRate, Positive, Rate, require
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.dropout import dropout, keep_mask
 from benchmark.models.layers.softmax import AdaptiveSoftmax, build_softmax
@@ -31,25 +31,18 @@ class NeuralModel(TrainableModel):
 
     @dataclass(frozen=True)
     class Settings(TrainableModel.Settings):
-        width: int = 256  # the harness picks the one that meets the budget's parameter count
-        embedding: int = 0  # size of the token vectors; 0 for `width`
-        window: int = 64  # tokens of context; for a recurrent model, the steps that a gradient goes back
-        dropout: float = 0.1
-        input_dropout: float = -1.0  # on the embeddings; below 0 for `dropout`
-        embedding_dropout: float = 0.0  # of whole word types
+        width: Positive[int] = 256  # the harness picks the one that meets the budget's parameter count
+        embedding: NonNegative[int] = 0  # size of the token vectors; 0 for `width`
+        window: Positive[int] = 64  # tokens of context; for a recurrent model, the steps that a gradient goes back
+        dropout: Rate = 0.1
+        input_dropout: OptionalRate = -1.0  # on the embeddings; below 0 for `dropout`
+        embedding_dropout: Rate = 0.0  # of whole word types
         locked_dropout: bool = False  # one mask for all time steps
         softmax: Literal["auto", "full", "adaptive"] = "auto"
         tied: bool = True
-        input_scale: float = 1.0  # on the embeddings as inputs; a tied table's size is set by the softmax
+        input_scale: Positive[float] = 1.0  # on the embeddings as inputs; a tied table's size is set by the softmax
         init_range: float = 0.0  # above 0, every weight starts uniform within it, as in the older recipes
         vectors: str = ""  # a word2vec or GloVe file to start the embeddings from
-
-        def __post_init__(self) -> None:
-            super().__post_init__()
-            self.require_positive("width", "window", "input_scale")
-            self.require_rates("dropout", "embedding_dropout")
-            require(self.input_dropout < 1, f"input_dropout is {self.input_dropout}; give a rate below 1.")
-            require(self.embedding >= 0, f"embedding is {self.embedding}; give a size, or 0 for the model's width.")
 
     settings: Settings
 

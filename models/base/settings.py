@@ -1,15 +1,26 @@
-"""A model's settings: a frozen dataclass, filled from keywords that are checked by name and type."""
+"""A model's settings: a frozen dataclass, filled from keywords that are checked by name, type and range."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+import msgspec
+from msgspec import Meta
 
 from benchmark.common.formatting import suggestion
 from benchmark.errors import ModelError
 
 SettingsT = TypeVar("SettingsT")
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+# A setting's range is part of its annotation, as in `layers: Positive[int]`. The description ends the error message.
+NumberT = TypeVar("NumberT", int, float)
+Positive = Annotated[NumberT, Meta(gt=0, description="a number above 0")]
+NonNegative = Annotated[NumberT, Meta(ge=0, description="0 or more")]
+Rate = Annotated[float, Meta(ge=0, lt=1, description="at least 0, below 1")]
+OptionalRate = Annotated[float, Meta(lt=1, description="a rate below 1")]  # below 0 for the model's `dropout`
 
 
 def build_settings(kind: type[SettingsT], values: Mapping[str, Any], model: str) -> SettingsT:
@@ -23,6 +34,18 @@ def build_settings(kind: type[SettingsT], values: Mapping[str, Any], model: str)
         return kind(**checked)
     except ModelError as error:
         raise ModelError(f"{model}: {error}") from None
+
+
+def check_ranges(settings: object) -> None:
+    """A subclass that declares a setting again, with a plain type, keeps the range."""
+    for kind in type(settings).__mro__:
+        for name, hint in inspect.get_annotations(kind).items():
+            match getattr(hint, "__metadata__", None):
+                case [Meta(description=str(wanted)) as limits]:
+                    try:
+                        msgspec.convert(float(getattr(settings, name)), Annotated[float, limits])
+                    except (ValueError, msgspec.ValidationError):
+                        raise ModelError(f"{name} is {getattr(settings, name)}; give {wanted}.") from None
 
 
 def require(condition: bool, message: str) -> None:

@@ -1,16 +1,17 @@
-"""A stack of pre-norm residual blocks, each a layer that mixes positions and then a feed-forward network."""
+"""A stack of pre-norm residual blocks, which the Transformer and the newer layers share."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from torch import Tensor, nn
-from torch.nn import functional
 
 from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.language_model import State
 from benchmark.models.base.neural import NeuralModel
-from benchmark.models.base.settings import require
-from benchmark.models.layers.dropout import dropout
+from benchmark.models.base.settings import Positive, require
+from benchmark.models.layers.attention import Attention
+from benchmark.models.layers.block import MLP, Block
 
 # Where every model on this stack starts, before it is tuned.
 STACK_PRESETS: dict[str, dict[str, Any]] = {
@@ -25,6 +26,18 @@ STACK_PRESETS: dict[str, dict[str, Any]] = {
     "full-large": {"weight_decay": 0.05, "dropout": 0.1, "layers": 16, "window": 152, "batch_tokens": 9728},
 }  # fmt: skip
 
+# Parameters' names in the checkpoints of version 0.2, and their names now. The rules apply in turn.
+_RENAMED_KEYS = {
+    r"^places\.": "positions.",
+    r"\.attention_norm\.": ".mixer_norm.",
+    r"\.network_norm\.": ".mlp_norm.",
+    r"(?<=\d)\.(up|down)\.": r".mlp.\1_proj.",
+    r"(?<=\d)\.(query_key_value|merge|conv)\.": r".mixer.\1.",
+    r"\.mixer\.query_key_value\.": ".mixer.qkv_proj.",
+    r"\.mixer\.merge\.": ".mixer.out_proj.",
+    r"\.mixer\.strength\.": ".mixer.beta_proj.",
+}
+
 
 class StackModel(NeuralModel):
     """A subclass writes `make_mixer`, and sets `recurrent` if any of its mixers carries a state."""
@@ -32,8 +45,8 @@ class StackModel(NeuralModel):
     @dataclass(frozen=True)
     class Settings(NeuralModel.Settings):
         input_scale: float = 12.0
-        layers: int = 2
-        expansion: float = 2.0  # width of each block's network, in model widths
+        layers: Positive[int] = 2
+        expansion: Positive[float] = 2.0  # width of each block's MLP, in model widths
         network: Literal["squared-relu", "swiglu"] = "squared-relu"  # SwiGLU is narrowed to as many parameters
         norm: Literal["layer", "rms"] = "layer"
         positions: Literal["none", "learned"] = "none"
@@ -41,35 +54,43 @@ class StackModel(NeuralModel):
 
         def __post_init__(self) -> None:
             super().__post_init__()
-            self.require_positive("layers", "expansion")
             require(0 <= self.stride <= self.window, f"stride is {self.stride}; give at most window, {self.window}.")
 
     settings: Settings
 
     def __init__(self, vocab_size: int, **settings: Any) -> None:
         super().__init__(vocab_size, **settings)
-        width, window, narrowed = self.settings.width, self.settings.window, self.embedding_size != self.settings.width
+        width, narrowed = self.settings.width, self.embedding_size != self.settings.width
         self.widen = nn.Linear(self.embedding_size, width, bias=False) if narrowed else nn.Identity()
-        self.places = nn.Embedding(window, width) if self.settings.positions == "learned" else None
-        if self.places is not None:
-            nn.init.normal_(self.places.weight, std=0.2)
-        self.blocks: Any = nn.ModuleList(self.make_block(depth) for depth in range(self.settings.layers))
-        self.norm = _norm(self.settings)
+        if self.settings.positions == "learned":
+            self.positions = nn.Embedding(self.settings.window, width)
+            nn.init.normal_(self.positions.weight, std=0.2)
+        self.blocks: Any = nn.ModuleList(self.make_block(layer_idx) for layer_idx in range(self.settings.layers))
+        self.norm = self.make_norm()
         self.narrow = nn.Linear(width, self.embedding_size, bias=False) if narrowed else nn.Identity()
         require(
-            self.places is None or not self.recurrent,
+            self.settings.positions != "learned" or not self.recurrent,
             "Learned positions would restart in each chunk, while the state goes on. Leave `positions` as it was.",
         )
 
-    def make_mixer(self, depth: int) -> nn.Module:
-        """The layer of this block that maps [batch, time, width] to the same shape, reading no later position.
-
-        One that carries a state has `state_size`, its number of tensors. It takes (x, state), and returns both.
-        """
+    def make_mixer(self, layer_idx: int) -> nn.Module:
+        """The mixer of this block. `Block` says what it must do."""
         raise NotImplementedError
 
-    def make_block(self, depth: int) -> "Block":
-        return Block(self.settings, mixer=self.make_mixer(depth))
+    def make_mlp(self, layer_idx: int) -> nn.Module:
+        return MLP(self.settings.width, self.settings.expansion, swiglu=self.settings.network == "swiglu")
+
+    def make_norm(self) -> nn.Module:
+        width = self.settings.width
+        return nn.RMSNorm(width, eps=1e-5) if self.settings.norm == "rms" else nn.LayerNorm(width)
+
+    def make_block(self, layer_idx: int) -> Block:
+        block = Block(self.make_mixer(layer_idx), self.make_mlp(layer_idx), self.make_norm, self.settings.dropout)
+        # Attention's convolution is drawn after the MLP. A seed's stored results depend on that order.
+        for module in block.modules():
+            if isinstance(module, Attention) and module.conv is not None:
+                module.conv.reset_parameters()
+        return block
 
     @property
     def context_window(self) -> ContextWindow:
@@ -80,49 +101,23 @@ class StackModel(NeuralModel):
 
     def body(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         x = self.widen(x).float()
-        if self.places is not None:
-            x = x + self.places.weight[: x.shape[1]]
-        carried: list[Tensor] = []
+        if self.settings.positions == "learned":
+            x = x + self.positions.weight[: x.shape[1]]
+        carried: list[Tensor] = []  # the blocks' states, end to end
         for block in self.blocks:
-            x, after = block(x, state[len(carried) : len(carried) + block.state_size] if state else None)
-            carried += after or ()
+            start = len(carried)
+            own_state = state[start : start + block.state_size] if state and block.state_size else None
+            x, own_state = block(x, own_state)
+            carried += own_state or ()
         return self.narrow(self.norm(x)), tuple(carried) or None
 
-
-class Block(nn.Module):
-    """`mixing` is one module named `mixer`, or the layers that a subclass's own `mix` uses."""
-
-    mixer: nn.Module
-
-    def __init__(self, settings: StackModel.Settings, **mixing: nn.Module) -> None:
-        super().__init__()
-        self.rate, self.gated = settings.dropout, settings.network == "swiglu"
-        width = settings.width
-        inner = max(1, round(width * settings.expansion * (2 / 3 if self.gated else 1)))
-        self.state_size: int = getattr(mixing.get("mixer"), "state_size", 0)
-        self.attention_norm, self.network_norm = _norm(settings), _norm(settings)
-        for name, layer in mixing.items():
-            self.add_module(name, layer)
-        self.up = nn.Linear(width, 2 * inner if self.gated else inner, bias=False)
-        self.down = nn.Linear(inner, width, bias=False)
-        nn.init.zeros_(self.down.weight)
-
-    def mix(self, x: Tensor, state: State) -> tuple[Tensor, State]:
-        return self.mixer(x, state) if self.state_size else (self.mixer(x), None)
-
-    def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
-        mixed, state = self.mix(self.attention_norm(x), state)
-        x = x + dropout(mixed, self.rate, self.training)
-        inner = self._activate(self.up(self.network_norm(x)))
-        return x + dropout(self.down(inner), self.rate, self.training), state
-
-    def _activate(self, inner: Tensor) -> Tensor:
-        if self.gated:
-            gate, value = inner.chunk(2, dim=-1)
-            return functional.silu(gate) * value
-        inner = functional.relu(inner)
-        return inner * inner
-
-
-def _norm(settings: StackModel.Settings) -> nn.Module:
-    return nn.RMSNorm(settings.width, eps=1e-5) if settings.norm == "rms" else nn.LayerNorm(settings.width)
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        """A key is renamed only if the model lacks it and has the new one, so a user's own modules keep their names."""
+        own_keys = self.state_dict().keys()
+        renamed = {}
+        for key, value in state_dict.items():
+            new_key = key
+            for old, new in _RENAMED_KEYS.items():
+                new_key = re.sub(old, new, new_key)
+            renamed[new_key if key not in own_keys and new_key in own_keys else key] = value
+        return super().load_state_dict(renamed, *args, **kwargs)

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmark.models.base.language_model import LanguageModel, State
-from benchmark.models.base.settings import require
+from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.base.settings import NonNegative, Positive, Rate
 from benchmark.models.layers.cross_entropy import linear_cross_entropy
 from benchmark.models.layers.sampled_softmax import Sample, WordSampler, sampled_cross_entropy
+from benchmark.models.layers.state import State, reset_rows
 from benchmark.models.optim.averaging import LateAveraging
 from benchmark.models.optim.muon import MuonAdamW
 from benchmark.models.optim.precision import has_bf16_recurrences, keep_recurrences_in_float32
@@ -26,44 +27,22 @@ class TrainableModel(LanguageModel):
     @dataclass(frozen=True)
     class Settings(LanguageModel.Settings):
         optimizer: Literal["muon", "adamw", "sgd"] = "muon"
-        lr: float = 0.006
-        matrix_lr_share: float = 1.0  # of lr, for the hidden matrices
-        weight_decay: float = 0.1
-        clip: float = 0.0  # largest gradient norm; 0 for no limit
-        batch_tokens: int = 1024
+        lr: Positive[float] = 0.006
+        matrix_lr_share: Positive[float] = 1.0  # of lr, for the hidden matrices
+        weight_decay: NonNegative[float] = 0.1
+        clip: NonNegative[float] = 0.0  # largest gradient norm; 0 for no limit
+        batch_tokens: Positive[int] = 1024
         schedule: Literal["linear", "cosine", "constant", "step", "plateau"] = "linear"
-        warmup: float = 0.02  # share of training
-        lr_factor: float = 0.5  # `step`: each epoch after `steady_epochs`. `plateau`: when valid does not improve
-        steady_epochs: int = 0
-        average_from: float = 1.0  # share of training after which the weights are averaged
-        average_patience: int = 0  # or once valid is worse than it was this many checks ago
-        epochs: float = 0.0  # replaces the budget's tokens, and takes the row out of the budget's table
-        negatives: int = 0  # words drawn for a sampled softmax in each step; 0 trains on the exact one
-        exact_share: float = 0.05  # the end of training, which takes the exact softmax all the same
+        warmup: Rate = 0.02  # share of training
+        lr_factor: Positive[float] = 0.5  # `step`: each epoch after `steady_epochs`. `plateau`: when valid stalls
+        steady_epochs: NonNegative[int] = 0
+        average_from: NonNegative[float] = 1.0  # share of training after which the weights are averaged
+        average_patience: NonNegative[int] = 0  # or once valid is worse than it was this many checks ago
+        epochs: NonNegative[float] = 0.0  # replaces the budget's tokens, and takes the row out of the budget's table
+        negatives: NonNegative[int] = 0  # words drawn for a sampled softmax in each step; 0 trains on the exact one
+        exact_share: Rate = 0.05  # the end of training, which takes the exact softmax all the same
         precision: Literal["auto", "bf16", "fp32"] = "auto"  # of training; scoring is always fp32
         compile: bool = False
-
-        def __post_init__(self) -> None:
-            self.require_positive("lr", "matrix_lr_share", "batch_tokens", "lr_factor")
-            for name in (
-                "weight_decay",
-                "clip",
-                "steady_epochs",
-                "average_patience",
-                "epochs",
-                "average_from",
-                "negatives",
-            ):
-                require(getattr(self, name) >= 0, f"{name} is {getattr(self, name)}; give 0 or more.")
-            self.require_rates("warmup", "exact_share")
-
-        def require_positive(self, *names: str) -> None:
-            for name in names:
-                require(getattr(self, name) > 0, f"{name} is {getattr(self, name)}; give a number above 0.")
-
-        def require_rates(self, *names: str) -> None:
-            for name in names:
-                require(0 <= getattr(self, name) < 1, f"{name} is {getattr(self, name)}; give at least 0, below 1.")
 
     settings: Settings
 
@@ -76,6 +55,7 @@ class TrainableModel(LanguageModel):
         self._started = False
         self._sampler: WordSampler | None = None
         self._sample: Sample | None = None
+        self._penalty: Tensor | None = None
         self._hooks: list[Any] = []
 
     def start_from(self, counts: np.ndarray, pieces: Sequence[str]) -> None:
@@ -115,7 +95,8 @@ class TrainableModel(LanguageModel):
 
     def penalty(self) -> Tensor | None:
         """A term to add to the mean loss of the batch that was just read."""
-        return None
+        penalty, self._penalty = self._penalty, None
+        return penalty
 
     def embedding_parameters(self) -> list[nn.Parameter]:
         """Tables that are indexed by token or position, at either end of the model."""
@@ -129,9 +110,7 @@ class TrainableModel(LanguageModel):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         self._epoch = batch.epoch
         self._progress = batch.progress if batch.progress is not None else self._trainer_progress()
-        state = self.bptt_states.get(batch.micro_batch) if batch.continued else None
-        if state is not None:
-            state = tuple(part * batch.keep.view(-1, *[1] * (part.dim() - 1)) for part in state)
+        state = reset_rows(self.bptt_states.get(batch.micro_batch), batch.keep) if batch.continued else None
         features, state = self.features(batch.inputs, state)
         if batch.continued and state is not None:
             self.bptt_states[batch.micro_batch] = tuple(part.detach() for part in state)
@@ -154,15 +133,20 @@ class TrainableModel(LanguageModel):
         if settings.optimizer == "sgd":
             return torch.optim.SGD(params, settings.lr, weight_decay=settings.weight_decay, fused=True)
         tables = {id(param) for param in self.embedding_parameters()}
-        groups: list[dict[str, Any]] = [
-            {"params": [], "weight_decay": 0.0},
-            {"params": [], "weight_decay": settings.weight_decay},
-            {"params": [], "weight_decay": settings.weight_decay, "muon": settings.optimizer == "muon"},
-        ]
-        groups[2]["lr"] = settings.lr * settings.matrix_lr_share
+        vectors, matrices, others = [], [], []
         for param in params:
-            is_matrix = param.dim() > 1 and min(param.flatten(1).shape) >= 16 and not param.is_complex()
-            groups[0 if param.dim() < 2 else 2 if is_matrix and id(param) not in tables else 1]["params"].append(param)
+            if param.dim() < 2:
+                vectors.append(param)
+            elif id(param) in tables or param.is_complex() or min(param.flatten(1).shape) < 16:
+                others.append(param)
+            else:
+                matrices.append(param)
+        decay, matrix_lr = settings.weight_decay, settings.lr * settings.matrix_lr_share
+        groups: list[dict[str, Any]] = [
+            {"params": vectors, "weight_decay": 0.0},
+            {"params": others, "weight_decay": decay},
+            {"params": matrices, "weight_decay": decay, "muon": settings.optimizer == "muon", "lr": matrix_lr},
+        ]
         return MuonAdamW([group for group in groups if group["params"]], settings.lr, bf16=settings.precision != "fp32")
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:

@@ -23,7 +23,8 @@ def make_contiguous(module: nn.Module) -> None:
 def pack_extra_state(state: dict[str, Any]) -> None:
     """Replaces whatever `get_extra_state` gave, unless it is a tensor, by a tensor of bytes."""
     for key in [key for key, value in state.items() if not isinstance(value, Tensor)]:
-        torch.save(state.pop(key), buffer := io.BytesIO())
+        buffer = io.BytesIO()
+        torch.save(state.pop(key), buffer)
         state[key + _PACKED] = torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
 
 

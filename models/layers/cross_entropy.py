@@ -79,9 +79,9 @@ class _LinearCrossEntropy(torch.autograd.Function):
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, scale: float, dtype: torch.dtype
     ) -> Tensor:
         (count, width), words = hidden.shape, len(weight)
-        classes = -(-words // 8) * 8  # tensor cores need multiples of 8
-        slices = max(1, -(-count // slice_rows(classes, hidden.device)))
-        rows = max(1, -(-count // (_SHAPE_STEP * slices))) * _SHAPE_STEP
+        classes = math.ceil(words / 8) * 8  # tensor cores need multiples of 8
+        slices = max(1, math.ceil(count / slice_rows(classes, hidden.device)))
+        rows = max(1, math.ceil(count / (_SHAPE_STEP * slices))) * _SHAPE_STEP
         hidden, wanted = _padded(hidden, targets, slices * rows - count)
         real = (torch.arange(len(hidden), device=hidden.device) < count)[:, None]
         table = weight.new_empty(classes, (width + 10) // 8 * 8, dtype=dtype)
@@ -98,8 +98,8 @@ class _LinearCrossEntropy(torch.autograd.Function):
         odds = table.new_empty(rows, classes)
         input_grad, table_grad = torch.empty_like(exponents), torch.empty_like(table)
         totals, hits = inputs.new_empty(2, slices * rows, 1)
-        for at in range(0, slices * rows, rows):
-            part = slice(at, at + rows)
+        for start in range(0, slices * rows, rows):
+            part = slice(start, start + rows)
             torch.mm(exponents[part], table.T, out=odds).clamp_max_(_LARGEST_EXPONENT).exp2_()
             target = (each_row, wanted[part])  # indexed, since `scatter_` would copy the whole slice to float32
             hits[part, 0] = odds[target]
@@ -108,9 +108,8 @@ class _LinearCrossEntropy(torch.autograd.Function):
             totals[part, 0] = others + hits[part, 0]
             odds[target] = -others
             torch.mm(odds, table, out=input_grad[part])
-            table_grad.addmm_(
-                odds.T, (inputs[part] * (scale * real[part] / totals[part])).to(dtype), beta=1 if at else 0
-            )
+            weighted = inputs[part] * (scale * real[part] / totals[part])
+            table_grad.addmm_(odds.T, weighted.to(dtype), beta=1 if start else 0)
         ctx.save_for_backward((input_grad * (scale / totals))[:count, :width], table_grad[:words])
         ctx.hidden_dtype, ctx.weight_dtype = hidden.dtype, weight.dtype
         return torch.where(real, totals / hits, 1).log().sum() * scale

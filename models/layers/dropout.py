@@ -23,5 +23,6 @@ def keep_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
         return functional.dropout(like.new_ones(shape), rate)
     # The CPU's generator is serial, so each 64-bit draw serves four elements.
     size = math.prod(shape)
-    draws = torch.empty(-(-size // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)[:size]
-    return (draws >= min(32767, round(rate * 65536) - 32768)).view(shape).to(like.dtype).mul_(1 / (1 - rate))
+    draws = torch.empty(math.ceil(size / 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)[:size]
+    threshold = min(32767, round(rate * 65536) - 32768)
+    return (draws >= threshold).view(shape).to(like.dtype).mul_(1 / (1 - rate))

@@ -3,8 +3,8 @@
 Each head has a matrix S. At every position it does
 
     S = decay * S
-    S = S + outer(key, value)                       without `strength`, or by the delta rule:
-    S = S + strength * outer(key, value - key @ S)
+    S = S + outer(key, value)                   without `beta`, or by the delta rule:
+    S = S + beta * outer(key, value - key @ S)
     output = query @ S
 
 Within a chunk, all the positions are worked out at once by matrix products.
@@ -25,13 +25,13 @@ def chunked_attention(
     value: Tensor,
     log_decay: Tensor,
     memory: Tensor | None = None,
-    strength: Tensor | None = None,
+    beta: Tensor | None = None,
     chunk: int = CHUNK,
 ) -> tuple[Tensor, Tensor]:
     """Returns the outputs, shaped like `value`, and the memory after the last position.
 
     `query`, `key` and `value` are [batch, heads, time, size]; heads may share one query and key. `log_decay` and
-    `strength` are [batch, heads, time], and `memory` is [batch, heads, key size, value size].
+    `beta` (the strength of each write) are [batch, heads, time]. `memory` is [batch, heads, key size, value size].
     """
     dtype = torch.promote_types(value.dtype, torch.float32)  # bfloat16 would round away a slow decay
     query, key, value, log_decay = (part.to(dtype) for part in (query, key, value, log_decay))
@@ -39,21 +39,21 @@ def chunked_attention(
     outputs = []
     with torch.autocast(value.device.type, enabled=False):
         for start in range(0, value.shape[2], chunk):
-            at = slice(start, start + chunk)
+            part = slice(start, start + chunk)
             output, state = _one_chunk(
-                query[:, :, at],
-                key[:, :, at],
-                value[:, :, at],
-                log_decay[:, :, at],
+                query[:, :, part],
+                key[:, :, part],
+                value[:, :, part],
+                log_decay[:, :, part],
                 state,
-                None if strength is None else strength[:, :, at, None].to(dtype),
+                None if beta is None else beta[:, :, part, None].to(dtype),
             )
             outputs.append(output)
     return torch.cat(outputs, dim=2), state
 
 
 def _one_chunk(
-    query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, memory: Tensor, strength: Tensor | None
+    query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, memory: Tensor, beta: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     time = value.shape[2]
     total = log_decay.cumsum(2)[..., None]
@@ -61,10 +61,10 @@ def _one_chunk(
     # between[i, j] is what is left at i of a write at j. Masked before exp, where the future would overflow.
     future = total.new_full((time, time), -torch.inf).triu(1)
     between = (total - total.mT + future).exp()
-    if strength is not None:
+    if beta is not None:
         # Each write depends on those before it: a triangular system, of which the solver reads the lower part.
-        overlaps = (strength * key) @ key.mT * between
-        wanted = strength * (value - from_start * (key @ memory))
+        overlaps = (beta * key) @ key.mT * between
+        wanted = beta * (value - from_start * (key @ memory))
         value = torch.linalg.solve_triangular(overlaps, wanted, upper=False, unitriangular=True)
     output = from_start * (query @ memory) + (query @ key.mT * between) @ value
     to_end = (total[:, :, -1:] - total).exp()

@@ -6,16 +6,22 @@ from torch.nn import functional
 
 
 class ShortConv(nn.Module):
-    def __init__(self, channels: int, size: int) -> None:
+    def __init__(self, channels: int, size: int, zero: bool = False) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(channels, size).uniform_(-(size**-0.5), size**-0.5))
+        self.weight = nn.Parameter(torch.zeros(channels, size))
+        if not zero:
+            self.reset_parameters()
 
-    def forward(self, x: Tensor, before: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Takes [batch, time, channels] and the inputs just before those. Also returns the next call's `before`."""
+    def reset_parameters(self) -> None:
+        limit = self.weight.shape[1] ** -0.5
+        nn.init.uniform_(self.weight, -limit, limit)
+
+    def forward(self, x: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Takes [batch, time, channels]. The state is the `size - 1` inputs just before those."""
         channels, size = self.weight.shape
-        if before is None:
-            before = x.new_zeros(len(x), size - 1, channels)
-        padded = torch.cat([before.to(x.dtype), x], dim=1)
+        if state is None:
+            state = x.new_zeros(len(x), size - 1, channels)
+        padded = torch.cat([state.to(x.dtype), x], dim=1)
         # As an image with the channels last, which needs no copy and has the fastest kernels.
         y = functional.conv2d(padded[:, None].permute(0, 3, 1, 2), self.weight[:, None, None], groups=channels)
         return y.permute(0, 2, 3, 1).squeeze(1), padded[:, x.shape[1] :]

@@ -55,23 +55,23 @@ def write_arpa(table: NgramTable, path: Path, pieces: Sequence[str]) -> None:
 
 def _lines(table: NgramTable, words: list[str]) -> Iterator[str]:
     sizes = [len(keys) for keys in table.trie.keys if len(keys)]
-    depth = len(sizes)
-    start_backoff = math.log10(table.levels[1].backoffs[END]) if depth > 1 else 0
+    order = len(sizes)
+    start_backoff = math.log10(table.levels[1].backoffs[END]) if order > 1 else 0
     markers = [f"{_NEVER}\t<s>\t{start_backoff:.8g}\n"] + ([] if "<unk>" in words else [f"{_NEVER}\t<unk>\n"])
     sizes[0] += len(markers)
-    if depth == 1:
+    if order == 1:
         sizes.append(1)
 
     yield "\\data\\\n"
     yield from (f"ngram {length}={size}\n" for length, size in enumerate(sizes, 1))
     spellings = np.array(words, dtype=object)
-    for level in range(depth):
+    for level in range(order):
         yield f"\n\\{level + 1}-grams:\n"
         if level == 0:
             yield from markers
         for start in range(0, len(table.trie.keys[level]), _ROWS):
-            yield from _entries(table, level, slice(start, start + _ROWS), spellings, is_top=level == depth - 1)
-    if depth == 1:  # KenLM refuses a file without bigrams; this one only repeats its unigram
+            yield from _entries(table, level, slice(start, start + _ROWS), spellings, is_top=level == order - 1)
+    if order == 1:  # KenLM refuses a file without bigrams; this one only repeats its unigram
         log_prob = table.target_log_probs(np.zeros((1, 1), np.int64), np.array([END]))[0]
         yield f"\n\\2-grams:\n{log_prob / math.log(10):.8g}\t<s> </s>\n"
     yield "\n\\end\\\n"

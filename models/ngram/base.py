@@ -15,7 +15,7 @@ from torch import Tensor
 from benchmark.common.context_window import ContextWindow
 from benchmark.errors import ModelError
 from benchmark.models.base.language_model import END, LanguageModel, State
-from benchmark.models.base.settings import require
+from benchmark.models.base.settings import NonNegative, Positive, require
 from benchmark.models.ngram.arpa import write_arpa
 from benchmark.models.ngram.engine.counting import count_ngrams, longest_line
 from benchmark.models.ngram.engine.levels import Counts, Level
@@ -33,12 +33,8 @@ class CountModel(LanguageModel):
 
     @dataclass(frozen=True)
     class Settings(LanguageModel.Settings):
-        order: int = 3  # words in the longest n-gram
-        memory_gb: float = 0.0  # past this, estimation works on disk; 0 takes half of the memory at hand
-
-        def __post_init__(self) -> None:
-            require(self.order >= 1, f"order is {self.order}; give 1 or more.")
-            require(self.memory_gb >= 0, f"memory_gb is {self.memory_gb}; give a positive size, or 0 for automatic.")
+        order: Positive[int] = 3  # words in the longest n-gram
+        memory_gb: NonNegative[float] = 0.0  # past this, estimation works on disk; 0 takes half of the memory at hand
 
     settings: Settings
     _table: NgramTable | None = None

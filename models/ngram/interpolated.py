@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from benchmark.models.base.language_model import END
-from benchmark.models.base.settings import require
 from benchmark.models.ngram.base import CountModel
 from benchmark.models.ngram.engine.levels import Counts, Level, NgramBlock
 
@@ -27,12 +28,9 @@ class Interpolated(CountModel):
     @dataclass(frozen=True)
     class Settings(CountModel.Settings):
         order: int = 5
-        held_out: float = 0.1  # the share of train, from its end, on which the weights are fitted
+        # The share of train, from its end, on which the weights are fitted.
+        held_out: Annotated[float, Meta(gt=0, lt=1, description="a share between 0 and 1, such as 0.1")] = 0.1
         by_count: bool = True  # weights depend on how often the context was seen, and not on its length alone
-
-        def __post_init__(self) -> None:
-            super().__post_init__()
-            require(0 < self.held_out < 1, f"held_out is {self.held_out}; give a share between 0 and 1, such as 0.1.")
 
     settings: Settings
 
@@ -86,10 +84,10 @@ def fit_shares(frequencies: np.ndarray, buckets: np.ndarray, seen: np.ndarray, f
 
     The arguments are [level, token]. A level whose context is not `seen` passes everything down.
     """
-    depth, size = frequencies.shape
-    shares = np.full((depth, BUCKETS), 0.5)
-    places = [np.flatnonzero(row) for row in seen]
-    levels = [(at, frequencies[level, at], buckets[level, at].astype(np.intp)) for level, at in enumerate(places)]
+    order, size = frequencies.shape
+    shares = np.full((order, BUCKETS), 0.5)
+    positions = [np.flatnonzero(row) for row in seen]
+    levels = [(at, frequencies[level, at], buckets[level, at].astype(np.intp)) for level, at in enumerate(positions)]
     previous = -np.inf
     for _ in range(MAX_STEPS):
         probs, credits = np.full(size, floor), []
@@ -105,14 +103,13 @@ def fit_shares(frequencies: np.ndarray, buckets: np.ndarray, seen: np.ndarray, f
         previous = likelihood
 
         unexplained = np.ones(size)  # the posterior that no longer context produced the token
-        for level in reversed(range(depth)):
+        for level in reversed(range(order)):
             at, _, bucket = levels[level]
             reached = unexplained[at]
             explained = reached * credits[level]
             unexplained[at] = reached - explained
             # One pseudo-observation keeps shares off 0 and 1, and gives an empty bucket its level's share.
             pooled = (explained.sum() + 0.5) / (reached.sum() + 1)
-            shares[level] = (np.bincount(bucket, explained, BUCKETS) + pooled) / (
-                np.bincount(bucket, reached, BUCKETS) + 1
-            )
+            kept_counts = np.bincount(bucket, explained, BUCKETS) + pooled
+            shares[level] = kept_counts / (np.bincount(bucket, reached, BUCKETS) + 1)
     return shares

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
-from benchmark.models.base.settings import require
 from benchmark.models.ngram.base import CountModel
 from benchmark.models.ngram.engine.levels import Counts, Level, NgramBlock
 from benchmark.models.ngram.engine.trie import Trie
@@ -27,11 +28,8 @@ class Katz(CountModel):
     @dataclass(frozen=True)
     class Settings(CountModel.Settings):
         order: int = 3
-        max_discounted: int = 10  # higher counts are trusted as they are
-
-        def __post_init__(self) -> None:
-            super().__post_init__()
-            require(2 <= self.max_discounted <= 100, f"max_discounted is {self.max_discounted}; give 2 to 100.")
+        # Higher counts are trusted as they are.
+        max_discounted: Annotated[int, Meta(ge=2, le=100, description="2 to 100")] = 10
 
     settings: Settings
 
@@ -56,7 +54,10 @@ def good_turing_discounts(counts_of_counts: np.ndarray) -> np.ndarray | None:
     """
     n = counts_of_counts
     for highest in range(len(n) - 2, 1, -1):
-        if not n[1 : highest + 2].all() or (trusted := (highest + 1) * n[highest + 1] / n[1]) >= 1:
+        if not n[1 : highest + 2].all():
+            continue
+        trusted = (highest + 1) * n[highest + 1] / n[1]
+        if trusted >= 1:
             continue
         counts = np.arange(1, highest + 1)
         taken = (counts - (counts + 1) * n[counts + 1] / n[counts]) / (1 - trusted)

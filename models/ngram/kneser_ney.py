@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
-from benchmark.models.base.settings import require
 from benchmark.models.ngram.base import CountModel
 from benchmark.models.ngram.engine.levels import Counts, Level, NgramBlock
 
@@ -24,11 +25,8 @@ class KneserNey(CountModel):
     @dataclass(frozen=True)
     class Settings(CountModel.Settings):
         order: int = 5
-        discount: float = 0.0  # one fixed discount for every count; 0 estimates three for each length
-
-        def __post_init__(self) -> None:
-            super().__post_init__()
-            require(0 <= self.discount <= 1, f"discount is {self.discount}; give up to 1, or 0 to estimate it.")
+        # One fixed discount for every count; 0 estimates three for each length.
+        discount: Annotated[float, Meta(ge=0, le=1, description="up to 1, or 0 to estimate it")] = 0.0
 
     settings: Settings
 

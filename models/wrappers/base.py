@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmark.models.base.language_model import END, LanguageModel, State
+from benchmark.models.base.language_model import END, LanguageModel
+from benchmark.models.layers.state import State, reset_rows
 
 
 class Wrapper(LanguageModel):
@@ -30,7 +31,7 @@ class Wrapper(LanguageModel):
         pass
 
 
-def read_on(model: LanguageModel, tokens: Tensor, state: State, history: int) -> tuple[Tensor, State]:
+def continue_features(model: LanguageModel, tokens: Tensor, state: State, history: int) -> tuple[Tensor, State]:
     """`model.features` for tokens that follow those of the call before, whatever the kind of model.
 
     The state of a windowed model is its last `history` tokens, which it reads again.
@@ -47,11 +48,9 @@ def read_on(model: LanguageModel, tokens: Tensor, state: State, history: int) ->
 
 def _read_lines(model: LanguageModel, tokens: Tensor, state: State) -> tuple[Tensor, State]:
     """For a recurrent model whose state is emptied at each line."""
-    starts = [at for at in (tokens == END).any(0).nonzero()[:, 0].tolist() if at]
+    starts = [index for index, is_end in enumerate((tokens == END).any(0).tolist()) if is_end and index > 0]
     pieces = []
     for piece in tokens.tensor_split(starts, dim=1):
-        goes_on = piece[:, 0] != END
-        state = state and tuple(part * goes_on.view(-1, *[1] * (part.dim() - 1)) for part in state)
-        features, state = model.features(piece, state)
+        features, state = model.features(piece, reset_rows(state, keep=piece[:, 0] != END))
         pieces.append(features)
     return torch.cat(pieces, dim=1), state

@@ -18,7 +18,7 @@ from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.language_model import END, LanguageModel, State
 from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.neural import NeuralModel
-from benchmark.models.wrappers.base import Wrapper, read_on
+from benchmark.models.wrappers.base import Wrapper, continue_features
 
 _CHUNK = 128  # tokens; changes no score
 
@@ -58,9 +58,11 @@ class Cache(Wrapper):
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         """The model's own features, then each earlier word's share of the cache, then those words."""
         settings, time = self.settings, tokens.shape[1]
-        base_state, pieces = state and (state[2:] or None), []
+        base_state = state[2:] if state and len(state) > 2 else None
+        pieces = []
+        history = self.base.context_window.overlap
         for piece in tokens.split(self._stride, dim=1):  # the windows in which it is scored alone
-            own, base_state = read_on(self.base, piece.contiguous(), base_state, self.base.context_window.overlap)
+            own, base_state = continue_features(self.base, piece.contiguous(), base_state, history)
             pieces.append(own)
         own = torch.cat(pieces, dim=1)
         own = own if own.is_floating_point() else own.double()  # which holds a count model's indices exactly
@@ -69,8 +71,8 @@ class Cache(Wrapper):
         if state:
             tokens, hidden = torch.cat([state[0], tokens], dim=1), torch.cat([state[1], hidden], dim=1)
 
-        places = torch.arange(tokens.shape[1], device=tokens.device)
-        distance = places[-time:, None] - places[:-1]
+        positions = torch.arange(tokens.shape[1], device=tokens.device)
+        distance = positions[-time:, None] - positions[:-1]
         scores = -settings.recency * distance.clamp(min=1).log()
         scores = scores.masked_fill((distance < 1) | (distance > settings.size), -torch.inf)
         if settings.sharpness:

@@ -3,6 +3,7 @@
 The adapted weights are part of the state, so they return to the trained ones wherever the context is emptied.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from torch.nn import functional
 
 from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.language_model import LanguageModel, State
-from benchmark.models.wrappers.base import Wrapper, read_on
+from benchmark.models.wrappers.base import Wrapper, continue_features
 
 _SEGMENT = 32  # tokens
 
@@ -39,7 +40,7 @@ class Dynamic(Wrapper):
     def __init__(self, vocab_size: int, base: LanguageModel, **settings: Any) -> None:
         super().__init__(vocab_size, base, **settings)
         context = base.context_window
-        self.segment = _SEGMENT if context.recurrent else min(_SEGMENT, -(-context.window // 2))
+        self.segment = _SEGMENT if context.recurrent else min(_SEGMENT, math.ceil(context.window / 2))
         self.history = min(context.overlap, context.window - self.segment)
         learnt = {name: param for name, param in base.named_parameters() if param.requires_grad}
         learnt = {name: param for name, param in learnt.items() if param.dtype == torch.float32}
@@ -71,8 +72,8 @@ class Dynamic(Wrapper):
         if len(tokens) == 1:
             return self._read_row(tokens, state)
         rows = [
-            self._read_row(tokens[at : at + 1], state and tuple(part[at : at + 1] for part in state))
-            for at in range(len(tokens))
+            self._read_row(tokens[row : row + 1], tuple(part[row : row + 1] for part in state) if state else None)
+            for row in range(len(tokens))
         ]
         states = zip(*(row_state for _, row_state in rows), strict=True)
         return torch.cat([log_probs for log_probs, _ in rows]), tuple(torch.cat(parts) for parts in states)
@@ -83,7 +84,8 @@ class Dynamic(Wrapper):
     def _read_row(self, tokens: Tensor, state: State) -> tuple[Tensor, tuple[Tensor, ...]]:
         """The state is the weights, the tokens of a segment that is not yet whole, and the model's own state."""
         weights, begun = state[:2] if state else (self.trained[None], tokens[:, :0])
-        base_state, scored = state and (state[2:] or None), []
+        base_state = state[2:] if state and len(state) > 2 else None
+        scored = []
         largest_step = self.settings.lr * self.settings.clip
         for segment in torch.cat([begun, tokens], dim=1).split(self.segment, dim=1):
             is_whole = segment.shape[1] == self.segment
@@ -92,7 +94,7 @@ class Dynamic(Wrapper):
             if is_whole:
                 step = gradient.mul_(self.step_size).clamp_(-largest_step, largest_step)
                 weights = weights.lerp(self.trained, self.pull).sub_(step)
-                base_state = after and tuple(part.detach() for part in after)
+                base_state = tuple(part.detach() for part in after) if after else None
         unfinished = segment[:, :0] if is_whole else segment
         return torch.cat(scored, dim=1)[:, begun.shape[1] :], (weights, unfinished, *(base_state or ()))
 
@@ -128,5 +130,5 @@ class _Reader(nn.Module):
         self.base = base
 
     def forward(self, tokens: Tensor, state: State, history: int) -> tuple[Tensor, State]:
-        features, state = read_on(self.base, tokens, state, history)
+        features, state = continue_features(self.base, tokens, state, history)
         return self.base.log_probs(features.flatten(0, 1)).unflatten(0, tokens.shape), state

@@ -223,16 +223,17 @@ def test_attention_as_a_layer_is_the_built_in_transformer():
         def __init__(self, dim, heads):
             super().__init__()
             self.heads = heads
-            self.query_key_value, self.merge = nn.Linear(dim, 3 * dim, bias=False), nn.Linear(dim, dim, bias=False)
+            self.qkv_proj, self.out_proj = nn.Linear(dim, 3 * dim, bias=False), nn.Linear(dim, dim, bias=False)
 
         def forward(self, x):
-            parts = self.query_key_value(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-            return self.merge(
+            parts = self.qkv_proj(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+            return self.out_proj(
                 functional.scaled_dot_product_attention(*parts, is_causal=True).transpose(1, 2).flatten(2)
             )
 
     model = adapt_layer(Attention, "Attention")(VOCAB, width=WIDTH, positions="learned").eval()
-    model.load_state_dict({key: built_in.state_dict()[key.replace("mixer.layer.", "")] for key in model.state_dict()})
+    weights = built_in.state_dict()
+    model.load_state_dict({key: weights[key.replace("mixer.layer.", "mixer.")] for key in model.state_dict()})
     torch.testing.assert_close(model(TOKENS), built_in(TOKENS))
 
 

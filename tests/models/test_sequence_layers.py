@@ -12,21 +12,21 @@ LAYERS = ["mamba2", "gated-deltanet", "mingru", "hybrid"]
 
 
 def attention_inputs(time, dtype=torch.float64):
-    """Query, key, value, log decay, memory and strength."""
+    """Query, key, value, log decay, memory and beta."""
     torch.manual_seed(time)
     query, key, value = (torch.randn(2, 3, time, size, dtype=dtype) for size in (4, 4, 5))
-    decay, strength = -3 * torch.rand(2, 3, time, dtype=dtype), torch.rand(2, 3, time, dtype=dtype)
-    parts = query, functional.normalize(key, dim=3), value, decay, torch.randn(2, 3, 4, 5, dtype=dtype), strength
+    decay, beta = -3 * torch.rand(2, 3, time, dtype=dtype), torch.rand(2, 3, time, dtype=dtype)
+    parts = query, functional.normalize(key, dim=3), value, decay, torch.randn(2, 3, 4, 5, dtype=dtype), beta
     return [part.requires_grad_() for part in parts]
 
 
-def attention_by_token(query, key, value, log_decay, memory, strength=None):
+def attention_by_token(query, key, value, log_decay, memory, beta=None):
     outputs = []
     for at in range(value.shape[2]):
         memory = log_decay[:, :, at, None, None].exp() * memory
         written = value[:, :, at, None]
-        if strength is not None:
-            written = strength[:, :, at, None, None] * (written - key[:, :, at, None] @ memory)
+        if beta is not None:
+            written = beta[:, :, at, None, None] * (written - key[:, :, at, None] @ memory)
         memory = memory + key[:, :, at, :, None] * written
         outputs.append(query[:, :, at, None] @ memory)
     return torch.cat(outputs, dim=2), memory
@@ -57,17 +57,17 @@ def test_the_parallel_scan_equals_the_recurrence(time):
 
 
 def test_a_fast_decay_overflows_nothing():
-    query, key, value, decay, memory, strength = inputs = attention_inputs(64, torch.float32)
-    output, _ = chunked_attention(query, key, value, 100 * decay, memory, strength)
+    query, key, value, decay, memory, beta = inputs = attention_inputs(64, torch.float32)
+    output, _ = chunked_attention(query, key, value, 100 * decay, memory, beta)
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(output.sum(), inputs))
 
 
 def test_the_delta_rule_equals_that_of_transformers():
     reference = pytest.importorskip("transformers.models.qwen3_next.modeling_qwen3_next", reason="needs the hf extra")
-    query, key, value, decay, memory, strength = attention_inputs(21, torch.float32)
-    by_time = [part.transpose(1, 2) for part in (query, key, value, decay, strength)]
+    query, key, value, decay, memory, beta = attention_inputs(21, torch.float32)
+    by_time = [part.transpose(1, 2) for part in (query, key, value, decay, beta)]
     theirs, after = reference.torch_recurrent_gated_delta_rule(*by_time, initial_state=memory, output_final_state=True)
-    ours = chunked_attention(query / 2, key, value, decay, memory, strength, chunk=8)  # theirs scales the query itself
+    ours = chunked_attention(query / 2, key, value, decay, memory, beta, chunk=8)  # theirs scales the query itself
     torch.testing.assert_close(ours, (theirs.transpose(1, 2), after), atol=1e-5, rtol=1e-4)
 
 
@@ -78,13 +78,13 @@ def test_the_state_space_layer_equals_that_of_transformers():
     sizes = {"hidden_size": 16, "expand": 1, "num_heads": 4, "head_dim": 4, "state_size": 8, "n_groups": 1}
     theirs = reference.Mamba2Mixer(reference.Mamba2Config(**sizes, chunk_size=8, use_conv_bias=False), 0).eval()
     with torch.no_grad():
-        ours.merge.weight.normal_()
-        projections, filters = (part.split(ours.sizes) for part in (ours.query_key_value.weight, ours.conv.weight))
+        ours.out_proj.weight.normal_()
+        projections, filters = (part.split(ours.sizes) for part in (ours.qkv_proj.weight, ours.conv.weight))
         theirs.in_proj.weight.copy_(torch.cat([ours.gate.weight, *reversed(projections), ours.decay.step.weight]))
         theirs.conv1d.weight.copy_(torch.cat(filters[::-1])[:, None])
         theirs.dt_bias.copy_(ours.decay.step.bias)
         theirs.A_log.copy_(ours.decay.log_rate)
-        theirs.out_proj.weight.copy_(ours.merge.weight)
+        theirs.out_proj.weight.copy_(ours.out_proj.weight)
         x = torch.randn(2, 21, 16)
         torch.testing.assert_close(ours(x, None)[0], theirs(x), atol=1e-4, rtol=1e-4)
 

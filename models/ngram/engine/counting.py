@@ -91,9 +91,9 @@ def _collect(tokens: np.ndarray, low: int, high: int, size: int, bits: int) -> n
     filled = 0
     for start in range(0, len(tokens), SCAN):
         words = tokens[start : start + SCAN]
-        places = np.flatnonzero((words >= low) & (words < high))
-        shard[filled : filled + len(places)] = words[places].astype(np.int64) << bits | (places + start)
-        filled += len(places)
+        positions = np.flatnonzero((words >= low) & (words < high))
+        shard[filled : filled + len(positions)] = words[positions].astype(np.int64) << bits | (positions + start)
+        filled += len(positions)
     return shard
 
 

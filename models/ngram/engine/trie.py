@@ -51,8 +51,8 @@ class Trie:
             wanted = contexts[known] << self.word_bits | words[known]
             rising = np.argsort(wanted)  # searches in rising order stay in the cache
             known, wanted = known[rising], wanted[rising]
-            places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-            rows[known] = np.where(keys[places] == wanted, places, UNSEEN)
+            indices = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+            rows[known] = np.where(keys[indices] == wanted, indices, UNSEEN)
         return rows
 
     def followers(self, level: int, contexts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,10 +80,10 @@ class Trie:
     def spell(self, level: int, rows: slice) -> np.ndarray:
         """The words [n-gram, level + 1] of a range of n-grams."""
         columns = []
-        places: np.ndarray | slice = rows
+        indices: np.ndarray | slice = rows
         for lower in range(level, -1, -1):
-            columns.append(self.words(lower, places))
-            places = self.keys[lower][places] >> self.word_bits
+            columns.append(self.words(lower, indices))
+            indices = self.keys[lower][indices] >> self.word_bits
         return np.stack(columns[::-1], axis=1)
 
     def locate(self, ngrams: np.ndarray) -> np.ndarray:

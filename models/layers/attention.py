@@ -1,0 +1,98 @@
+"""Causal multi-head attention, with rotary positions (Su et al., 2021) and a short convolution before it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmark.models.layers.block import output_projection
+from benchmark.models.layers.short_conv import ShortConv
+from benchmark.models.layers.state import State
+
+_ROTARY_BASE = 1000
+
+
+class Attention(nn.Module):
+    """A subclass changes one step by overriding `project`, `score_bias` or `output`. Their `x` is already convolved.
+
+    Args:
+        conv: Positions in the short convolution; 0 for none.
+        span: Positions that each one attends to, itself among them. The keys and values are then carried from call
+            to call. With 0, it attends to all the earlier positions of this call, and has no state.
+    """
+
+    def __init__(self, width: int, heads: int = 4, conv: int = 4, rotary: bool = True, span: int = 0) -> None:
+        super().__init__()
+        self.heads, self.rotary, self.span = heads, rotary, span
+        self.head_size = max(2, width // heads // 2 * 2)  # even, since rotary positions turn pairs
+        self.qkv_proj = nn.Linear(width, 3 * heads * self.head_size, bias=False)
+        self.out_proj = output_projection(heads * self.head_size, width)
+        self.conv = ShortConv(width, conv, zero=True) if conv else None  # see StackModel.make_block
+        self.state_size = 3 + bool(conv) if span else 0
+
+    def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The queries, keys and values, each [batch, time, heads, head_size], before rotary positions."""
+        query, key, value = self.qkv_proj(x).unflatten(2, (3, self.heads, -1)).unbind(2)
+        return query, key, value
+
+    def score_bias(self, x: Tensor) -> Tensor | None:
+        """Added to the scores [batch, heads, time, keys]. With a span, `span - 1` carried keys come before x's own."""
+        return None
+
+    def output(self, y: Tensor, x: Tensor) -> Tensor:
+        """Maps the heads' results [batch, time, heads * head_size] to the layer's."""
+        return self.out_proj(y)
+
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
+        time = x.shape[1]
+        if self.conv is not None:
+            convolved, conv_state = self.conv(x, state[3] if state else None)
+            x = x + convolved
+        query, key, value = self.project(x)
+        visible = None
+        if self.span:
+            key, value, filled = self._prepend_cache(key, value, state)
+            in_span = torch.ones(time, key.shape[1], dtype=torch.bool, device=x.device).triu().tril(self.span - 1)
+            visible = in_span & (filled[:, None, None] > 0)
+            state = key[:, time:], value[:, time:], filled[:, time:]
+            if self.conv is not None:
+                state = (*state, conv_state)
+        if self.rotary:
+            # Only distances matter to rotary positions, so keys are cached unturned and each call counts from zero.
+            table = rotary_table(key.shape[1], key.shape[3], x.device)
+            query, key = rotate(query, table[:, -time:]), rotate(key, table)
+        y = _attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), self.score_bias(x), visible)
+        return self.output(y.transpose(1, 2).flatten(2), x), state
+
+    def _prepend_cache(self, key: Tensor, value: Tensor, state: State) -> list[Tensor]:
+        """The keys and values after the last call's, and a 1 for each position that the document has filled."""
+        parts = key, value, key.new_ones(key.shape[:2])
+        cache = state[:3] if state else [part.new_zeros(len(part), self.span - 1, *part.shape[2:]) for part in parts]
+        return [torch.cat([old.to(new.dtype), new], dim=1) for old, new in zip(cache, parts, strict=True)]
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, visible: Tensor | None) -> Tensor:
+    """Causal unless `visible` is given. Rows are padded on the right only, so that also hides the padding."""
+    if visible is not None:
+        mask = visible if bias is None else torch.where(visible, bias.to(query.dtype), -torch.inf)
+        return functional.scaled_dot_product_attention(query, key, value, mask)
+    time = query.shape[2]
+    fused_is_slow = query.dtype == torch.bfloat16 and query.is_cpu and time <= 256  # by several times
+    if bias is None and not fused_is_slow:
+        return functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+    mask = query.new_full((time, time), -torch.inf).triu(1)
+    if bias is not None:
+        mask = mask + bias
+    return ((query * query.shape[-1] ** -0.5) @ key.mT + mask).softmax(-1) @ value
+
+
+def rotary_table(length: int, head_size: int, device: torch.device) -> Tensor:
+    """Cosines and signed sines, as [2, length, head_size]."""
+    rates = _ROTARY_BASE ** (-torch.arange(0, head_size, 2, device=device) / head_size)
+    angles = torch.outer(torch.arange(length, device=device), rates)
+    return torch.stack([angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], dim=1)])
+
+
+def rotate(x: Tensor, table: Tensor) -> Tensor:
+    """Turns [batch, time, heads, head_size] by a table of as many positions."""
+    cos, sin = table[:, :, None].to(x.dtype)
+    return x * cos + x.roll(x.shape[-1] // 2, -1) * sin

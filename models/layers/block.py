@@ -1,0 +1,55 @@
+"""The pre-norm residual block: a mixer, which moves information between positions, and then an MLP."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmark.models.layers.dropout import dropout
+from benchmark.models.layers.state import State
+
+
+class Block(nn.Module):
+    """Every mixer has `forward(x, state) -> (y, state)`, on [batch, time, width], and reads no later position.
+
+    One that carries a state has `state_size`, its number of tensors. Any other takes and returns None.
+    """
+
+    def __init__(self, mixer: nn.Module, mlp: nn.Module, norm: Callable[[], nn.Module], dropout: float = 0.0) -> None:
+        super().__init__()
+        self.mixer_norm, self.mlp_norm = norm(), norm()
+        self.mixer, self.mlp = mixer, mlp
+        self.dropout = dropout
+        self.state_size: int = getattr(mixer, "state_size", 0)
+
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
+        y, state = self.mixer(self.mixer_norm(x), state)
+        x = x + dropout(y, self.dropout, self.training)
+        x = x + dropout(self.mlp(self.mlp_norm(x)), self.dropout, self.training)
+        return x, state
+
+
+class MLP(nn.Module):
+    """Squared ReLU, or SwiGLU narrowed to as many parameters."""
+
+    def __init__(self, width: int, expansion: float = 2.0, swiglu: bool = False) -> None:
+        super().__init__()
+        self.swiglu = swiglu
+        inner = max(1, round(width * expansion * (2 / 3 if swiglu else 1)))
+        self.up_proj = nn.Linear(width, 2 * inner if swiglu else inner, bias=False)
+        self.down_proj = output_projection(inner, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.up_proj(x)
+        if self.swiglu:
+            gate, value = x.chunk(2, dim=-1)
+            return self.down_proj(functional.silu(gate) * value)
+        x = functional.relu(x)
+        return self.down_proj(x * x)
+
+
+def output_projection(inner: int, width: int) -> nn.Linear:
+    """It starts at zero, so that each block starts as the identity."""
+    layer = nn.Linear(inner, width, bias=False)
+    nn.init.zeros_(layer.weight)
+    return layer
