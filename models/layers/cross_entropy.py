@@ -108,8 +108,9 @@ class _LinearCrossEntropy(torch.autograd.Function):
             totals[part, 0] = others + hits[part, 0]
             odds[target] = -others
             torch.mm(odds, table, out=input_grad[part])
-            weighted = inputs[part] * (scale * real[part] / totals[part])
-            table_grad.addmm_(odds.T, weighted.to(dtype), beta=1 if start else 0)
+            table_grad.addmm_(
+                odds.T, (inputs[part] * (scale * real[part] / totals[part])).to(dtype), beta=1 if start else 0
+            )
         ctx.save_for_backward((input_grad * (scale / totals))[:count, :width], table_grad[:words])
         ctx.hidden_dtype, ctx.weight_dtype = hidden.dtype, weight.dtype
         return torch.where(real, totals / hits, 1).log().sum() * scale
