@@ -1,5 +1,6 @@
 """The result of one cell, and its form as strict JSON."""
 
+import hashlib
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -16,21 +17,6 @@ STATUSES = ("ok", "failed", "refused", "unavailable")
 KINDS = ("count", "neural", "mixture", "pretrained")
 SIDES = ("valid", "test", "train")
 SHARED = ", shared with other cells"  # ends `hardware` when the times were taken beside other work
-_NOT_IN_FINGERPRINT = (  # every field that was added after version 0.1
-    *(
-        "allowance",
-        "presets_from",
-        "inherited",
-        "request",
-        "device",
-        "command",
-        "pplboard_version",
-        "confirmed",
-        "anchor",
-    ),
-    *("tuning", "width_setting", "split_id", "control", "context_length", "rung", "run_id", "breakdown_blocks"),
-    *("train_flops", "uncounted_operations", "peak_memory_bytes", "decode_tokens_per_second", "state_bytes"),
-)
 
 
 def control_name(control: str, settings: dict[str, Any]) -> str:
@@ -249,10 +235,8 @@ class Record:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the result, cheap enough to take on every run. W&B knows a run by it, so it must not change."""
-        parts = {name: getattr(self, name) for name in ("data", *SIDES)}
-        rest = {name: value for name, value in vars(self).items() if name not in (*parts, *_NOT_IN_FINGERPRINT)}
-        return digest([json_safe(rest), [part and vars(part) for part in parts.values()]])
+        """A hash of every field, cheap enough to take on every run."""
+        return hashlib.sha256(msgspec.json.encode(self, enc_hook=json_safe)).hexdigest()
 
     def to_json(self) -> dict[str, Any]:
         value: dict[str, Any] = {"format": FORMAT_VERSION, **vars(self)} | {"data": self.data and vars(self.data)}

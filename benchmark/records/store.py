@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import functools
 import json
 import sys
 from pathlib import Path
@@ -14,6 +13,8 @@ from benchmark.errors import BoardError, NewerFormatError
 from benchmark.records.record import Record, check_format
 
 SHIPPED = ROOT / "published"
+# Each file's content and record, as last read. One run reads each record several times, and never edits its parts.
+_parsed: dict[Path, tuple[bytes, Record]] = {}
 
 
 class Store:
@@ -102,11 +103,14 @@ def _encode(record: Record) -> bytes:
 
 def _decode(path: Path) -> Record | None:
     try:
-        record = _parse(path.read_bytes())
+        content = path.read_bytes()
+        if path not in _parsed or _parsed[path][0] != content:
+            _parsed[path] = content, _parse(content)
     except FileNotFoundError:
         return None
     except NewerFormatError as error:
         raise NewerFormatError(f"{path}: {error}.") from error
+    _, record = _parsed[path]
     if record.slot != path.stem:
         raise BoardError(f"it holds the cell {record.slot}")
     return _relocated(record, path.parent.parent) if record.anchor else copy.copy(record)
@@ -119,7 +123,6 @@ def _relocated(record: Record, out: Path) -> Record:
     return dataclasses.replace(record, source=relocate(record.source, record.anchor, out), overrides=overrides)
 
 
-@functools.lru_cache(maxsize=512)  # one run reads each record several times, and never edits its parts
 def _parse(content: bytes) -> Record:
     try:
         value = json.loads(content)

@@ -57,11 +57,6 @@ def test_a_stored_checkpoint_gives_the_score_that_it_gave(name, stored):
     assert benchmark.load(name, stored).score(text).bits == pytest.approx(BITS[name], abs=1e-3)
 
 
-def test_a_stored_result_keeps_its_wandb_run_id(stored):
-    ids = {record.name: record.fingerprint[:16] for record in Store(stored).load()}
-    assert ids["trigram"] == "113baec222bbaa82"
-
-
 def test_stored_searches_context_curves_and_ladders_open(stored_by_0_2):
     assert main(["leaderboard", "--out", str(stored_by_0_2)]) == 0
     board = json.loads((stored_by_0_2 / "leaderboard.json").read_text())

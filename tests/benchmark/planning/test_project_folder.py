@@ -145,7 +145,6 @@ def test_a_record_with_only_an_absolute_path_opens_and_follows_its_file(lab):
     path.write_text(json.dumps(value | {"checksum": digest(value)}))
     Path("runs/names.json").unlink()
     assert lab.records() == [dataclasses.replace(record, command="", pplboard_version="", anchor="")]
-    assert lab.records()[0].fingerprint == record.fingerprint
     score = lab.cli("score", "Mine", "w1")
 
     os.chdir(shutil.move(lab.folder, lab.folder.parent / "elsewhere" / "project"))

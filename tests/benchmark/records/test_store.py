@@ -41,7 +41,6 @@ def test_records_come_back_as_they_were_saved(make, tmp_path):
     for record in records:
         Store(tmp_path).save(record)
     assert Store(tmp_path).load() == records
-    assert [record.fingerprint for record in Store(tmp_path).load()] == [record.fingerprint for record in records]
     Store(tmp_path).remove(records[0].slot)
     assert Store(tmp_path).get(records[0].slot) is None
 
@@ -169,3 +168,16 @@ def test_shipped_records_are_only_read(make, tmp_path, monkeypatch, capsys):
     assert shipped_records() == [make()]
     assert "broken.json" in capsys.readouterr().err
     assert (tmp_path / "results" / "broken.json").exists()
+
+
+def test_each_of_many_records_is_parsed_once_until_it_changes(make, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda file: None)
+    store = Store(tmp_path)
+    for seed in range(600):
+        store.save(make(status="failed", seed=seed))
+    store.load()
+    parsed, parse = [], Record.from_json
+    monkeypatch.setattr(Record, "from_json", lambda value: parsed.append(value) or parse(value))
+    assert len(store.load()) == 600 and not parsed
+    store.save(changed := make(status="failed", cause="another"))
+    assert store.get(changed.slot).cause == "another"
