@@ -41,7 +41,7 @@ class Scenario:
 
 class Simulation:
     def __init__(self, records: Sequence[Record]) -> None:
-        tables = [table for table in build_tables(records) if table.key.name[1:4] == ("strict", "word", "quick")]
+        tables = [table for table in build_tables(records) if table.key.place[1:4] == ("strict", "word", "quick")]
         self.tables = {table.key.dataset: table for table in tables}
         self.noise = measure_seed_noise(tables)
 

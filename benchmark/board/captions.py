@@ -2,8 +2,9 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from benchmark.board.costs import COLUMNS, COSTS, SIZES
 from benchmark.board.text_table import TextTable
 from benchmark.common import formatting
 from benchmark.common.formatting import NONE, counted
@@ -26,20 +27,6 @@ SLICE = "A smoke run on a slice of each split: it shows that things run, and say
 GROUPS = {
     "adaptive": "These models learn from the text as they score it, so they are ranked apart.",
     "pretrained": "These models were trained on other text, which may hold this test set, so they are ranked apart.",
-}
-Columns = dict[str, tuple[str, Callable[[float | None], str]]]  # by heading: a record's field, and its format
-SIZES: Columns = {
-    "Parameters": ("parameters", formatting.count),
-    "Without embeddings": ("non_embedding_parameters", formatting.count),
-    "Size": ("size_bytes", formatting.size),
-    "Tokens trained": ("tokens_trained", formatting.count),
-}
-COSTS: Columns = {
-    "Training FLOPs": ("train_flops", formatting.flops),
-    "Peak memory": ("peak_memory_bytes", formatting.size),
-    "State": ("state_bytes", formatting.size),
-    "Training time": ("train_seconds", formatting.duration),
-    "Decoded tokens/s": ("decode_tokens_per_second", formatting.count),
 }
 MEASURES = {"tokens": "perplexity", "bytes": "bits per byte"}
 LONGEST_CAUSE = 400
@@ -69,10 +56,9 @@ def width(row: Row) -> str:
     return NONE if row.width is None else str(row.width)
 
 
-def cost(row: Row, heading: str) -> str:
-    field, show = (SIZES | COSTS)[heading]
-    is_partial = field == "train_flops" and row.first.uncounted_operations
-    return f"over {show(row.mean(field))}" if is_partial else show(row.mean(field))
+def cost(row: Row, field: str) -> str:
+    shown = COLUMNS[field].show(row.mean(field))
+    return f"over {shown}" if field == "train_flops" and row.first.uncounted_operations else shown
 
 
 def paired_change(difference: float, bounds: Interval | None) -> str:
@@ -82,11 +68,20 @@ def paired_change(difference: float, bounds: Interval | None) -> str:
     return formatting.change(difference) + (f" ({formatting.change_between(*bounds)})" if bounds else "")
 
 
+def score_cells(loss: float | None, bounds: Interval | None) -> list[str]:
+    return [formatting.perplexity(loss), format_interval(bounds, "tokens")]
+
+
+def change_cells(difference: float | None, bounds: Interval | None) -> list[str]:
+    change = formatting.change(difference) if difference is not None and math.isfinite(difference) else NONE
+    return [change, formatting.change_between(*bounds) if bounds else NONE]
+
+
 def verdict_sentence(pair: Comparison) -> str:
     a, b = pair.a.name, pair.b.name
     if a == b:
         a, b = (f"{row.name} ({_distinction(row, pair.per)})" for row in (pair.a, pair.b))
-    if pair.is_smoke:
+    if pair.is_slice:
         opening = f"There is no verdict on {a} against {b}: a smoke run is too short for one."
     elif pair.confounds:
         leader = a if pair.measured == BETTER else b
@@ -129,11 +124,13 @@ def rank_label(entry: RankedRow) -> str:
     """The rank, or why there is none."""
     if entry.rank:
         return str(entry.rank)
-    return "stale" if entry.row.stale else NONE if entry.row.status == "ok" else entry.row.status
+    if entry.row.stale:
+        return "stale"
+    return NONE if entry.row.status == "ok" else entry.row.status
 
 
 def marked_name(table: Table, row: Row) -> str:
-    marks = ["published run"] if any(record.published for record in row.runs) else []
+    marks = ["published run"] if row.published else []
     if row.first.outside_data and row.group != "pretrained":
         marks.append("outside data")
     return f"{table.label(row)} ({', '.join(marks)})" if marks else table.label(row)
@@ -165,13 +162,13 @@ def quality_table(table: Table) -> TextTable:
 
 
 def size_table(rows: Sequence[Row]) -> TextTable:
-    lines = [[row.name, width(row), *(cost(row, heading) for heading in SIZES)] for row in rows]
-    return TextTable(["Model", "Width", *SIZES], "lrrrrr", lines).without_empty_columns()
+    lines = [[row.name, width(row), *(cost(row, field) for field in SIZES)] for row in rows]
+    return TextTable.of_numbers(["Model", "Width", *(column.heading for column in SIZES.values())], lines)
 
 
 def cost_table(rows: Sequence[Row]) -> TextTable:
-    lines = [[row.name, *(cost(row, name) for name in COSTS), formatting.count(scoring_speed(row))] for row in rows]
-    return TextTable(["Model", *COSTS, "Scored tokens/s"], "lrrrrrr", lines).without_empty_columns()
+    lines = [[row.name, *(cost(row, field) for field in COSTS), formatting.count(scoring_speed(row))] for row in rows]
+    return TextTable.of_numbers(["Model", *(column.heading for column in COSTS.values()), "Scored tokens/s"], lines)
 
 
 def cost_remarks(rows: Sequence[Row]) -> list[str]:
@@ -201,7 +198,7 @@ def across_datasets(tables: Sequence[Table]) -> dict[str, list[Table]]:
     for table in tables:
         key = table.key
         if table.per == "tokens" and key.group == "main":
-            slices = ", on slices" if key.budget == "smoke" else ""
+            slices = ", on slices" if table.budget.is_slice else ""
             context = "" if key.context == "document" else f", {key.context} context"
             groups.setdefault(f"{key.budget} budget{slices}{context}", []).append(table)
     return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])))
@@ -216,7 +213,7 @@ def dataset_heading(table: Table) -> str:
 
 def table_remarks(table: Table) -> list[str]:
     """What a reader must know before the numbers."""
-    remarks = [SLICE] if table.key.budget == "smoke" else []
+    remarks = [SLICE] if table.budget.is_slice else []
     if table.key.group in GROUPS:
         remarks.append(GROUPS[table.key.group])
     if table.key.split in old_splits.REMARKS:
@@ -264,8 +261,8 @@ def row_remarks(entry: RankedRow, with_notes: bool) -> list[str]:
         remarks.append(f"infinite, since it gave {_zero_share(row)} probability zero")
     if row.runs and row.group == "pretrained" and not row.data.lossless:
         remarks.append("its tokenizer does not give this text back exactly, so it has no bits per byte")
-    if entry.confounds:
-        remarks.append(f"not all of its leads are settled, since {entry.confounds[0]}")
+    if entry.confound:
+        remarks.append(f"not all of its leads are settled, since {entry.confound}")
     if row.first.outside_data:
         remarks.append(f"outside data: {row.first.outside_data}")
     if with_notes and row.first.control and len(row.runs) > 1:  # fitted for each seed, to much the same settings

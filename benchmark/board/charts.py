@@ -16,7 +16,7 @@ from benchmark.records.record import exp_or_inf
 from benchmark.stats.comparison import UNCLEAR, Comparison, paired_difference
 from benchmark.stats.intervals import Interval
 from benchmark.stats.ranking import Table, try_to_compare
-from benchmark.stats.rows import Row
+from benchmark.stats.rows import Row, to_percent
 from benchmark.stats.treatment import timed_together
 
 OFF_SCALE = 1.6  # a score this many times the best would squeeze the rest together
@@ -93,10 +93,6 @@ def scaled(value: float, bounds: Interval | None, to_axis: Callable[[float], flo
     return [float(f"{min(to_axis(each), LARGEST):.5g}") for each in (value, *(bounds or ()))]
 
 
-def to_percent(nats: float) -> float:
-    return 100 * (exp_or_inf(nats) - 1)
-
-
 def _to_bits(nats: float) -> float:
     return nats / math.log(2)
 
@@ -113,10 +109,6 @@ def _rows_in_range(table: Table) -> list[Row]:
     return [row for row in rows if _value(table, row) <= limit]
 
 
-def _series(table: Table, row: Row, palette: Palette) -> dict[str, Any]:
-    return palette.look(row.first, table.label(row))
-
-
 def _difference_chart(table: Table, palette: Palette) -> Chart | None:
     shown, models = _rows_in_range(table), table.best_of_each_model()
     if not shown or len(table.ranked) < 2:
@@ -129,12 +121,12 @@ def _difference_chart(table: Table, palette: Palette) -> Chart | None:
         if not value and entry.row in shown and try_to_compare(entry.row, reference):
             value = scaled(*paired_difference(entry.row, reference, table.per), to_axis)
         text = f"{captions.format_score(table.loss(entry.row), table.per)} ({entry.rank})"
-        points.append(_series(table, entry.row, palette) | {"value": value, "text": text})
+        points.append(palette.look(entry.row.first, table.label(entry.row)) | {"value": value, "text": text})
     measure, name = captions.MEASURES[table.per], table.label(reference)
     note = "Lines are paired 95% intervals. On the right: each score, with its rank."
     if len(shown) < len(points):
         note += " An arrow marks a score off the scale."
-    axis = f"Change in test {measure} from {formatting.shorten(name, 24)}{' (%)' * (table.per == 'tokens')}"
+    axis = f"Change in test {measure} from {formatting.shorten(name, 24)}" + (" (%)" if table.per == "tokens" else "")
     return Chart("differences", f"Test {measure}, as a difference from {name}", {"points": points, "axis": axis}, note)
 
 
@@ -151,11 +143,11 @@ def _curve_chart(table: Table, palette: Palette) -> Chart | None:
         train, valid = points(entry.row, "train_loss"), points(entry.row, "valid_loss")
         if len(train) + len(valid) > 1:
             sides = {"train": train, "valid": valid, "in_range": entry.row in shown}
-            lines.append(_series(table, entry.row, palette) | sides)
+            lines.append(palette.look(entry.row.first) | sides)
     if not lines:
         return None
     counts = [row for row in shown if row.first.kind == "count" and not row.first.control]
-    levels = [_series(table, row, palette) | {"value": exp_or_inf(row.loss("valid") or math.inf)} for row in counts[:1]]
+    levels = [palette.look(row.first) | {"value": exp_or_inf(row.loss("valid") or math.inf)} for row in counts[:1]]
     content = {"lines": lines, "levels": [level for level in levels if math.isfinite(level["value"])]}
     note = "Each row's first seed. Training perplexity is measured while training, with any dropout on."
     return Chart("curves", "Learning curves", content, note)
@@ -169,7 +161,7 @@ def _cost_chart(table: Table, palette: Palette) -> Chart | None:
     shown = [row for row in measured if row in in_range]
     if len(shown) < 2:
         return None
-    points = [_series(table, row, palette) | {"x": row.mean(field), "y": _value(table, row)} for row in shown]
+    points = [palette.look(row.first) | {"x": row.mean(field), "y": _value(table, row)} for row in shown]
     scores = [f"{row.name} ({formatting.perplexity(row.loss())})" for row in measured if row not in shown]
     note = f"Off the scale: {', '.join(scores)}. " if scores else ""
     what = "training time" if field == "train_seconds" else "training FLOPs"
@@ -181,16 +173,20 @@ def _cost_chart(table: Table, palette: Palette) -> Chart | None:
 
 def _drift_chart(table: Table, palette: Palette, others: Sequence[Table]) -> Chart | None:
     """What each control gains over the row that it was added to, as the test text gets further from train's."""
-    rows = {entry.row.first.key.partition("-")[0]: entry.row for each in (table, *others) for entry in each.ranked}
+    controls = [entry.row for entry in table.ranked if entry.row.first.control]
+    same_place = [each for each in (table, *others) if each.key.place == table.key.place]
+    rows = {entry.row.first.key.partition("-")[0]: entry.row for each in same_place for entry in each.ranked}
     lines, labels = [], []
-    for row in (entry.row for entry in table.ranked if entry.row.first.control):
+    for row in controls:
         base = rows.get(row.first.settings["part_keys"][0].partition("-")[0])
+        if base is None:
+            continue
         # No verdict is drawn, so a control that is ranked apart can be set against its model too.
-        pair = base and Comparison(row, base, "tokens", (row.loss() or 0) - (base.loss() or 0), None, UNCLEAR, [])
-        if isinstance(pair, Comparison) and (buckets := pair.breakdown.get("time")):
+        pair = Comparison(row, base, "tokens", (row.loss() or 0) - (base.loss() or 0), None, UNCLEAR, [])
+        if buckets := pair.breakdown.get("time"):
             labels = [bucket.bucket for bucket in buckets]
             points = [[at, *scaled(each.difference, each.interval, to_percent)] for at, each in enumerate(buckets)]
-            lines.append(_series(table, row, palette) | {"points": points})
+            lines.append(palette.look(row.first) | {"points": points})
     if not lines:
         return None
     panel = {"lines": lines, "x": "Time since the training cut", "y": "Change in test perplexity (%)", "ticks": labels}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmark.board import captions
 from benchmark.board.charts import breakdown_chart
+from benchmark.board.costs import COLUMNS
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import TextTable, bullets, code_block, markdown
 from benchmark.common.formatting import NONE, change, one_line
@@ -69,7 +70,7 @@ def plot_breakdown(comparison: Comparison, path: Path) -> bool:
 def _verdict_lines(pair: Comparison, best_of_several: bool) -> list[str]:
     rival = f"{pair.b.name}, the best baseline of this run" if best_of_several else pair.b.name
     line = f"On {pair.a.first.dataset}, {pair.a.name} against {rival}: {pair.outcome}"
-    if math.isfinite(pair.difference) and not pair.is_smoke:
+    if math.isfinite(pair.difference) and not pair.is_slice:
         line += f" ({change(pair.difference)} in test perplexity)"
     if pair.objections:
         line += f", since {'; '.join(pair.objections)}"
@@ -79,17 +80,17 @@ def _verdict_lines(pair: Comparison, best_of_several: bool) -> list[str]:
 
 def side_by_side(pair: Comparison) -> TextTable:
     def line(label: str, cell: Callable[[Row], str], ratio: float | None = None) -> list[str]:
-        shown_ratio = "" if ratio is None else f"{ratio:,.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
-        return [label, cell(pair.a), cell(pair.b), shown_ratio]
+        style = ",.2f" if ratio and ratio >= 0.1 else ".2g"
+        return [label, cell(pair.a), cell(pair.b), "" if ratio is None else format(ratio, style)]
 
     def score(side: str) -> list[str]:
         label = f"{side.title()} {captions.MEASURES[pair.per]}"
         return line(label, lambda row: captions.format_score(row.loss(side, pair.per), pair.per))
 
-    def cost(label: str) -> list[str]:
-        field, _ = (captions.SIZES | captions.COSTS)[label]
-        comparable = pair.timed_together or "second" not in field
-        return line(label, lambda row: captions.cost(row, label), pair.ratio(field) if comparable else None)
+    def cost(field: str) -> list[str]:
+        column = COLUMNS[field]
+        comparable = pair.timed_together or not column.is_timed
+        return line(column.heading, lambda row: captions.cost(row, field), pair.ratio(field) if comparable else None)
 
     lines = [score("valid"), score("test")]
     if pair.per == "bytes":
@@ -97,7 +98,7 @@ def side_by_side(pair: Comparison) -> TextTable:
     lines += [
         line("Seeds", lambda row: str(len(row.runs)) if row.seeded else "not needed"),
         line("Width", captions.width),
-        *(cost(label) for label in captions.SIZES | captions.COSTS if label != "Size"),
+        *(cost(field) for field in COLUMNS if field != "size_bytes"),
         line("Tuning", treatment.tuning_label),
         line("Outside data", lambda row: row.first.outside_data or "none"),
         line("Context", captions.protocol),

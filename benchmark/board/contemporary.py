@@ -7,10 +7,8 @@ import numpy as np
 
 from benchmark.board import captions
 from benchmark.board.text_table import TextTable
-from benchmark.common import formatting
-from benchmark.common.formatting import NONE
 from benchmark.records.record import Record, exp_or_inf
-from benchmark.stats.intervals import Interval, interval
+from benchmark.stats.intervals import Difference, Interval, interval
 
 TEXTS = {
     "own": "train's source, train's years",
@@ -24,20 +22,22 @@ _REMARKS = (
 )
 
 
-class ControlSection(NamedTuple):
+class ContemporarySection(NamedTuple):
     table: TextTable
     json: dict[str, Any]
     title: str = "Time, or the change of source?"
     remarks: str = _REMARKS
 
 
-def control_section(record: Record, offsets: np.ndarray, texts: dict[str, dict[str, Any]]) -> ControlSection | None:
+def contemporary_section(
+    record: Record, offsets: np.ndarray, texts: dict[str, dict[str, Any]]
+) -> ContemporarySection | None:
     """`offsets` bound the documents of the record's test side, which `texts` counts. None for an infinite score."""
     if not record.test or record.test.zero_tokens:
         return None
     nats, tokens = np.array(record.test.document_nats or record.test.unit_nats), np.diff(offsets)
     lines, report, start = [], {}, 0
-    above: tuple[float, Interval | None] | None = None
+    above: Difference | None = None
     for name, label in TEXTS.items():
         span = slice(start, start + texts[name]["documents"])
         loss, bounds = float(nats[span].sum() / tokens[span].sum()), interval(nats[span], tokens[span])
@@ -49,23 +49,14 @@ def control_section(record: Record, offsets: np.ndarray, texts: dict[str, dict[s
             "difference_nats": change,
             "difference_interval": change_bounds,
         }
-        lines.append(
-            [
-                label,
-                f"{report[name]['tokens']:,}",
-                f"{texts[name]['unknown_rate']:.1%}",
-                formatting.perplexity(loss),
-                captions.format_interval(bounds, "tokens"),
-                NONE if change is None else formatting.change(change),
-                formatting.change_between(*change_bounds) if change_bounds else NONE,
-            ]
-        )
+        text = [label, f"{report[name]['tokens']:,}", f"{texts[name]['unknown_rate']:.1%}"]
+        lines.append([*text, *captions.score_cells(loss, bounds), *captions.change_cells(change, change_bounds)])
         start, above = span.stop, (loss, bounds)
     header = ["Scored on", "Tokens", "Unknown", "Perplexity", "95% interval", "Change", "Its 95% interval"]
-    return ControlSection(TextTable(header, "lrrrrrr", lines), report)
+    return ContemporarySection(TextTable(header, "lrrrrrr", lines), report)
 
 
-def _difference(a: float, of_a: Interval | None, b: float, of_b: Interval | None) -> tuple[float, Interval | None]:
+def _difference(a: float, of_a: Interval | None, b: float, of_b: Interval | None) -> Difference:
     """a - b for independent texts, whose margins add in squares."""
     if not (of_a and of_b):
         return a - b, None

@@ -4,14 +4,15 @@ import math
 from typing import Any
 
 from benchmark.board import captions
-from benchmark.board.charts import LARGEST, OFF_SCALE, Chart, scaled, to_percent
+from benchmark.board.charts import LARGEST, OFF_SCALE, Chart, scaled
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section, TextTable
 from benchmark.common import formatting
 from benchmark.common.formatting import NONE
 from benchmark.records.record import exp_or_inf, json_safe
-from benchmark.stats.context import ContextCurves, Curve, Difference
-from benchmark.stats.lookup import FILTERS
+from benchmark.stats.context import ContextCurves, Curve
+from benchmark.stats.intervals import Difference
+from benchmark.stats.rows import to_percent
 
 _METHOD = (
     "Test perplexity of the same weights on every test token. A token gets between three quarters of the length and "
@@ -26,13 +27,12 @@ def section(found: ContextCurves) -> Section:
         for at, (length, row) in enumerate(curve.points.items()):
             change = _since_shortest(curve, length)
             against = curve.against(first, length) if curve is not first else None
-            score = (
-                formatting.perplexity(row.loss()) if row.runs else "cannot" if row.status == "refused" else row.status
-            )
+            no_score = "cannot" if row.status == "refused" else row.status
+            score = formatting.perplexity(row.loss()) if row.runs else no_score
             changes = [captions.paired_change(*each) if each else NONE for each in (change, against)]
             lines.append(["" if at else curve.first.name, f"{length:,}", score, *changes])
     header = ["Model", "Context", "Test perplexity", "Change from its shortest", f"Against {first.first.name}"]
-    table = TextTable(header, "lrrrr", lines).without_empty_columns()
+    table = TextTable.of_numbers(header, lines)
     seeds = max((len(row.runs) for curve in found.curves for row in curve.points.values()), default=1)
     method = f"{_METHOD} Seeds of each model: {'1' if seeds == 1 else f'up to {seeds}'}."
     if len(found.curves) > 1:
@@ -45,9 +45,9 @@ def sentence(curve: Curve) -> str:
     if curve.scored:
         shortest, longest, used = min(curve.scored), max(curve.scored), curve.used_length
         if used > shortest:
-            reach = (
-                f"all the way to {used:,} tokens, the longest tried" if used == longest else f"up to {used:,} tokens"
-            )
+            reach = f"up to {used:,} tokens"
+            if used == longest:
+                reach = f"all the way to {used:,} tokens, the longest tried"
             gain = captions.paired_change(*curve.change(used, shortest))
             sentences.append(f"{name} gains from context {reach}: {gain} in perplexity since {shortest:,}.")
         elif longest > shortest:
@@ -105,7 +105,7 @@ def to_json(found: ContextCurves) -> dict[str, Any]:
                     **_percents("against_percent", against),
                 }
             )
-    return json_safe({name: getattr(found.table.key, name) for name in FILTERS} | {"rows": rows})
+    return json_safe(found.table.key.place._asdict() | {"rows": rows})
 
 
 def _since_shortest(curve: Curve, length: int) -> Difference | None:

@@ -3,15 +3,15 @@
 import csv
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from benchmark.board import captions, text_table
+from benchmark.board.costs import COSTS, SIZES
 from benchmark.board.literature import published_figures
-from benchmark.records.record import FORMAT_VERSION, json_safe
-from benchmark.stats.lookup import FILTERS
+from benchmark.records.record import FORMAT_VERSION, Place, json_safe
 from benchmark.stats.ranking import RankedRow, Table
-from benchmark.stats.rows import to_bits, to_perplexity
+from benchmark.stats.rows import Row, to_bits, to_perplexity
 from benchmark.stats.treatment import timed_together, tuning_label
 
 
@@ -29,9 +29,7 @@ def row_json(table: Table, entry: RankedRow) -> dict[str, Any]:
     test = next(iter(row.scores()), None)
     low, high = row.interval() or (None, None)
     low_per_byte, high_per_byte = row.interval("bytes") or (None, None)
-    names = ("name", "model", "variant", "kind", *FILTERS, "status", "cause")
-    counts = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained")
-    costs = ("train_flops", "peak_memory_bytes", "state_bytes")
+    names = ("name", "model", "variant", "kind", *Place._fields, "status", "cause")
     return json_safe(
         {
             **{name: getattr(record, name) for name in names},
@@ -40,37 +38,37 @@ def row_json(table: Table, entry: RankedRow) -> dict[str, Any]:
             "stale": row.stale,
             "valid_perplexity": to_perplexity(row.loss("valid")),
             "test_perplexity": to_perplexity(row.loss()),
-            "test_perplexity_low": _rounded(to_perplexity(low)),
-            "test_perplexity_high": _rounded(to_perplexity(high)),
+            "test_perplexity_low": rounded(to_perplexity(low)),
+            "test_perplexity_high": rounded(to_perplexity(high)),
             "test_perplexity_seed_sd": captions.seed_spread(row, "tokens"),
             "train_perplexity": to_perplexity(row.loss("train")),
             "test_tokens": test and test.tokens,
             "zero_tokens": test and row.zero_tokens,
             "bits_per_token": to_bits(row.loss()),
             "bits_per_byte": to_bits(row.loss(per="bytes")),
-            "bits_per_byte_low": _rounded(to_bits(low_per_byte)),
-            "bits_per_byte_high": _rounded(to_bits(high_per_byte)),
+            "bits_per_byte_low": rounded(to_bits(low_per_byte)),
+            "bits_per_byte_high": rounded(to_bits(high_per_byte)),
             "word_perplexity": to_perplexity(row.loss(per="words")),
             "seeds": [run.seed for run in row.runs],
             "unit": test and test.unit,
             "units": test and len(test.unit_nats),
             "vocab_size": record.data and record.data.vocab_size,
             "unknown_rate": record.data and record.data.unknown_rate,
-            **{name: None if (mean := row.mean(name)) is None else round(mean) for name in counts},
+            **whole_means(row, SIZES),
             "train_seconds": row.mean("train_seconds"),
             "scored_tokens_per_second": captions.scoring_speed(row),
             "hardware": "; ".join(sorted({run.hardware for run in row.runs})),
             **{name: record.protocol.get(name) for name in ("window", "stride", "reset")},
             **{name: getattr(record, name) for name in ("precision", "trials", "baseline", "outside_data")},
             "adaptive": row.group == "adaptive",
-            "published": any(run.published for run in row.runs),
+            "published": row.published,
             "notes": captions.row_remarks(entry, with_notes=True),
             "width": row.width,
             "tuning": tuning_label(row) if record.kind == "neural" else None,
             "control": record.control or None,
-            **{name: None if (mean := row.mean(name)) is None else round(mean) for name in costs},
+            **whole_means(row, [field for field, column in COSTS.items() if not column.is_timed]),
             "uncounted_operations": record.uncounted_operations,
-            "decode_tokens_per_second": row.mean("decode_tokens_per_second"),
+            **{field: row.mean(field) for field, column in COSTS.items() if column.is_timed},
         }
     )
 
@@ -94,7 +92,7 @@ def _table_json(table: Table) -> dict[str, Any]:
         **table.key._asdict(),
         "tokenizer": table.key.tokenizer or None,
         "measure": "perplexity" if table.per == "tokens" else "bits_per_byte",
-        "slice": table.key.budget == "smoke",
+        "slice": table.budget.is_slice,
         "timed_together": timed_together(table.rows),
         "audit": table.data and json_safe(table.data.audit),
         "fallback_reason": table.data and table.data.fallback_reason,
@@ -112,6 +110,10 @@ def _csv_cell(value: Any) -> Any:
     return text_table.spreadsheet(value) if isinstance(value, str) else value
 
 
-def _rounded(value: float | None) -> float | None:
+def whole_means(row: Row, fields: Iterable[str]) -> dict[str, int | None]:
+    return {field: None if (mean := row.mean(field)) is None else round(mean) for field in fields}
+
+
+def rounded(value: float | None, digits: int = 6) -> float | None:
     """The last digits of a bootstrap depend on the machine's matrix product."""
-    return None if value is None else float(f"{value:.6g}")
+    return None if value is None else float(f"{value:.{digits}g}")

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from benchmark.board import captions
-from benchmark.board.charts import Chart, to_percent
+from benchmark.board.charts import Chart
+from benchmark.board.exports import rounded, whole_means
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section, TextTable
 from benchmark.common import formatting
 from benchmark.common.formatting import NONE
 from benchmark.records.record import json_safe
 from benchmark.stats.ladder import FEWEST_RUNGS, MANY_EPOCHS, Ladder, Ladders, Multiplier, Ratio, epochs
-from benchmark.stats.lookup import FILTERS
-from benchmark.stats.rows import Row, to_perplexity
+from benchmark.stats.rows import Row, to_percent, to_perplexity
+
+_DIGITS = 4  # of a fitted number in JSON
 
 
 def section(found: Ladders) -> Section:
@@ -25,8 +27,8 @@ def section(found: Ladders) -> Section:
             if not row.runs or row.stale:
                 lines.append([name, *[NONE] * 6, "stale" if row.stale else row.status])
                 continue
-            sizes = [captions.width(row), *(captions.cost(row, each) for each in ("Parameters", "Tokens trained"))]
-            training = [f"{epochs(row):.2g}", captions.cost(row, "Training FLOPs"), f"{row.first.settings['lr']:.3g}"]
+            sizes = [captions.width(row), *(captions.cost(row, each) for each in ("parameters", "tokens_trained"))]
+            training = [f"{epochs(row):.2g}", captions.cost(row, "train_flops"), f"{row.first.settings['lr']:.3g}"]
             lines.append([name, *sizes, *training, formatting.perplexity(row.loss())])
     header = ["Model", "Width", "Parameters", "Tokens", "Epochs", "FLOPs", "Learning rate", "Test perplexity"]
     table = TextTable(header, "lrrrrrrr", lines)
@@ -70,7 +72,7 @@ def chart(found: Ladders, palette: Palette) -> Chart | None:
             line = palette.look(ladder.first) | {"points": points}
             if fit := ladder.fit:
                 grid = np.geomspace(ladder.flops[0], ladder.flops[-1], 30)
-                line["fit"] = [[float(f"{x:.5g}"), round(float(fit.loss_at(x)[0]), 4)] for x in grid]
+                line["fit"] = [[rounded(x, 5), round(float(fit.loss_at(x)[0]), 4)] for x in grid]
             lines.append(line)
     panel = {"lines": lines, "x": "Training FLOPs (log scale)", "y": "Test loss in nats per token"}
     note = "Each line is a power law with a floor, fitted to that model's sizes."
@@ -78,14 +80,14 @@ def chart(found: Ladders, palette: Palette) -> Chart | None:
 
 
 def to_json(found: Ladders) -> dict[str, Any]:
-    fits = [
-        {"model": ladder.first.name, "prediction_error_percent": None if error is None else _rounded(to_percent(error))}
-        for ladder in found.ladders
-        for error in [ladder.prediction_error]
-    ]
+    fits = []
+    for ladder in found.ladders:
+        error = ladder.prediction_error
+        percent = None if error is None else rounded(to_percent(error), _DIGITS)
+        fits.append({"model": ladder.first.name, "prediction_error_percent": percent})
     return json_safe(
         {
-            **{name: getattr(found.table.key, name) for name in FILTERS},
+            **found.table.key.place._asdict(),
             "rungs": [_rung_json(row) for ladder in found.ladders for row in ladder.rungs.values()],
             "multipliers": list(map(_multiplier_json, found.multipliers)),
             "fits": fits,
@@ -95,7 +97,7 @@ def to_json(found: Ladders) -> dict[str, Any]:
 
 
 def _remarks(found: Ladders) -> list[str]:
-    remarks = [captions.SLICE] if found.table.key.budget == "smoke" else []
+    remarks = [captions.SLICE] if found.table.budget.is_slice else []
     errors = [(ladder.first.name, ladder.prediction_error) for ladder in found.ladders]
     if misses := [f"{formatting.change(error)} for {name}" for name, error in errors if error is not None]:
         remarks.append(f"Predicted from the smaller sizes, the largest one's perplexity is off by {', '.join(misses)}.")
@@ -140,7 +142,7 @@ def _rung_json(row: Row) -> dict[str, Any]:
         "status": row.status,
         "stale": row.stale,
         "width": row.width,
-        **{name: None if (mean := row.mean(name)) is None else round(mean) for name in counts},
+        **whole_means(row, counts),
         "epochs": epochs(row) if row.runs else None,
         "repeats_text": bool(row.runs) and _repeats(row),
         "lr": row.first.settings.get("lr"),
@@ -150,15 +152,7 @@ def _rung_json(row: Row) -> dict[str, Any]:
 
 
 def _multiplier_json(found: Multiplier) -> dict[str, Any]:
-    top, bottom = (map(_rounded, ratio or (None,) * 3) for ratio in (found.top, found.bottom))
-    return {
-        "model": found.model.first.name,
-        "against": found.against.first.name,
-        **dict(zip(("multiplier", "low", "high"), top, strict=True)),
-        **dict(zip(("bottom_multiplier", "bottom_low", "bottom_high"), bottom, strict=True)),
-        "crossing_flops": _rounded(found.crossing_flops),
-    }
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.4g}")
+    numbers = [*(found.top or [None] * 3), *(found.bottom or [None] * 3), found.crossing_flops]
+    names = "multiplier", "low", "high", "bottom_multiplier", "bottom_low", "bottom_high", "crossing_flops"
+    models = {"model": found.model.first.name, "against": found.against.first.name}
+    return models | {name: rounded(number, _DIGITS) for name, number in zip(names, numbers, strict=True)}

@@ -49,7 +49,7 @@ def chosen_rows(tables: Sequence[Table], names: Sequence[str], datasets: Sequenc
 def _whole_table(table: Table) -> str:
     grid = captions.quality_table(table)
     lines = [
-        [*line, *(captions.cost(entry.row, heading) for heading in ("Parameters", "Training FLOPs"))]
+        [*line, *(captions.cost(entry.row, field) for field in ("parameters", "train_flops"))]
         for line, entry in zip(grid.rows, table.entries, strict=True)
     ]
     grid = TextTable([*grid.header, "Parameters", "Training FLOPs"], grid.align + "rr", lines).without_empty_columns()
@@ -66,9 +66,7 @@ def _across_datasets(title: str, tables: Sequence[Table], names: Sequence[str]) 
         return ""
     cells = [[column.get(name) for column in columns.values()] for name in names]
     lines = [[name, *map(_score, line)] for name, line in zip(names, cells, strict=True)]
-    best = [
-        (min(range(len(names)), key=lambda at: _loss(cells[at][column])), column + 1) for column in range(len(columns))
-    ]
+    best = [(_lowest(column), number) for number, column in enumerate(zip(*cells, strict=True), start=1)]
     grid = TextTable(["Model", *columns], "l" + "r" * len(columns), lines)
     return _page(f"Test perplexity, {title}. {_BOLD}", grid.as_latex(best))
 
@@ -86,8 +84,7 @@ def _ablation_grid(table: Table, model: str) -> str:
     cells = [[by_value.get((first, *second)) for second in across] for first in down]
     header = [swept[0], *(f"{swept[1]}={_spelt(second[0])}" if second else "Test perplexity" for second in across)]
     lines = [[_spelt(first), *map(_score, line)] for first, line in zip(down, cells, strict=True)]
-    places = [(row, column) for row in range(len(down)) for column in range(len(across))]
-    row, column = min(places, key=lambda place: _loss(cells[place[0]][place[1]]))
+    row, column = divmod(_lowest([cell for line in cells for cell in line]), len(across))
     grid = TextTable(header, "l" + "r" * len(across), lines)
     return _page(f"Test perplexity of {model} on {table.title}. {_BOLD}", grid.as_latex([(row, column + 1)]))
 
@@ -104,8 +101,10 @@ def _score(row: Row | None) -> str:
     return formatting.perplexity(row.loss()) + ("" if spread is None else f" ± {spread:,.2f}")
 
 
-def _loss(row: Row | None) -> float:
-    return (row and row.loss()) or math.inf
+def _lowest(rows: Sequence[Row | None]) -> int:
+    """The index of the row with the lowest loss."""
+    losses = [(row.loss() if row else None) or math.inf for row in rows]
+    return losses.index(min(losses))
 
 
 def _spelt(value: Any) -> str:

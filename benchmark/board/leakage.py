@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmark.board import captions, text_table
 from benchmark.board.charts import Chart
-from benchmark.board.contemporary import ControlSection
+from benchmark.board.contemporary import ContemporarySection
 from benchmark.board.palette import COLOURS
 from benchmark.board.text_table import TextTable
 from benchmark.common import formatting
@@ -14,20 +14,21 @@ from benchmark.common.files import json_bytes, write_atomic
 from benchmark.common.formatting import NONE
 from benchmark.errors import BoardError
 from benchmark.records.record import Record, exp_or_inf, json_safe
-from benchmark.stats.comparison import ROUNDING, UNCLEAR, paired_difference
-from benchmark.stats.intervals import Interval
+from benchmark.stats.comparison import BETTER, UNCLEAR, WORSE, measured_verdict, paired_difference
+from benchmark.stats.intervals import Difference
 from benchmark.stats.ranking import dataset_label
-from benchmark.stats.rows import Row
+from benchmark.stats.rows import Row, to_percent
 
 CONDITIONS = {
     "past": "the past alone",
     "period": "with other articles of the test's period",
     "articles": "with other sentences of the test's articles",
 }
+_EFFECTS = {BETTER: "clearly lower", WORSE: "clearly higher", UNCLEAR: UNCLEAR}
 _SHADES = {"past": COLOURS["kneser-ney"], "period": COLOURS["lstm"], "articles": COLOURS["transformer"]}
 
 
-def leakage_report(records: dict[str, Record], folder: Path, control: ControlSection | None = None) -> str:
+def leakage_report(records: dict[str, Record], folder: Path, by_source: ContemporarySection | None = None) -> str:
     """From a record for each condition, writes leakage.md, .json and a figure. Returns the same for a terminal."""
     for name, record in records.items():
         if record.status != "ok":
@@ -38,11 +39,9 @@ def leakage_report(records: dict[str, Record], folder: Path, control: ControlSec
     conditions = {name: _condition_json(row, differences.get(name)) for name, row in rows.items()}
     lines = []
     for name, row in rows.items():
-        difference, bounds = differences.get(name, (math.nan, None))
-        score = [formatting.perplexity(row.loss()), captions.format_interval(row.interval(), "tokens")]
-        change = formatting.change(difference) if math.isfinite(difference) else NONE
-        change_interval = formatting.change_between(*bounds) if bounds else NONE
-        lines.append([CONDITIONS[name], *score, change, change_interval, conditions[name]["effect"] or NONE])
+        score = captions.score_cells(row.loss(), row.interval())
+        change = captions.change_cells(*differences.get(name, (None, None)))
+        lines.append([CONDITIONS[name], *score, *change, conditions[name]["effect"] or NONE])
     header = ["Trained on", "Test perplexity", "95% interval", "Change", "Paired 95% interval", "Effect"]
     grid, remarks = TextTable(header, "lrrrrl", lines), _remarks(past)
     title, subtitle = "What a careless split is worth", f"{past.name} on {dataset_label(past.first)}"
@@ -53,12 +52,16 @@ def leakage_report(records: dict[str, Record], folder: Path, control: ControlSec
     page = [f"# {title}", text_table.markdown(f"{subtitle}. {remarks}"), grid.as_markdown()]
     page.append(chart.as_markdown("leakage.png"))
     printed = [formatting.one_line(f"{title}: {subtitle}"), grid.as_text(), remarks]
-    if control:
-        page += [f"## {control.title}", text_table.markdown(control.remarks), control.table.as_markdown()]
-        printed += ["", control.title, control.table.as_text(), control.remarks]
+    if by_source:
+        page += [f"## {by_source.title}", text_table.markdown(by_source.remarks), by_source.table.as_markdown()]
+        printed += ["", by_source.title, by_source.table.as_text(), by_source.remarks]
     write_atomic(folder / "leakage.md", ("\n\n".join(page) + "\n").encode())
     report = {name: getattr(past.first, name) for name in ("name", "dataset", "tokenizer", "budget")}
-    report |= {"test_tokens": past.scores()[0].tokens, "conditions": conditions, "control": control and control.json}
+    report |= {
+        "test_tokens": past.scores()[0].tokens,
+        "conditions": conditions,
+        "control": by_source and by_source.json,
+    }
     write_atomic(folder / "leakage.json", json_bytes(json_safe(report)))
     return "\n".join(printed)
 
@@ -74,11 +77,9 @@ def _remarks(past: Row) -> str:
     return " ".join(remarks)
 
 
-def _condition_json(row: Row, paired: tuple[float, Interval | None] | None) -> dict[str, Any]:
+def _condition_json(row: Row, paired: Difference | None) -> dict[str, Any]:
     difference, bounds = paired or (None, None)
-    effect = UNCLEAR if paired else None
-    if bounds and (bounds.high < -ROUNDING or bounds.low > ROUNDING):
-        effect = "clearly lower" if bounds.high < 0 else "clearly higher"
+    effect = _EFFECTS[measured_verdict(*paired) if bounds else UNCLEAR] if paired else None
     own = row.interval()
     return {
         "test_perplexity": row.scores()[0].perplexity,
@@ -91,9 +92,9 @@ def _condition_json(row: Row, paired: tuple[float, Interval | None] | None) -> d
     }
 
 
-def _point(name: str, row: Row, paired: tuple[float, Interval | None] | None) -> dict[str, Any]:
+def _point(name: str, row: Row, paired: Difference | None) -> dict[str, Any]:
     scores = [exp_or_inf(loss) for loss in (row.scores()[0].loss, *(row.interval() or ()))]
-    changes = [100 * (exp_or_inf(end) - 1) for end in (paired[0], *(paired[1] or ()))] if paired else []
+    changes = [to_percent(end) for end in (paired[0], *(paired[1] or ()))] if paired else []
     return {
         "label": CONDITIONS[name],
         "colour": _SHADES[name],

@@ -34,7 +34,7 @@ class Palette:
         names = list(dict.fromkeys(name for _, _, name in others if name not in COLOURS))
         users = {_model(record) for record in records if not record.baseline}
         # Black is kept for a user's model, so that it means the same on every board.
-        self._colours = COLOURS | {name: _other_colour(at + (not users)) for at, name in enumerate(names)}
+        self._colours = COLOURS | {name: _other_colour(at) for at, name in enumerate(names, start=0 if users else 1)}
         self._rows: dict[str, list[str]] = {}
         for record in sorted(records, key=lambda record: (bool(record.control), bool(record.variant), record.name)):
             if record.name not in (rows := self._rows.setdefault(_model(record), [])):

@@ -34,7 +34,7 @@ def winners_table(tables: Sequence[Table]) -> TextTable:
     lines = []
     for table in tables:
         rows = table.best_of_each_model()
-        if not rows or table.key.budget == "smoke" or table.key.split in old_splits.REMARKS:
+        if not rows or table.budget.is_slice or table.key.split in old_splits.REMARKS:
             continue
         if _has_stale_model(table):  # a win among the rows that happen to be current says nothing of a stale one
             continue
@@ -59,8 +59,7 @@ def winners_table(tables: Sequence[Table]) -> TextTable:
 
 def _has_stale_model(table: Table) -> bool:
     current = {row.first.model for row in table.rows if not row.stale}
-    trained = [row for row in table.rows if row.first.kind != "mixture" and not row.first.control]
-    return any(row.first.model not in current for row in trained)
+    return any(row.first.model not in current for row in table.rows if row.is_architecture)
 
 
 def scores_table(tables: Sequence[Table]) -> TextTable:

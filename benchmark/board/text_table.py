@@ -59,6 +59,11 @@ class TextTable:
     align: str
     rows: list[list[str]]
 
+    @staticmethod
+    def of_numbers(header: list[str], rows: list[list[str]]) -> "TextTable":
+        """A name, then numbers. Empty columns are left out."""
+        return TextTable(header, "l".ljust(len(header), "r"), rows).without_empty_columns()
+
     def without_empty_columns(self) -> "TextTable":
         kept = [index for index in range(len(self.header)) if any(row[index] not in ("", NONE) for row in self.rows)]
         header, *rows = ([row[index] for index in kept] for row in (self.header, *self.rows))

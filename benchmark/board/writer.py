@@ -106,12 +106,10 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
         written.extend([path, f"figures/{name}.pdf"])
         return chart.as_markdown(path)
 
-    shown = {
-        table.stem: [
-            figure(chart, f"{table.stem}_{name}") for name, chart in table_charts(table, palette, tables).items()
-        ]
-        for table in tables
-    }
+    shown = {}
+    for table in tables:
+        charts = table_charts(table, palette, tables)
+        shown[table.stem] = [figure(chart, f"{table.stem}_{name}") for name, chart in charts.items()]
     in_order = sorted(records, key=lambda record: (record.baseline, record.model != "transformer", record.name))
     curves, ladders, sections = context_curves(in_order, stale), gather_ladders(in_order, stale), []
     for each in curves:
@@ -132,4 +130,5 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
 @functools.cache
 def _source_digest() -> list[str]:
     """A change to the code that writes the board must write it again."""
-    return [files.checksum(path) for name in ("board", "common") for path in sorted((ROOT / name).rglob("*.py"))]
+    paths = [path for name in ("board", "stats", "records", "common") for path in sorted((ROOT / name).glob("*.py"))]
+    return [files.checksum(path) for path in (*paths, ROOT / "budgets.py")]

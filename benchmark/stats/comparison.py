@@ -13,7 +13,7 @@ import numpy as np
 from benchmark.errors import BoardError
 from benchmark.records.record import SHARED, Record, json_safe
 from benchmark.stats import intervals, treatment
-from benchmark.stats.intervals import TAIL, Interval, interval, seed_margin
+from benchmark.stats.intervals import TAIL, Difference, Interval, interval, seed_margin
 from benchmark.stats.rows import Measure, Row, to_bits, to_perplexity
 from benchmark.stats.study_command import study_command
 
@@ -23,7 +23,7 @@ DRIFT_TOLERANCE = 0.0005  # the least that counts, and all that a model without 
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
 COST_WARNING = 1.5  # a ratio of parameters or of training time
 ROUNDING = 1e-6  # nats; float32 scoring can differ by this much between two devices
-SMOKE = "a smoke run is too short for a verdict"
+TOO_SHORT = "a smoke run is too short for a verdict"
 TABLE_FIELDS = ("dataset", "split", "budget", "context", "scorer_version")
 
 
@@ -49,13 +49,13 @@ class Comparison:
     confounds: list[str]  # advantages of the row that scores better; with any, it is not called better
 
     @property
-    def is_smoke(self) -> bool:
-        return self.a.first.budget == "smoke"
+    def is_slice(self) -> bool:
+        return self.a.first.allowance.is_slice
 
     @property
     def objections(self) -> list[str]:
         """Why the comparison is not settled, whatever the scores say."""
-        return [SMOKE] if self.is_smoke else self.confounds
+        return [TOO_SHORT] if self.is_slice else self.confounds
 
     @property
     def verdict(self) -> str:
@@ -64,7 +64,9 @@ class Comparison:
     @property
     def outcome(self) -> str:
         """The verdict as people read it."""
-        return "no verdict" if self.is_smoke else "not settled" if self.confounds else self.measured
+        if self.is_slice:
+            return "no verdict"
+        return "not settled" if self.confounds else self.measured
 
     @property
     def command(self) -> str | None:
@@ -92,8 +94,11 @@ class Comparison:
                 continue
             losses = [[nats / tokens for nats in side[bucket]] for side in (ours, theirs)]
             difference, bounds = fmean(losses[0]) - fmean(losses[1]), None
-            blocks, others = (row.bucket_blocks(facet, label) for row in (self.a, self.b))
-            if blocks and others and (bounds := interval(*_filled(blocks[1] - others[1], blocks[0]))):
+            our_blocks, their_blocks = (row.bucket_blocks(facet, label) for row in (self.a, self.b))
+            if our_blocks and their_blocks:
+                sizes, nats = np.array(our_blocks[0]), our_blocks[1] - their_blocks[1]
+                bounds = interval(nats[sizes > 0], sizes[sizes > 0])  # some blocks hold no token of this bucket
+            if bounds:
                 same_weights = self.a.first.settings.get("part_keys") == [self.b.first.key]
                 bounds = bounds.widened(difference, 0.0 if same_weights else _seed_margin(self.a, self.b, *losses))
             facets.setdefault(facet, []).append(Bucket(label, tokens, difference, bounds))
@@ -199,20 +204,29 @@ def compare_pair(a: Row, b: Row) -> Comparison:
     """Raises BoardError for rows that cannot be compared."""
     per = common_measure(a, b)
     difference, bounds = paired_difference(a, b, per)
-    low, high = bounds or ((difference, difference) if math.isinf(difference) else (0.0, 0.0))
-    measured = BETTER if high < -ROUNDING else WORSE if low > ROUNDING else UNCLEAR
+    measured = measured_verdict(difference, bounds)
     confounds = []
     if measured != UNCLEAR and math.isfinite(difference):
         confounds = treatment.confounds(a, b) if measured == BETTER else treatment.confounds(b, a)
     return Comparison(a, b, per, difference, bounds, measured, confounds)
 
 
-def paired_difference(a: Row, b: Row, per: Measure) -> tuple[float, Interval | None]:
+def measured_verdict(difference: float, bounds: Interval | None) -> str:
+    """What the scores alone say. Without an interval, only an infinite difference is clear."""
+    if bounds is None and not math.isinf(difference):
+        return UNCLEAR
+    low, high = bounds or (difference, difference)
+    if high < -ROUNDING:
+        return BETTER
+    return WORSE if low > ROUNDING else UNCLEAR
+
+
+def paired_difference(a: Row, b: Row, per: Measure) -> Difference:
     difference, bounds = difference_over_documents(a, b, per)
     return difference, bounds and bounds.widened(difference, seed_noise(a, b, "test", per))
 
 
-def difference_over_documents(a: Row, b: Row, per: Measure, tail: float = TAIL) -> tuple[float, Interval | None]:
+def difference_over_documents(a: Row, b: Row, per: Measure, tail: float = TAIL) -> Difference:
     """With an interval that leaves the seeds out."""
     ours, theirs = a.loss(per=per), b.loss(per=per)
     sizes = a.unit_sizes(per)
@@ -282,12 +296,6 @@ def common_measure(a: Row, b: Row) -> Measure:
     elif a.data.text_digest == b.data.text_digest:
         return "bytes"
     raise BoardError(f"{refusal}: the data of {a.first.dataset} changed between their runs. Run both again.")
-
-
-def _filled(nats: np.ndarray, tokens: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Without the blocks that hold no token of a bucket."""
-    sizes = np.array(tokens)
-    return nats[sizes > 0], sizes[sizes > 0]
 
 
 def _same_model(a: Row, b: Row) -> bool:

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 
 from benchmark.records.record import Record
 from benchmark.stats.comparison import difference_over_documents, paired_difference
-from benchmark.stats.intervals import Interval
-from benchmark.stats.ranking import Table, gather_series
+from benchmark.stats.intervals import Difference
+from benchmark.stats.ranking import Series, Table, gather_series
 from benchmark.stats.rows import Row
 
 _NEGLIGIBLE = 0.002  # nats
-Difference = tuple[float, Interval | None]
 
 
 @dataclass
 class Curve:
     """One row of the board at each length."""
 
-    points: dict[int, Row]
+    points: Series
 
     @property
     def first(self) -> Record:
@@ -63,7 +62,7 @@ class Curve:
 
 @dataclass
 class ContextCurves:
-    table: Table  # says what data they are of, and holds no rows
+    table: Table  # says what data they are of
     curves: list[Curve]  # the first is set against the others
 
     @property
@@ -74,22 +73,26 @@ class ContextCurves:
 def context_curves(records: Iterable[Record], stale: Collection[str] = ()) -> list[ContextCurves]:
     """One for each table's data. The curves keep the order of the records."""
     found = gather_series(records, "context_length", stale)
-    return [
-        ContextCurves(Table(key, []), [Curve(_of_same_weights(points, stale)) for points in rows])
-        for key, rows in found.items()
-    ]
+    return [ContextCurves(table, [Curve(_of_same_weights(each, stale)) for each in series]) for table, series in found]
 
 
-def _of_same_weights(points: dict[int, Row], stale: Collection[str]) -> dict[int, Row]:
+def _of_same_weights(points: Series, stale: Collection[str]) -> Series:
     """Commands may have scored other seeds at other lengths, or weights that have since been replaced."""
     points = {length: row for length, row in points.items() if not row.stale} or points
     scored = sorted((row for row in points.values() if row.runs), key=lambda row: row.first.created, reverse=True)
-    shared: set[str] = set()
+    shared = _weights(scored[0].runs) if scored else set()
     for row in scored:
-        shared = shared & _weights(row.runs) or shared or _weights(row.runs)
-    kept = {length: [run for run in row.runs if _weights([run]) <= shared] for length, row in points.items()}
-    return {n: Row(kept[n], stale) if row.runs else row for n, row in points.items() if kept[n] or not row.runs}
+        if common := shared & _weights(row.runs):
+            shared = common
+    kept = {}
+    for length, row in points.items():
+        if not row.runs:
+            kept[length] = row  # it shows why there is no score
+        elif runs := [run for run in row.runs if _weights([run]) <= shared]:
+            kept[length] = Row(runs, stale)
+    return kept
 
 
 def _weights(records: Iterable[Record]) -> set[str]:
+    """The keys of the trained cells that these records score."""
     return {key for record in records for key in record.settings["part_keys"]}

@@ -30,6 +30,9 @@ class Interval(NamedTuple):
         return Interval(estimate - below, estimate + above)
 
 
+Difference = tuple[float, Interval | None]  # in nats, with its bounds
+
+
 def interval(nats: ArrayLike, sizes: ArrayLike, seed_noise: float = 0.0, tail: float = TAIL) -> Interval | None:
     """Bounds sum(nats) / sum(sizes) over units. For a paired difference, `nats` holds differences.
 

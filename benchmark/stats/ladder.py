@@ -67,7 +67,7 @@ class Ladder:
     @property
     def rows(self) -> list[Row]:
         """Those that are fitted. Past its lowest loss, a model has spent its compute on overfitting."""
-        return self.measured and self.measured[: 1 + int(_losses(self.measured).argmin())]
+        return self.measured[: 1 + int(_losses(self.measured).argmin())] if self.measured else []
 
     @property
     def flops(self) -> np.ndarray:
@@ -186,7 +186,7 @@ def epochs(row: Row) -> float:
 
 @dataclass
 class Ladders:
-    table: Table  # says what data they are of, and holds no rows
+    table: Table  # says what data they are of
     ladders: list[Ladder]  # the first is set against the others
 
     @cached_property
@@ -197,4 +197,4 @@ class Ladders:
 def gather_ladders(records: Iterable[Record], stale: Collection[str] = ()) -> list[Ladders]:
     """One for each table's data. The ladders keep the order of the records."""
     found = gather_series(records, "rung", stale)
-    return [Ladders(Table(key, []), [Ladder(rungs) for rungs in rows]) for key, rows in found.items()]
+    return [Ladders(table, [Ladder(rungs) for rungs in series]) for table, series in found]

@@ -6,19 +6,18 @@ from itertools import product
 
 from benchmark.common.formatting import suggestion
 from benchmark.errors import BoardError
-from benchmark.records.record import Record
+from benchmark.records.record import Place, Record
 from benchmark.stats.comparison import Comparison, compare_pair
 from benchmark.stats.ranking import gather_rows
 from benchmark.stats.rows import Row
 
-FILTERS = ("dataset", "split", "tokenizer", "budget", "context")
+FILTERS = Place._fields
 
 
 def find_row(records: Sequence[Record], name: str, **filters: str | None) -> list[Record]:
     """The seeds of the one row called `name`: `model`, `model[variant]`, or either with `@seed`."""
     rows = _rows_called(records, name, (), filters)
     rows = [row for row in rows if row.first.status != "unavailable"] or rows
-    rows = [row for row in rows if not _is_replaced(row, rows)]
     if flags := [f"--{field} ({' or '.join(values)})" for field, values in _differences(rows).items()]:
         raise BoardError(f"{name} has {len(rows)} rows. Choose one with {' and '.join(flags)}.")
     if len(rows) > 1:
@@ -26,22 +25,14 @@ def find_row(records: Sequence[Record], name: str, **filters: str | None) -> lis
     return rows[0].records
 
 
-def compare(a: Sequence[Record], b: Sequence[Record]) -> Comparison:
-    """Each side is the seeds of one row. Raises BoardError for rows that cannot be compared."""
-    sides = [[row for _, row in gather_rows(records)] for records in (a, b)]
-    if any(len(rows) != 1 for rows in sides):
-        raise BoardError("Each side of a comparison is the seeds of exactly one row. `find_row` gives those.")
-    return compare_pair(sides[0][0], sides[1][0])
-
-
 def compare_rows(
     records: Sequence[Record], a: str, b: str, stale: Collection[str] = (), **filters: str | None
 ) -> list[Comparison]:
     """A comparison for every table in which both names have a current score."""
     rows_a, rows_b = (_rows_called(records, name, stale, filters) for name in (a, b))
-    pairs = [(x, y) for x, y in product(rows_a, rows_b) if not (_is_replaced(x, rows_a) and _is_replaced(y, rows_b))]
+    pairs = sorted(product(rows_a, rows_b), key=lambda pair: len(_differences(pair)))
     # Rows of different tokenizers are compared only when no table holds both.
-    pairs = [pair for pair in pairs if not _differences(pair)] or sorted(pairs, key=lambda p: len(_differences(p)))
+    pairs = [pair for pair in pairs if not _differences(pair)] or pairs
     comparisons, refusals = [], []
     for ours, theirs in pairs:
         try:
@@ -70,7 +61,7 @@ def _rows_called(
         raise BoardError(f"No row is called {name}. {suggestion(name, names)}")
     for field, wanted in (*filters.items(), ("seed", seed)):
         present = sorted({getattr(record, field) for record in found})
-        found = [record for record in found if _matches(record, field, wanted)]
+        found = [record for record in found if wanted in (None, getattr(record, field))]
         if not found:
             raise BoardError(
                 f"{name} has no result with {field} {wanted}, only with {', '.join(map(str, present))}. "
@@ -81,23 +72,6 @@ def _rows_called(
     if len(names := sorted({record.name for record in found})) > 1:
         raise BoardError(f"{name} could be {' or '.join(names)}. Give the whole name, in quotes.")
     return [row for _, row in gather_rows(found, stale, others=records)]
-
-
-def _matches(record: Record, field: str, wanted: object) -> bool:
-    return wanted in (None, getattr(record, field)) or ((field, wanted) == ("split", "strict") and _was_strict(record))
-
-
-def _was_strict(record: Record) -> bool:
-    """Whether version 0.1 stored it as strict. Programs of that time still ask for it so."""
-    return record.split_id == "strict" != record.split and not record.pplboard_version
-
-
-def _is_replaced(row: Row, rows: Sequence[Row]) -> bool:
-    """Whether it stood in for the strict split, and the same model has since run on today's."""
-    if not (_was_strict(row.first) or (row.first.data and row.first.data.fallback_reason)):
-        return False
-    strict = [other for other in rows if other.first.split == "strict" and other.first.data]
-    return any(list(_differences([row, other])) == ["split"] for other in strict)
 
 
 def _differences(rows: Sequence[Row]) -> dict[str, list[str]]:

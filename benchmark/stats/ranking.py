@@ -1,21 +1,27 @@
 """Sorts records into tables whose rows can be compared, and ranks them."""
 
+import bisect
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from benchmark.budgets import Budget
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import BoardError
-from benchmark.records.record import DataInfo, Record
+from benchmark.records.record import DataInfo, Place, Record
+from benchmark.stats import treatment
 from benchmark.stats.comparison import BETTER, Comparison, compare_pair
+from benchmark.stats.intervals import moderated_seed_margin
 from benchmark.stats.rows import Measure, Row
 
-BUDGET_ORDER = ("full", "long", "quick", "recipe", "smoke")
 GROUP_ORDER = ("main", "adaptive", "pretrained")
 ANY_TOKENIZER = ""
+Series = dict[int, Row]  # one model at each context length, or at each rung
+MOST_PAIRED_ROWS = 40  # in a longer table, testing every pair would take too long
+_MOST_MISSES = 4
 
 
 class TableKey(NamedTuple):
@@ -29,9 +35,9 @@ class TableKey(NamedTuple):
     group: str = "main"
 
     @property
-    def name(self) -> tuple[str, ...]:
+    def place(self) -> Place:
         """The part that the user chose, which even a failed cell knows."""
-        return self.dataset, self.split, self.tokenizer, self.budget, self.context
+        return Place(self.dataset, self.split, self.tokenizer, self.budget, self.context)
 
 
 @dataclass
@@ -40,7 +46,7 @@ class RankedRow:
 
     row: Row
     rank: int | None = None
-    confounds: list[str] = field(default_factory=list)
+    confound: str = ""  # an advantage that leaves one of its leads unsettled
 
 
 @dataclass
@@ -48,6 +54,10 @@ class Table:
     key: TableKey
     rows: list[Row]
     shares_title: bool = False  # another table has this title, with other data or another scorer
+
+    @property
+    def budget(self) -> Budget:
+        return self.rows[0].first.allowance
 
     @property
     def per(self) -> Measure:
@@ -66,7 +76,7 @@ class Table:
     def title(self) -> str:
         key = self.key
         measure = f"{key.tokenizer} tokens" if key.tokenizer else "bits per byte"
-        parts = [dataset_label(key), f"{key.split} split", measure, f"{key.budget} budget"]
+        parts = [dataset_label(self.rows[0].first), f"{key.split} split", measure, f"{key.budget} budget"]
         if key.context != "document":
             parts.append(f"{key.context} context")
         if key.group != "main":
@@ -92,20 +102,14 @@ class Table:
         """Best first. A rank is one more than the rows that are clearly better, raised so that ranks never fall."""
         entries = [RankedRow(row) for row in sorted(self.rows, key=self._order)]
         ranked = [entry for entry in entries if not entry.row.stale and self.loss(entry.row) is not None]
-        ranks: list[int] = []
-        for entry in ranked:
-            better = []
-            for above, rank in zip(ranked, ranks, strict=False):
-                if pair := try_to_compare(above.row, entry.row):
-                    # Not `verdict`, which a smoke table lacks: it is still ranked.
-                    if pair.measured == BETTER and not pair.confounds:
-                        better.append(rank)
-                    above.confounds += [reason for reason in pair.confounds if reason not in above.confounds]
-            entry.rank = max(len(better) + 1, max(better, default=0) + 1, *ranks[-1:])
-            ranks.append(entry.rank)
+        find_better = _better_in_pairs if len(ranked) <= MOST_PAIRED_ROWS else _better_in_long_table
+        rank = 1
+        for entry, better in zip(ranked, find_better(ranked), strict=True):
+            ranks_of_better = [other.rank or 0 for other in better]
+            entry.rank = rank = max(rank, len(better) + 1, max(ranks_of_better, default=0) + 1)
         return entries
 
-    @property
+    @cached_property
     def ranked(self) -> list[RankedRow]:
         return [entry for entry in self.entries if entry.rank]
 
@@ -123,10 +127,10 @@ class Table:
         return None
 
     def best_of_each_model(self) -> list[Row]:
-        """Best on valid first. Mixtures and controls are left out, since they are not architectures."""
+        """Best on valid first."""
         best: dict[str, Row] = {}
         for row in self._by_valid():
-            if row.first.kind != "mixture" and not row.first.control:
+            if row.is_architecture:
                 best.setdefault(row.first.model, row)
         return list(best.values())
 
@@ -143,8 +147,53 @@ class Table:
         return loss is None, row.stale, math.inf if loss is None else loss, row.name, row.first.tokenizer
 
 
-def dataset_label(place: TableKey | Record) -> str:
-    return f"{place.dataset} (a slice)" if place.budget == "smoke" else place.dataset
+def _better_in_pairs(ranked: list[RankedRow]) -> Iterator[list[RankedRow]]:
+    """For each row in turn, those above it that are clearly better."""
+    for position, entry in enumerate(ranked):
+        better = []
+        for above in ranked[:position]:
+            pair = try_to_compare(above.row, entry.row)
+            if pair and pair.confounds:
+                above.confound = above.confound or pair.confounds[0]
+            elif pair and pair.measured == BETTER:  # not `verdict`, which a slice lacks: it is still ranked
+                better.append(above)
+        yield better
+
+
+def _better_in_long_table(ranked: list[RankedRow]) -> Iterator[list[RankedRow]]:
+    """The same with a few paired tests a row: what scores clearly better than one row does so for all below it."""
+    waiting: list[RankedRow] = []  # not yet clearly ahead of any row; the likeliest to be so come first
+    ahead: dict[object, list[RankedRow]] = defaultdict(list)  # the others, by how they were treated
+    for entry in ranked:
+        misses = 0
+        while misses < min(len(waiting), _MOST_MISSES):
+            pair = try_to_compare(waiting[misses].row, entry.row)
+            if pair and pair.measured == BETTER:
+                ahead[treatment.profile(pair.a)].append(waiting.pop(misses))
+            else:
+                misses += 1
+        better = []
+        for alike in ahead.values():
+            # Any finite score is better than an infinite one, however it was reached.
+            if entry.row.zero_tokens or not treatment.confounds(alike[0].row, entry.row):
+                better += alike
+            else:
+                for above in alike:
+                    above.confound = above.confound or treatment.confounds(above.row, entry.row)[0]
+        yield better
+        bisect.insort(waiting, entry, key=_loss_with_seed_noise)
+
+
+def _loss_with_seed_noise(entry: RankedRow) -> float:
+    row = entry.row
+    if row.zero_tokens:
+        return math.inf
+    losses = row.seed_losses(per="bytes" if row.lossless else "tokens")
+    return sum(losses) / len(losses) + moderated_seed_margin([losses] if row.seeded else [])
+
+
+def dataset_label(record: Record) -> str:
+    return f"{record.dataset} (a slice)" if record.allowance.is_slice else record.dataset
 
 
 def try_to_compare(a: Row, b: Row) -> Comparison | None:
@@ -161,11 +210,11 @@ def gather_rows(
     records = sorted(records, key=lambda record: (record.status == "ok", record.created, record.slot))
     # A cell that failed may not know its data. It joins the newest table of its name.
     known = [_key(record) for record in records if record.status == "ok"]
-    newest = {key.name: key for key in known}
+    newest = {key.place: key for key in known}
     gathered: dict[tuple[TableKey, str], list[Record]] = defaultdict(list)
     for record in records:
         key = _key(record)
-        match = newest.get(key.name) if record.status != "ok" else None
+        match = newest.get(key.place) if record.status != "ok" else None
         if match and key.digest in ("", match.digest):
             key = match
         gathered[key, record.name].append(record)
@@ -181,15 +230,17 @@ def gather_rows(
 
 def gather_series(
     records: Iterable[Record], along: str, stale: Collection[str] = ()
-) -> dict[TableKey, list[dict[int, Row]]]:
+) -> list[tuple[Table, list[Series]]]:
     """For each table's data: each model's rows by `context_length` or by `rung`, in the order of the records."""
     records = [record for record in records if getattr(record, along)]
     names = list(dict.fromkeys(record.name for record in records))
-    found: dict[TableKey, dict[str, dict[int, Row]]] = defaultdict(lambda: defaultdict(dict))
+    found: dict[TableKey, dict[str, Series]] = defaultdict(lambda: defaultdict(dict))
     for step in sorted({getattr(record, along) for record in records}):
         for key, row in gather_rows([record for record in records if getattr(record, along) == step], stale):
             found[key][row.name][step] = row
-    return {key: [found[key][name] for name in names if name in found[key]] for key in sorted(found, key=_table_order)}
+    tables = [Table(key, [row for series in found[key].values() for row in series.values()]) for key in found]
+    tables.sort(key=_table_order)
+    return [(table, [found[table.key][name] for name in names if name in found[table.key]]) for table in tables]
 
 
 def build_tables(records: Iterable[Record], stale: Collection[str] = ()) -> list[Table]:
@@ -201,27 +252,26 @@ def build_tables(records: Iterable[Record], stale: Collection[str] = ()) -> list
         if key.group == "pretrained" or row.lossless:
             across = key._replace(tokenizer=ANY_TOKENIZER, digest=row.first.data.text_digest if row.first.data else "")
             if not row.runs:  # its text is unknown, so it joins the table of the same name
-                across = next((old for old in members if (old.name, old.group) == (across.name, key.group)), across)
+                across = next((old for old in members if (old.place, old.group) == (across.place, key.group)), across)
             members[across].append(row)
-    tables = [Table(key, members[key]) for key in sorted(members, key=_table_order)]
+    tables = sorted((Table(key, rows) for key, rows in members.items()), key=_table_order)
     titles = Counter(table.title for table in tables)
     return [replace(table, shares_title=titles[table.title] > 1) for table in tables]
 
 
 def _key(record: Record) -> TableKey:
     data = record.data.digest if record.data else ""
-    return TableKey(
-        record.dataset, record.split, record.tokenizer, record.budget, record.context, data, record.scorer_version
-    )
+    return TableKey(*record.place, data, record.scorer_version)
 
 
 def _sweep(record: Record) -> tuple[object, ...]:
     """What the rows of one sweep share. A row that the harness tuned lends no trials to an untuned one."""
     searched = bool(record.tuning) and not record.tuning.get("shipped")
-    return _key(record).name, record.model, record.trials, searched
+    return record.place, record.model, record.trials, searched
 
 
-def _table_order(key: TableKey) -> tuple[object, ...]:
-    budget = BUDGET_ORDER.index(key.budget) if key.budget in BUDGET_ORDER else len(BUDGET_ORDER)
+def _table_order(table: Table) -> tuple[object, ...]:
+    key = table.key
+    budget = table.budget.is_slice, -table.budget.parameters  # the largest first, then recipes, then slices
     tokenizer = key.tokenizer != "word", key.tokenizer == ANY_TOKENIZER, key.tokenizer
     return key.dataset, key.split != "strict", budget, key.context, tokenizer, GROUP_ORDER.index(key.group), key

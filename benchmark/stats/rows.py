@@ -80,6 +80,15 @@ class Row:
         values = [value for record in self.runs if (value := getattr(record, field)) is not None]
         return statistics.fmean(values) if values else None
 
+    @property
+    def is_architecture(self) -> bool:
+        """False for a mixture or a control, which is made from other rows."""
+        return self.first.kind != "mixture" and not self.first.control
+
+    @property
+    def published(self) -> bool:
+        return any(record.published for record in self.runs)
+
     def unit_sizes(self, per: Measure) -> list[int]:
         """Empty unless every seed has the same units."""
         sizes = [getattr(score, f"unit_{per}") for score in self.scores()]
@@ -101,7 +110,7 @@ class Row:
             {(facet, label, tokens): nats for facet, part in score.breakdown.items() for label, tokens, nats in part}
             for score in self.scores()
         ]
-        shared = [bucket for seed in seeds[:1] for bucket in seed if all(bucket in other for other in seeds)]
+        shared = [bucket for bucket in seeds[0] if all(bucket in seed for seed in seeds)] if seeds else []
         return {bucket: [seed[bucket] for seed in seeds] for bucket in shared if bucket[2]}
 
     def bucket_blocks(self, facet: str, label: str) -> tuple[list[int], np.ndarray] | None:
@@ -116,6 +125,11 @@ def to_perplexity(loss: float | None) -> float | None:
 
 def to_bits(loss: float | None) -> float | None:
     return None if loss is None else loss / math.log(2)
+
+
+def to_percent(nats: float) -> float:
+    """A difference in loss, as the change in perplexity."""
+    return 100 * (exp_or_inf(nats) - 1)
 
 
 def _newest_version(records: list[Record]) -> list[Record]:

@@ -33,7 +33,8 @@ def tuning_label(row: Row) -> str:
     if _changed_preset(row):
         label += ", then changed"
     if row.sweep_size > 1:
-        label += f"{', in a ' if label else ''}sweep of {row.sweep_size}"
+        sweep = f"sweep of {row.sweep_size}"
+        label = f"{label}, in a {sweep}" if label else sweep
     return label or "none"
 
 
@@ -77,6 +78,13 @@ def confounds(leader: Row, other: Row) -> list[str]:
         ours_label, theirs_label = tuning_label(leader), tuning_label(other)
         found.append(f"{leader.name} had more tuning ({ours_label}) than {other.name} ({theirs_label})")
     return found
+
+
+def profile(row: Row) -> tuple[object, ...]:
+    """All that `confounds` goes by: rows with one profile have the same advantages."""
+    record = row.first
+    counts = [row.mean(field) for field in (*SIZES, "tokens_trained")]
+    return record.model, record.kind, record.tokenizer, bool(row.unfinished), _control(row), tuning_effort(row), *counts
 
 
 def differences(a: Row, b: Row) -> list[tuple[str, str, str]]:

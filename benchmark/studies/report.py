@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmark.board import captions, context, ladder
 from benchmark.board.charts import Chart, breakdown_chart, table_charts
 from benchmark.board.comparison import breakdown_caption, breakdown_table
+from benchmark.board.costs import COSTS
 from benchmark.board.latex import chosen_rows
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section, TextTable, bullets, code_block, markdown
@@ -90,9 +91,8 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
     blocks += [figure(charts.get("curves"), "curves"), figure(charts.get("drift"), "drift")]
     blocks += ["## Data", markdown(f"{table.title}. {captions.data_sentence(table)}")]
     audit = rows[0].data.audit.items()
-    blocks.append(
-        bullets(f"{check.capitalize()}: {each['status']}. {each.get('evidence', '')}" for check, each in audit)
-    )
+    findings_of_audit = [f"{check.capitalize()}: {each['status']}. {each.get('evidence', '')}" for check, each in audit]
+    blocks.append(bullets(findings_of_audit))
     blocks += ["## Size and tuning", captions.size_table(rows).as_markdown(), *_tuning(findings).as_markdown()]
     for number, decision in enumerate(findings.decisions, start=1):
         if (pair := try_to_compare(decision.model, decision.baseline)) and pair.breakdown:
@@ -107,11 +107,10 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
         blocks += ["## Does it hold as it grows?", *ladder.section(findings.ladders).as_markdown()]
         blocks.append(figure(ladder.chart(findings.ladders, palette), "ladder"))
     first = rows[0].first
-    versions = ", ".join(
-        f"{name} {each}" for name, each in {"pplboard": first.pplboard_version, **first.versions}.items()
-    )
+    libraries = {"pplboard": first.pplboard_version, **first.versions}
+    versions = ", ".join(f"{name} {version}" for name, version in libraries.items())
     blocks += ["## To reproduce it", code_block(command), markdown(f"It ran on {first.hardware}, with {versions}.")]
-    if published := [row.name for row in rows if any(record.published for record in row.runs)]:
+    if published := [row.name for row in rows if row.published]:
         blocks.append(markdown(f"Taken from the published board: {', '.join(published)}."))
     blocks.append("The scores as [LaTeX](scores.tex).")
     write_atomic(folder / "scores.tex", chosen_rows([Table(key._replace(group="main"), table.rows)], (), ()).encode())
@@ -127,13 +126,12 @@ def _rows_of(decisions: Sequence[Decision | None]) -> list[Row]:
 
 
 def _cache_sentence(plain: Decision, cached: Decision) -> str:
-    outcome = {BETTER: "the win survives", UNSETTLED: "the win is no longer clear"}.get(
-        cached.verdict, "the win is gone"
-    )
-    if plain.verdict != BETTER:
-        outcome = (
-            "the comparison is unsettled" if cached.verdict == UNSETTLED else f"{plain.model.name} is {cached.verdict}"
-        )
+    if cached.verdict == UNSETTLED:
+        outcome = "the win is no longer clear" if plain.verdict == BETTER else "the comparison is unsettled"
+    elif plain.verdict == BETTER:
+        outcome = "the win survives" if cached.verdict == BETTER else "the win is gone"
+    else:
+        outcome = f"{plain.model.name} is {cached.verdict}"
     scores = " against ".join(formatting.perplexity(row.loss()) for row in (cached.model, cached.baseline))
     sentence = f"With a cache on both sides, {outcome}: {scores} for {plain.baseline.name}"
     if cached.percent_low < cached.percent_high:
@@ -149,14 +147,11 @@ def _cache_sentence(plain: Decision, cached: Decision) -> str:
 
 def _cost_sentence(decision: Decision) -> str:
     model, baseline = decision.model, decision.baseline
-    fields = {"training FLOPs": "train_flops", "peak memory": "peak_memory_bytes", "decoding state": "state_bytes"}
-    if timed_together([model, baseline]):
-        fields |= {"training time": "train_seconds", "decoding speed": "decode_tokens_per_second"}
-    ratios = [
-        f"{times:,.{2 if times >= 0.1 else 4}f} times the {what}"
-        for what, name in fields.items()
-        if (times := ratio(model, baseline, name))
-    ]
+    ratios = []
+    for name, column in COSTS.items():
+        times = ratio(model, baseline, name)
+        if times and (timed_together([model, baseline]) or not column.is_timed):
+            ratios.append(f"{times:,.{2 if times >= 0.1 else 4}f} times the {column.noun}")
     listed = " and ".join(filter(None, [", ".join(ratios[:-1]), *ratios[-1:]]))
     partial = [row.name for row in (model, baseline) if row.first.uncounted_operations]
     caveat = f" Some FLOPs of {' and '.join(partial)} could not be counted." if partial else ""

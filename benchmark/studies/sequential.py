@@ -7,10 +7,10 @@ from typing import Any
 
 from benchmark.common.formatting import counted, perplexity
 from benchmark.errors import BoardError
-from benchmark.records.record import Record, exp_or_inf, json_safe
-from benchmark.stats.comparison import BETTER, ROUNDING, SMOKE, WORSE, common_measure, difference_over_documents
+from benchmark.records.record import Record, json_safe
+from benchmark.stats.comparison import BETTER, ROUNDING, TOO_SHORT, WORSE, common_measure, difference_over_documents
 from benchmark.stats.intervals import TAIL, Interval, moderated_seed_margin
-from benchmark.stats.rows import Row
+from benchmark.stats.rows import Row, to_percent
 
 EQUIVALENT, UNSETTLED = "equivalent", "unsettled"
 FIRST_SEEDS, MOST_SEEDS = 2, 8
@@ -64,7 +64,7 @@ def decide(model: Sequence[Record], baseline: Sequence[Record], margin_percent: 
         verdict = BETTER if difference < 0 else WORSE
     if verdict == EQUIVALENT and (a.unfinished or b.unfinished):
         verdict, reason = UNSETTLED, "some seeds did not finish"
-    percent, low, high = (100 * (exp_or_inf(nats) - 1) for nats in (difference, *(bounds or (math.nan, math.nan))))
+    percent, low, high = map(to_percent, (difference, *(bounds or (math.nan, math.nan))))
     seeds = min(map(len, sides), default=0)
     return Decision(a, b, margin_percent, comparisons, verdict, percent, low, high, seeds, final, reason)
 
@@ -98,8 +98,8 @@ def sentence(decision: Decision) -> str:
 
 def _obstacle(a: Row, b: Row, difference: float, bounds: Interval | None) -> str:
     """Why no number of seeds would give a verdict, if that is so."""
-    if a.first.budget == "smoke":
-        return SMOKE
+    if a.first.allowance.is_slice:
+        return TOO_SHORT
     for row, is_behind in ((a, difference > 0), (b, difference < 0)):
         # The seeds that finished flatter a row, so it can only lose.
         if row.unfinished and not is_behind:

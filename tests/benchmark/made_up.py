@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from benchmark.records.record import DataInfo, Record, Score
+from benchmark.stats.comparison import compare_pair
+from benchmark.stats.ranking import gather_rows
 
 AUDIT = {
     "time": {"status": "inferred", "evidence": "from the article table"},
@@ -19,6 +21,12 @@ BUCKETS = {
     "ngram": ["unseen word", "word only", "bigram", "trigram"],
     "time": ["1 day", "2 days"],
 }
+
+
+def compare(a, b):
+    """Each side is the seeds of one row."""
+    [(_, ours)], [(_, theirs)] = gather_rows(a), gather_rows(b)
+    return compare_pair(ours, theirs)
 
 
 def score_of(unit_nats, unit_tokens, unit_bytes=None, **fields):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmark.board.writer import write_board
 from benchmark.errors import BoardError
 from benchmark.nightly.stored_cells import plan_stored_cells
 from benchmark.planning.staleness import stale_keys
@@ -57,22 +58,21 @@ def old_and_new(model):
     return old, replace(old, split="strict", split_id="strict-2", data=data)
 
 
-@pytest.mark.parametrize("split", [None, "strict"])
-def test_a_released_command_finds_the_old_row_until_there_is_a_new_one(split):
+def test_rows_of_an_old_split_are_found_by_its_name():
     (old_a, new_a), (old_b, new_b) = old_and_new("a"), old_and_new("b")
-    assert find_row([old_a], "a", split=split) == [old_a]
-    assert find_row([old_a, new_a], "a", split=split) == [new_a]
-    for records, shown in ([old_a, new_a, old_b], "latest-year"), ([old_a, new_a, old_b, new_b], "strict"):
-        assert [found.to_json()["split"] for found in compare_rows(records, "a", "b", split=split)] == [shown]
+    assert find_row([old_a], "a") == find_row([old_a, new_a], "a", split="latest-year") == [old_a]
+    assert find_row([old_a, new_a], "a", split="strict") == [new_a]
+    found = compare_rows([old_a, new_a, old_b, new_b], "a", "b")
+    assert [pair.to_json()["split"] for pair in found] == ["latest-year", "strict"]
+    with pytest.raises(BoardError, match=r"Choose one with --split \(latest-year or strict\)"):
+        find_row([old_a, new_a], "a")
 
 
-def test_the_strict_row_is_taken_over_one_that_fell_back():
+def test_a_row_that_fell_back_still_says_why(tmp_path):
     old, new = old_and_new("a")
     fell_back = replace(old, split="standard", split_id="", data=replace(old.data, fallback_reason="No files."))
-    assert find_row([fell_back, new], "a") == [new]
     assert find_row([fell_back, new], "a", split="standard") == [fell_back]
-    with pytest.raises(BoardError, match="Choose one with --dataset"):
-        find_row([old, replace(new, dataset="ptb")], "a")
+    assert "No strict split could be made: No files." in write_board(tmp_path, [fell_back], pictures=False).summary
 
 
 def test_the_nightly_leaves_a_split_that_it_cannot_make_again(tmp_path, capsys):

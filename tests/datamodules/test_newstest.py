@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmark.board.contemporary import control_section
+from benchmark.board.contemporary import contemporary_section
 from benchmark.datamodules.corpora import newstest
 from benchmark.datamodules.corpora.billion_word import HELDOUT
 from benchmark.datamodules.corpora.newstest import CONTEMPORARY, FUTURE, NewsTest
@@ -121,7 +121,7 @@ def test_the_control_tells_the_price_of_the_source_from_that_of_time(request_wit
     nats = np.repeat(np.log([100, 110, 132]), [4 * 31, 20 * 31, 24 * 31])
     place = dict.fromkeys(("key", "model", "dataset", "split", "tokenizer", "budget", "status"), "")
     record = Record(**place, test=total_in_parts(nats, control.test, 0.0, {}))
-    section = control_section(record, control.test.articles, control.audit["control"])
+    section = contemporary_section(record, control.test.articles, control.audit["control"])
     assert [text["test_perplexity"] for text in section.json.values()] == pytest.approx([100, 110, 132])
     assert np.exp([section.json[name]["difference_nats"] for name in ("contemporary", "later")]) == pytest.approx(
         [1.1, 1.2]

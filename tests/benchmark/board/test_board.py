@@ -3,6 +3,7 @@ import json
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,10 @@ from benchmark.board.charts import Chart, table_charts
 from benchmark.board.markdown import terminal_text
 from benchmark.board.palette import Palette
 from benchmark.board.writer import write_board
+from benchmark.budgets import BUDGETS
 from benchmark.common.files import write_atomic
 from benchmark.records.store import Store
+from benchmark.stats import ranking
 from benchmark.stats.ranking import build_tables
 
 
@@ -226,6 +229,46 @@ def test_an_unchanged_board_imports_nothing_heavy(make, tmp_path):
         "print(sorted({'numpy', 'scipy', 'matplotlib', 'wandb', 'torch', 'filelock'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[3]) == b"[]\n"
+
+
+def test_a_change_of_tuning_alone_rewrites_the_board(board, make):
+    search = {"method": "search", "trials": [{}, {}]}
+    assert board([make(tuning=search)])[0]["lstm"]["tuning"] == "unfinished search of 2 trials"
+    assert board([make(tuning=search | {"converged": True})])[0]["lstm"]["tuning"] == "search of 2 trials"
+
+
+def test_tables_are_ordered_and_called_slices_by_the_value_of_their_budget(make):
+    own = [replace(BUDGETS["quick"], name="medium", parameters=10**6), replace(BUDGETS["smoke"], name="glance")]
+    records = [make(budget=name) for name in (*BUDGETS, "recipe")] + [make(budget=b.name, allowance=b) for b in own]
+    tables = build_tables(records)
+    assert [table.key.budget for table in tables] == ["full", "long", "medium", "quick", "recipe", "glance", "smoke"]
+    assert ["(a slice)" in table.title for table in tables] == [False] * 5 + [True] * 2
+
+
+def long_table(make, rows):
+    """A close sweep, of which every tenth row trained for longer, and a row with an infinite score."""
+    sweep = [
+        make(perplexity=100 * 1.003**n, variant=f"n={n}", tokens_trained=10**6 if n % 10 else 10**7)
+        for n in range(rows)
+    ]
+    return build_tables([*sweep, make("mle", kind="count", zero_tokens=1)])[0]
+
+
+@pytest.mark.parametrize("rows", [50, 500])
+def test_a_long_table_takes_a_few_paired_tests_for_each_row(make, monkeypatch, rows):
+    pairs, compare = [], ranking.compare_pair
+    monkeypatch.setattr(ranking, "compare_pair", lambda *pair: pairs.append(pair) or compare(*pair))
+    assert long_table(make, rows).entries[-1].rank == rows + 1
+    assert rows < len(pairs) <= 5 * (rows + 1)
+
+
+def test_a_long_table_has_nearly_the_ranks_and_notes_of_testing_every_pair(make, monkeypatch):
+    quick = long_table(make, 60).entries
+    monkeypatch.setattr(ranking, "MOST_PAIRED_ROWS", 100)
+    exact = long_table(make, 60).entries
+    assert [entry.rank for entry in quick] == pytest.approx([entry.rank for entry in exact], abs=1)
+    assert [entry.confound for entry in quick] == [entry.confound for entry in exact]
+    assert exact[-2].rank > 30 and exact[0].confound
 
 
 def test_an_empty_board_says_how_to_fill_it(board):

@@ -9,11 +9,12 @@ from benchmark.board.markdown import board_page
 from benchmark.datamodules.request import DataRequest
 from benchmark.stats.comparison import compare_pair
 from benchmark.stats.context import context_curves
-from benchmark.stats.lookup import compare, compare_rows
+from benchmark.stats.lookup import compare_rows
 from benchmark.stats.ranking import build_tables
 from benchmark.stats.rows import Row
 from benchmark.stats.study_command import KEPT_FLAGS, study_command
 from benchmark.stats.treatment import tuning_label
+from tests.benchmark.made_up import compare
 
 UNCLEAR = "no clear difference"
 MINE = {"baseline": False, "source": "/my work/./mine.py:Mine"}
