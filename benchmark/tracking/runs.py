@@ -4,32 +4,30 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmark.board.costs import COLUMNS
 from benchmark.board.writer import board_files
 from benchmark.common.files import checksum, digest
-from benchmark.records.record import SIDES, Record, exp_or_inf, json_safe
+from benchmark.records.record import SIDES, Place, Record, exp_or_inf, json_safe
 
 Run = dict[str, Any]
 _CONFIG = (
-    *("model", "variant", "kind", "dataset", "split", "tokenizer", "budget", "context", "seed", "settings"),
+    *("model", "variant", "kind", *Place._fields, "seed", "settings"),
     *("overrides", "protocol", "trials", "outside_data", "published", "hardware", "precision", "versions", "key"),
-)
-_COSTS = (
-    *("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds"),
-    *("train_flops", "peak_memory_bytes", "decode_tokens_per_second", "state_bytes"),
 )
 
 
 def cell_id(record: Record) -> str:
     """Known before the cell has a result, so that its curve and its scores go to one run, however often it is sent."""
-    return (digest([record.key, record.slot, record.run_id]) if record.run_id else record.fingerprint)[:16]
+    return digest([record.key, record.slot, record.run_id])[:16]
 
 
 def cell_run(record: Record, group: str = "") -> Run:
-    summary = {name: getattr(record, name) for name in ("status", "cause", *_COSTS)}
+    summary = {name: getattr(record, name) for name in ("status", "cause", *COLUMNS)}
     for side in SIDES if record.status == "ok" else ():  # a refused model's wonderful score must not be charted
         if score := getattr(record, side):
             names = ["perplexity", "bits_per_token", "tokens", "zero_tokens"]
-            names += ["bits_per_byte"] * bool(record.data and record.data.lossless)
+            if record.data and record.data.lossless:
+                names.append("bits_per_byte")
             summary |= {f"{side}_{name}": getattr(score, name) for name in names}
     history = []
     for point in record.curve if record.status != "refused" else ():
@@ -38,7 +36,7 @@ def cell_run(record: Record, group: str = "") -> Run:
             if (loss := point.get(f"{side}_loss")) is not None:
                 step |= {f"curve/{side}_loss": loss, f"curve/{side}_perplexity": exp_or_inf(loss)}
         history.append({name: value for name, value in json_safe(step).items() if value is not None})
-    table = f"{record.dataset}/{record.split}/{record.tokenizer}/{record.budget}/{record.context}"
+    table = "/".join(record.place)
     rung = f"/rung{record.rung}" if record.rung else ""
     return {
         "id": cell_id(record),
@@ -55,15 +53,12 @@ def cell_run(record: Record, group: str = "") -> Run:
 def board_run(out: Path, index: dict[str, Any]) -> Run:
     rows = _flat(index["rows"])
     tables = {"leaderboard": rows}
-    by_name = {
-        (row["dataset"], row["split"], row["budget"], row["context"], row["name"], row["tokenizer"]): row
-        for row in rows
-    }
+    by_name = {(row["name"], *(row[field] for field in Place._fields)): row for row in rows}
     for table in index.get("tables", []):
         if table["measure"] == "bits_per_byte" and table["group"] != "pretrained":
-            place = (table["dataset"], table["split"], table["budget"], table["context"])
-            ranked = [by_name[(*place, entry["name"], entry["tokenizer"])] | entry for entry in table["ranks"]]
-            tables.setdefault("bits_per_byte", []).extend(row | {"table": table["id"]} for row in ranked)
+            for entry in table["ranks"]:  # each has the name, the tokenizer and the rank of a row
+                row = by_name[(entry["name"], *((table | entry)[field] for field in Place._fields))]
+                tables.setdefault("bits_per_byte", []).append(row | entry | {"table": table["id"]})
     pictures = {name.removesuffix(".png"): str(out / name) for name in board_files(index) if name.endswith(".png")}
     run = {"id": digest(index)[:16], "name": "leaderboard", "job_type": "leaderboard"}
     return run | {"tables": tables, "pictures": pictures}

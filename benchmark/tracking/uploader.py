@@ -1,7 +1,7 @@
 """The only code that touches the W&B client. child.py runs it as a script.
 
 It reads a line of JSON for each run, or for each update of one that is still running, and prints a line for each step
-that it completes. An empty object ends it.
+that it completes. An empty object ends it. Without arguments, it prints the server for which the client has a key.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import wandb
 
 MOST_FAILURES_IN_A_ROW = 2  # one may be that run's own fault; two mean that W&B is down
 
@@ -30,10 +31,8 @@ def main(mode: str, project: str, folder: str) -> None:
     def report(**fields: Any) -> None:
         print(json.dumps(fields), file=reports)
 
-    import wandb
-
     report(started=True)
-    sender, failures = _Sender(wandb, mode, project, folder), 0
+    sender, failures = _Sender(mode, project, folder), 0
     while failures < MOST_FAILURES_IN_A_ROW and (spec := requests.get()):
         try:
             sender.update(spec)
@@ -46,9 +45,16 @@ def main(mode: str, project: str, folder: str) -> None:
     wandb.teardown()
 
 
+def print_server() -> None:
+    """Reads the user's settings alone: `wandb.login` could prompt, or ask the server."""
+    settings = wandb.setup().settings
+    if settings.identity_token_file or wandb.api.api_key:
+        print(settings.base_url)
+
+
 class _Sender:
-    def __init__(self, wandb: Any, mode: str, project: str, folder: str) -> None:
-        self.wandb, self.mode, self.project, self.folder = wandb, mode, project, folder
+    def __init__(self, mode: str, project: str, folder: str) -> None:
+        self.mode, self.project, self.folder = mode, project, folder
         self.runs: dict[str, Any] = {}  # those that are open
         self.steps: dict[str, int] = {}  # logged so far
 
@@ -63,7 +69,7 @@ class _Sender:
             self.steps[name] = step + 1
 
     def finish(self, spec: dict[str, Any]) -> str | None:
-        run, wandb = self.runs.pop(spec["id"]), self.wandb
+        run = self.runs.pop(spec["id"])
         media = {name: wandb.Image(path) for name, path in spec.get("pictures", {}).items() if Path(path).is_file()}
         for name, rows in spec.get("tables", {}).items():
             media[name] = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
@@ -76,7 +82,7 @@ class _Sender:
 
     def _start(self, spec: dict[str, Any]) -> Any:
         # The machine that uploads need not be the one that trained, so nothing about it is recorded.
-        settings = self.wandb.Settings(
+        settings = wandb.Settings(
             console="off",
             disable_git=True,
             save_code=False,
@@ -86,7 +92,7 @@ class _Sender:
             init_timeout=30,
         )
         start = functools.partial(
-            self.wandb.init,
+            wandb.init,
             project=self.project,
             dir=self.folder,
             mode=self.mode,
@@ -97,7 +103,7 @@ class _Sender:
         )
         try:
             run = start(id=spec["id"])
-        except self.wandb.Error:  # W&B never takes a deleted run's id again, and may report that as a timeout
+        except wandb.Error:  # W&B never takes a deleted run's id again, and may report that as a timeout
             run = start(id=f"{spec['id']}-{os.urandom(4).hex()}")
         run.define_metric("curve/*", step_metric="tokens", summary="none")
         return run
@@ -115,4 +121,7 @@ def _listen(pipe: int, requests: queue.SimpleQueue[dict[str, Any]]) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1:]:
+        main(*sys.argv[1:])
+    else:
+        print_server()

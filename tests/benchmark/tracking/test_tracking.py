@@ -1,7 +1,9 @@
 import contextlib
 import json
 import os
+import select
 import signal
+import socket
 import struct
 import subprocess
 import sys
@@ -21,7 +23,9 @@ from benchmark.scheduling.live_curves import show_progress
 from benchmark.tracking.runs import study_run
 from benchmark.tracking.sync import Tracker, publish
 
+KEY = "0" * 40
 # A client that notes each run, starts a service of its own as the real one does, and fails or hangs on request.
+# Questions about the account go to the real client.
 MOCK = """
 import os, subprocess, sys, time
 from unittest import mock
@@ -46,6 +50,11 @@ def finish(exit_code):
         with open(os.environ["MOCK_LOG"] + ".pids", "w") as pids:
             print(os.getpid(), service.pid, file=pids)
         time.sleep(60)
+
+if not sys.argv[1:]:
+    sys.path.remove(os.path.dirname(__file__))
+    del sys.modules["wandb"]
+    import wandb
 """
 
 
@@ -100,11 +109,19 @@ def eventually(condition):
     return False
 
 
+@pytest.fixture
+def host():
+    """Stands for the server, which no test may reach."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield f"127.0.0.1:{server.getsockname()[1]}"
+        assert not select.select([server], [], [], 0)[0]
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, host):
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("WANDB_BASE_URL", f"http://{host}")
     for name in ("WANDB_MODE", "WANDB_PROJECT", "NETRC", "WANDB_IDENTITY_TOKEN_FILE", "XDG_CACHE_HOME"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path / "home"
@@ -192,7 +209,7 @@ def test_a_client_that_fails_during_training_gets_another_try_at_the_end(out, mo
 
 
 def test_a_hanging_client_is_killed_and_the_upload_can_be_retried(out, mock_log, monkeypatch):
-    monkeypatch.setenv("WANDB_API_KEY", "made-up")
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
     monkeypatch.setenv("MOCK", "hang")
     assert "0 of 2 runs sent (no progress for 3 seconds)" in publish(out, timeout=3)
     assert have_ended(mock_log.with_suffix(".pids"))
@@ -224,39 +241,45 @@ def test_a_failing_client_is_a_line_and_no_error(out, mock_log, monkeypatch):
     assert "no route to the server" in publish(out)
 
 
-def test_what_is_sent_is_remembered_for_each_mode(out, mock_log, make, home, monkeypatch):
+def test_what_is_sent_is_remembered_for_each_mode(out, mock_log, make, home, host, monkeypatch):
     monkeypatch.setenv("WANDB_PROJECT", "mine")
     assert "no key" in publish(out, "online")
     assert "2 runs saved" in publish(out)
-    (home / ".netrc").write_text("machine 127.0.0.1:9\n  login user\n  password made-up\n")
+    (home / ".netrc").write_text(f"machine {host}\n  login user\n  password {KEY}\n")
     monkeypatch.setenv("WANDB_MODE", "offline")
     assert publish(out) is None
     monkeypatch.delenv("WANDB_MODE")
-    assert "2 runs sent" in publish(out)
-    fill(out, [make("rnn")])
     assert "2 runs sent" in publish(out, "online")
+    fill(out, [make("rnn")])
+    assert "2 runs sent" in publish(out)
     assert publish(out, "online") is None
     sent = [line.split()[:2] for line in mock_log.read_text().splitlines()]
     assert sent == [["offline", "mine"]] * 2 + [["online", "mine"]] * 4
 
 
 def test_deleted_runs_block_no_upload(out, mock_log, make, monkeypatch):
-    monkeypatch.setenv("WANDB_API_KEY", "made-up")
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
     monkeypatch.setenv("MOCK", "deleted")
     fill(out, [make("rnn"), make("katz")])
     assert "W&B: 4 runs sent" in publish(out)
     assert publish(out) is None
 
 
-def test_the_server_that_login_saved_is_used_with_its_key_and_its_own_ledger(out, mock_log, home, monkeypatch):
+def test_the_server_that_login_saved_is_used_with_its_key_and_its_own_ledger(out, mock_log, home, host, monkeypatch):
     for name in ("WANDB_BASE_URL", "WANDB_CONFIG_DIR"):
         monkeypatch.delenv(name)
     (home / ".config/wandb").mkdir(parents=True)
-    for host in ("first.invalid", "second.invalid"):  # only the mock sees them
-        (home / ".config/wandb/settings").write_text(f"[default]\nbase_url = https://{host}\n")
-        (home / ".netrc").write_text(f"machine {host}\n  login user\n  password made-up\n")
-        assert "2 runs sent" in publish(out)
-        assert mock_log.read_text().split()[-1] == f"https://{host}"
+    (home / ".netrc").write_text(f"machine {host}\n  login user\n  password {KEY}\n")
+    for server, mode in ((f"http://{host}", "auto"), (f"https://{host}", "online")):
+        (home / ".config/wandb/settings").write_text(f"[default]\nbase_url = {server}\n")
+        assert "2 runs sent" in publish(out, mode)
+        assert mock_log.read_text().split()[-1] == server
+
+
+def test_with_nothing_to_send_no_client_is_started(out, mock_log, monkeypatch):
+    assert "2 runs saved" in publish(out)
+    monkeypatch.setattr(subprocess, "Popen", pytest.fail)
+    assert publish(out) is None
 
 
 def test_off_and_disabled_do_nothing(out, mock_log, monkeypatch):
