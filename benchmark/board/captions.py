@@ -12,7 +12,7 @@ from benchmark.records import old_splits
 from benchmark.records.record import Record, exp_or_inf
 from benchmark.stats.comparison import BETTER, UNCLEAR, Comparison
 from benchmark.stats.intervals import Interval
-from benchmark.stats.ranking import RankedRow, Table, dataset_label
+from benchmark.stats.ranking import MOST_PAIRED_ROWS, RankedRow, Table, dataset_label
 from benchmark.stats.rows import Measure, Row
 from benchmark.stats.treatment import timed_together, tuning_label
 
@@ -146,18 +146,11 @@ def quality_table(table: Table) -> TextTable:
         seeds = str(len(row.runs)) if row.runs and row.seeded else NONE
         if (spread := seed_spread(row, table.per)) is not None:
             seeds += f" (sd {spread:.2g})" if spread < 10 else f" (sd {formatting.count(spread)})"
-        lines.append(
-            [
-                rank_label(entry),
-                marked_name(table, row),
-                *(format_score(table.loss(row, side), table.per) for side in ("valid", "test")),
-                format_interval(row.interval(table.per), table.per),
-                seeds,
-                formatting.bits(row.loss() if table.per == "tokens" else None),
-                formatting.bits(row.loss(per="bytes") if table.per == "tokens" else None),
-                formatting.perplexity(row.loss(per="words")),
-            ]
-        )
+        scores = [format_score(table.loss(row, side), table.per) for side in ("valid", "test")]
+        scores.append(format_interval(row.interval(table.per), table.per))
+        bits = [formatting.bits(row.loss(per=per)) if table.per == "tokens" else NONE for per in ("tokens", "bytes")]
+        per_word = formatting.perplexity(row.loss(per="words"))
+        lines.append([rank_label(entry), marked_name(table, row), *scores, seeds, *bits, per_word])
     return TextTable(header, "rlrrrrrrr", lines).without_empty_columns()
 
 
@@ -220,6 +213,8 @@ def table_remarks(table: Table) -> list[str]:
         remarks.append(old_splits.REMARKS[table.key.split])
     if table.shares_title:
         remarks.append("Another table has this name but other data or another scorer. The two cannot be compared.")
+    if len(table.ranked) > MOST_PAIRED_ROWS:
+        remarks.append("This table is too long to test every pair, so ranks are approximate. `compare` tests any pair.")
     if table.data and table.data.fallback_reason:
         remarks.append(f"No strict split could be made: {table.data.fallback_reason}")
     return remarks

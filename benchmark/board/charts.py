@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,15 +35,18 @@ class Chart:
     content: dict[str, Any]
     note: str = ""
 
-    @property
+    @cached_property
     def stamp(self) -> str:
         """Written into the picture, so that a fresh checkout also knows what needs no redrawing."""
         return digest([self.kind, self.content, checksum(Path(__file__).with_name("plots.py"))])
 
     def is_saved(self, path: Path) -> bool:
-        stamp, paths = self.stamp.encode(), {path.with_suffix(suffix): end for suffix, end in _ENDINGS.items()}
-        contents = {file.read_bytes() if file.is_file() else b"": end for file, end in paths.items()}
-        return all(stamp in content and content.endswith(end) for content, end in contents.items())
+        for suffix, ending in _ENDINGS.items():
+            file = path.with_suffix(suffix)
+            content = file.read_bytes() if file.is_file() else b""
+            if not (content.endswith(ending) and self.stamp.encode() in content):
+                return False
+        return True
 
     def save(self, path: Path) -> None:
         """As PNG, and beside it as PDF."""
@@ -232,10 +236,12 @@ def _sweep_chart(setting: str, others: str, family: dict[float, Row], palette: P
                 missing.append(f"{value:g}")
             elif loss is not None:
                 pair = try_to_compare(row, best) if side == "test" and row is not best else None
-                shift = loss - pair.difference if pair else 0
-                bounds = Interval(*(end + shift for end in pair.interval)) if pair and pair.interval else None
+                bounds = None
+                if pair and pair.interval:  # the paired interval, drawn around the row's own score
+                    bounds = Interval(*(end + (loss - pair.difference) for end in pair.interval))
                 sides[side].append([value, *scaled(loss, bounds, exp_or_inf)])
-        hidden += [f"{side} at {', '.join(missing)}"] if missing else []
+        if missing:
+            hidden.append(f"{side} at {', '.join(missing)}")
     if not any(sides.values()):
         return None
     note = "Bars are paired 95% intervals against the value that is best on valid. Train is scored on a sample."

@@ -12,7 +12,7 @@ from benchmark.common.formatting import NONE
 from benchmark.records.record import exp_or_inf, json_safe
 from benchmark.stats.context import ContextCurves, Curve
 from benchmark.stats.intervals import Difference
-from benchmark.stats.rows import to_percent
+from benchmark.stats.rows import to_percent, to_perplexity
 
 _METHOD = (
     "Test perplexity of the same weights on every test token. A token gets between three quarters of the length and "
@@ -25,8 +25,7 @@ def section(found: ContextCurves) -> Section:
     first = found.curves[0]
     for curve in found.curves:
         for at, (length, row) in enumerate(curve.points.items()):
-            change = _since_shortest(curve, length)
-            against = curve.against(first, length) if curve is not first else None
+            change, against = _since_shortest(curve, length), curve.against(first, length)
             no_score = "cannot" if row.status == "refused" else row.status
             score = formatting.perplexity(row.loss()) if row.runs else no_score
             changes = [captions.paired_change(*each) if each else NONE for each in (change, against)]
@@ -88,24 +87,23 @@ def chart(found: ContextCurves, palette: Palette) -> Chart | None:
 
 
 def to_json(found: ContextCurves) -> dict[str, Any]:
-    rows, first = [], found.curves[0]
-    for curve in found.curves:
-        for length, row in curve.points.items():
-            loss, against = row.loss(), curve.against(first, length) if curve is not first else None
-            rows.append(
-                {
-                    "model": curve.first.name,
-                    "length": length,
-                    "status": row.status,
-                    "cause": row.first.cause,
-                    "stale": row.stale,
-                    "test_perplexity": loss and exp_or_inf(loss),
-                    **_percents("percent", _since_shortest(curve, length)),
-                    "against": against and first.first.name,
-                    **_percents("against_percent", against),
-                }
-            )
+    rows = [_point_json(curve, length, found.curves[0]) for curve in found.curves for length in curve.points]
     return json_safe(found.table.key.place._asdict() | {"rows": rows})
+
+
+def _point_json(curve: Curve, length: int, first: Curve) -> dict[str, Any]:
+    row, against = curve.points[length], curve.against(first, length)
+    return {
+        "model": curve.first.name,
+        "length": length,
+        "status": row.status,
+        "cause": row.first.cause,
+        "stale": row.stale,
+        "test_perplexity": to_perplexity(row.loss()),
+        **_percents("percent", _since_shortest(curve, length)),
+        "against": first.first.name if against else None,
+        **_percents("against_percent", against),
+    }
 
 
 def _since_shortest(curve: Curve, length: int) -> Difference | None:

@@ -52,11 +52,9 @@ def _section(table: Table, pictures: list[str]) -> list[str]:
     blocks += [markdown(captions.data_sentence(table)), captions.quality_table(table).as_markdown()]
     blocks.append(bullets(captions.remarks_by_row(table, table.is_primary)))
     blocks += _literature(table)
-    if table.is_primary:
-        rows = captions.scored_rows(table)
-        blocks += [grid.as_markdown() for grid in (captions.size_table(rows), captions.cost_table(rows)) if grid.rows]
-        blocks.append(markdown(" ".join(captions.cost_remarks(rows))))
-        blocks += [grid.as_markdown() for grid in [captions.conditions_table(table)] if grid.rows]
+    if table.is_primary and (rows := captions.scored_rows(table)):
+        blocks += [captions.size_table(rows).as_markdown(), captions.cost_table(rows).as_markdown()]
+        blocks += [markdown(" ".join(captions.cost_remarks(rows))), captions.conditions_table(table).as_markdown()]
     if comparison := table.headline():
         sentences = [captions.verdict_sentence(comparison), *comparison.warnings(), *comparison.remarks()]
         blocks += [f"**Verdict.** {markdown(' '.join(sentences))}", *advice(comparison)]

@@ -41,18 +41,12 @@ def winners_table(tables: Sequence[Table]) -> TextTable:
         best, *others = rows
         if pairs := [pair for other in others if (pair := try_to_compare(best, other))]:
             first, context = pairs[0], "" if table.key.context == "document" else f", {table.key.context}"
-            lines.append(
-                [
-                    captions.dataset_heading(table),
-                    table.key.budget + context,
-                    str(len(rows)),
-                    *(f"{row.name}, {captions.format_score(row.loss(), 'tokens')}" for row in (best, first.b)),
-                    captions.paired_change(first.difference, first.interval),
-                    str(min((len(row.runs) for row in (best, first.b) if row.seeded), default=NONE)),
-                    first.outcome,
-                    ", ".join(pair.b.name for pair in pairs if pair.verdict != BETTER) or "none",
-                ]
-            )
+            names = [f"{row.name}, {captions.format_score(row.loss(), 'tokens')}" for row in (best, first.b)]
+            change = captions.paired_change(first.difference, first.interval)
+            seeds = min((len(row.runs) for row in (best, first.b) if row.seeded), default=NONE)
+            unbeaten = ", ".join(pair.b.name for pair in pairs if pair.verdict != BETTER) or "none"
+            setting = [captions.dataset_heading(table), table.key.budget + context, str(len(rows))]
+            lines.append([*setting, *names, change, str(seeds), first.outcome, unbeaten])
     header = ["Data", "Budget", "Models", "First", "Second", "Change in perplexity", "Seeds", "Verdict", "Not beaten"]
     return TextTable(header, "llrllrrll", lines)
 

@@ -36,7 +36,7 @@ class Curve:
         return difference_over_documents(self.points[length], self.points[since], "tokens")
 
     def against(self, other: "Curve", length: int) -> Difference | None:
-        if length not in self.scored or length not in other.scored:
+        if other is self or length not in self.scored or length not in other.scored:
             return None
         return paired_difference(self.points[length], other.points[length], "tokens")
 

@@ -188,7 +188,7 @@ def _loss_with_seed_noise(entry: RankedRow) -> float:
     row = entry.row
     if row.zero_tokens:
         return math.inf
-    losses = row.seed_losses(per="bytes" if row.lossless else "tokens")
+    losses = row.seed_losses(per="bytes") or row.seed_losses()  # bytes compare across tokenizers
     return sum(losses) / len(losses) + moderated_seed_margin([losses] if row.seeded else [])
 
 

@@ -82,9 +82,9 @@ def confounds(leader: Row, other: Row) -> list[str]:
 
 def profile(row: Row) -> tuple[object, ...]:
     """All that `confounds` goes by: rows with one profile have the same advantages."""
-    record = row.first
     counts = [row.mean(field) for field in (*SIZES, "tokens_trained")]
-    return record.model, record.kind, record.tokenizer, bool(row.unfinished), _control(row), tuning_effort(row), *counts
+    model = row.first.model, row.first.kind, row.first.tokenizer, row.data.digest, _control(row)
+    return *model, *counts, tuning_effort(row), bool(row.unfinished)
 
 
 def differences(a: Row, b: Row) -> list[tuple[str, str, str]]:

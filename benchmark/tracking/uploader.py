@@ -70,7 +70,8 @@ class _Sender:
 
     def finish(self, spec: dict[str, Any]) -> str | None:
         run = self.runs.pop(spec["id"])
-        media = {name: wandb.Image(path) for name, path in spec.get("pictures", {}).items() if Path(path).is_file()}
+        pictures = spec.get("pictures", {}).items()
+        media: dict[str, Any] = {name: wandb.Image(path) for name, path in pictures if Path(path).is_file()}
         for name, rows in spec.get("tables", {}).items():
             media[name] = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
         if media:
@@ -95,7 +96,7 @@ class _Sender:
             wandb.init,
             project=self.project,
             dir=self.folder,
-            mode=self.mode,
+            mode="online" if self.mode == "online" else "offline",
             resume="allow" if self.mode == "online" else None,
             reinit="create_new",
             settings=settings,

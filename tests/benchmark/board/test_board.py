@@ -258,7 +258,8 @@ def long_table(make, rows):
 def test_a_long_table_takes_a_few_paired_tests_for_each_row(make, monkeypatch, rows):
     pairs, compare = [], ranking.compare_pair
     monkeypatch.setattr(ranking, "compare_pair", lambda *pair: pairs.append(pair) or compare(*pair))
-    assert long_table(make, rows).entries[-1].rank == rows + 1
+    table = long_table(make, rows)
+    assert table.entries[-1].rank == rows + 1 and "ranks are approximate" in terminal_text([table])
     assert rows < len(pairs) <= 5 * (rows + 1)
 
 
