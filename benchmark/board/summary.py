@@ -34,33 +34,26 @@ def winners_table(tables: Sequence[Table]) -> TextTable:
     lines = []
     for table in tables:
         rows = table.best_of_each_model()
-        if not rows or table.key.budget == "smoke" or table.key.split in old_splits.REMARKS:
+        if not rows or table.budget.is_slice or table.key.split in old_splits.REMARKS:
             continue
         if _has_stale_model(table):  # a win among the rows that happen to be current says nothing of a stale one
             continue
         best, *others = rows
         if pairs := [pair for other in others if (pair := try_to_compare(best, other))]:
             first, context = pairs[0], "" if table.key.context == "document" else f", {table.key.context}"
-            lines.append(
-                [
-                    captions.dataset_heading(table),
-                    table.key.budget + context,
-                    str(len(rows)),
-                    *(f"{row.name}, {captions.format_score(row.loss(), 'tokens')}" for row in (best, first.b)),
-                    captions.paired_change(first.difference, first.interval),
-                    str(min((len(row.runs) for row in (best, first.b) if row.seeded), default=NONE)),
-                    first.outcome,
-                    ", ".join(pair.b.name for pair in pairs if pair.verdict != BETTER) or "none",
-                ]
-            )
+            names = [f"{row.name}, {captions.format_score(row.loss(), 'tokens')}" for row in (best, first.b)]
+            change = captions.paired_change(first.difference, first.interval)
+            seeds = min((len(row.runs) for row in (best, first.b) if row.seeded), default=NONE)
+            unbeaten = ", ".join(pair.b.name for pair in pairs if pair.verdict != BETTER) or "none"
+            setting = [captions.dataset_heading(table), table.key.budget + context, str(len(rows))]
+            lines.append([*setting, *names, change, str(seeds), first.outcome, unbeaten])
     header = ["Data", "Budget", "Models", "First", "Second", "Change in perplexity", "Seeds", "Verdict", "Not beaten"]
     return TextTable(header, "llrllrrll", lines)
 
 
 def _has_stale_model(table: Table) -> bool:
     current = {row.first.model for row in table.rows if not row.stale}
-    trained = [row for row in table.rows if row.first.kind != "mixture" and not row.first.control]
-    return any(row.first.model not in current for row in trained)
+    return any(row.first.model not in current for row in table.rows if row.is_architecture)
 
 
 def scores_table(tables: Sequence[Table]) -> TextTable:
