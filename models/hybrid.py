@@ -27,4 +27,4 @@ class Hybrid(GatedDeltaNet):
     def make_mixer(self, layer_idx: int) -> nn.Module:
         if layer_idx % 2 == 0:
             return super().make_mixer(layer_idx)
-        return Attention(self.settings.width, self.settings.attention_heads, conv=0, span=self.settings.attention_span)
+        return Attention(self.settings.width, self.settings.attention_heads, span=self.settings.attention_span)

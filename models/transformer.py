@@ -1,15 +1,14 @@
 """The causal Transformer: pre-norm residual blocks of multi-head attention and a squared-ReLU MLP."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from torch import nn
 
 from benchmark.models.base.settings import NonNegative, Positive
 from benchmark.models.base.stack import STACK_PRESETS, StackModel
 from benchmark.models.layers.attention import Attention
+from benchmark.models.layers.short_conv import ShortConv
 
 
 class Transformer(StackModel):
@@ -38,11 +37,7 @@ class Transformer(StackModel):
     settings: Settings
 
     def make_mixer(self, layer_idx: int) -> nn.Module:
-        settings = self.settings
-        return Attention(settings.width, settings.heads, settings.conv, rotary=settings.positions == "rotary")
+        return Attention(self.settings.width, self.settings.heads, rotary=self.settings.positions == "rotary")
 
-    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
-        """Each block's convolution comes last. `init_range`, `clip` and stored dynamic evaluations follow the order."""
-        named = super().named_parameters(*args, **kwargs)
-        for _, of_block in itertools.groupby(named, key=lambda item: item[0].split(".")[:2]):
-            yield from sorted(of_block, key=lambda item: item[0].endswith(".mixer.conv.weight"))
+    def make_conv(self) -> ShortConv | None:
+        return ShortConv(self.settings.width, self.settings.conv) if self.settings.conv else None

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from benchmark.common.source import Source
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import DataRequest, prepare
 from benchmark.errors import ModelError
@@ -55,7 +56,9 @@ class AnonymousPeak(threading.Thread):
 
 
 def measure(options: argparse.Namespace, folder: Path) -> None:
-    model: Any = load_class(options.model)(options.vocab_size, order=options.order, memory_gb=options.memory_gb)
+    model: Any = load_class(Source.parse(options.model))(
+        options.vocab_size, order=options.order, memory_gb=options.memory_gb
+    )
     request = DataRequest(options.dataset, split="standard", data_dir=options.data_dir)
     # Built in another process, whose memory is not counted.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -9,6 +9,8 @@ import statistics
 import numpy as np
 import torch
 
+from benchmark.budgets import BUDGETS
+from benchmark.common.source import Source
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.prepared import Prepared
@@ -16,8 +18,9 @@ from benchmark.models.base.trainable import TrainableModel
 from benchmark.registry.loading import load_class
 from benchmark.scheduling.worker import silence_lightning
 from benchmark.scoring.scorer import stream_of
-from benchmark.training.build import build_model, resolve_settings
+from benchmark.training.build import build_model
 from benchmark.training.config import TrainConfig
+from benchmark.training.settings import sized_settings
 from benchmark.training.trainer import train
 
 MODELS = ("transformer", "mamba2", "gated-deltanet", "mingru", "hybrid")
@@ -25,8 +28,8 @@ STEPS, ROUNDS = 16, 3
 
 
 def step_seconds(name: str, data: Prepared, budget: str) -> float:
-    model_class = load_class(name)
-    model = build_model(model_class, resolve_settings(model_class, {}, budget, data), data, seed=0)
+    model_class = load_class(Source.parse(name))
+    model = build_model(model_class, sized_settings(model_class, {}, BUDGETS[budget], data), data, seed=0)
     assert isinstance(model, TrainableModel)
     batch, valid = model.settings.batch_tokens, stream_of(data.valid, "document").head(64)
     curve = train(model, TrainConfig(stream_of(data.train, "document"), valid, STEPS * batch, checks=1)).curve

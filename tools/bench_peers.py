@@ -28,6 +28,7 @@ import torch
 
 from benchmark import LSTM, KneserNey, TrainedModel
 from benchmark.budgets import BUDGETS
+from benchmark.common.source import Source
 from benchmark.datamodules.batches import Stream, TrainingBatches
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
@@ -40,8 +41,9 @@ from benchmark.registry.plugins import identify
 from benchmark.scheduling.local import ALLOCATOR
 from benchmark.scheduling.worker import silence_lightning
 from benchmark.scoring.scorer import score, stream_of
-from benchmark.training.build import build_model, resolve_settings
+from benchmark.training.build import build_model
 from benchmark.training.config import TrainConfig
+from benchmark.training.settings import sized_settings
 from benchmark.training.trainer import train, training_precision
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -215,8 +217,8 @@ def time_to_target(data: Prepared, examples: Path, folder: Path) -> None:
 
 
 def quick_model(name: str, data: Prepared) -> Any:
-    model_class = load_class(name)
-    return build_model(model_class, resolve_settings(model_class, {}, "quick", data), data, 0)
+    model_class = load_class(Source.parse(name))
+    return build_model(model_class, sized_settings(model_class, {}, BUDGETS["quick"], data), data, 0)
 
 
 def harness_cost(data: Prepared, folder: Path, steps: int) -> None:

@@ -8,6 +8,7 @@ import argparse
 import numpy as np
 import torch
 
+from benchmark.common.source import Source
 from benchmark.datamodules.batches import Stream
 from benchmark.hardware import peak_memory
 from benchmark.models.base.trainable import TrainableModel
@@ -38,7 +39,7 @@ def main() -> None:
     silence_lightning()
     random, frequencies = np.random.default_rng(0), 1 / np.arange(1, VOCABULARY)
     frequencies /= frequencies.sum()
-    model = load_class(args.model)(VOCABULARY, width=args.width)
+    model = load_class(Source.parse(args.model))(VOCABULARY, width=args.width)
     assert isinstance(model, TrainableModel)
     model.start_from(np.append(1 / SENTENCE, frequencies) * 8e8, [])
     held_out = sentences(random, frequencies, 40)

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmark.budgets import BUDGETS
+from benchmark.common.source import Source
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
 from benchmark.records.checkpoints import checkpoint_folder
@@ -115,7 +116,7 @@ class Steps:
             for record in self._records("models", corpus).values():
                 if record.kind == "neural" and record.status == "ok":
                     folder = checkpoint_folder(self.folder / "models", record.slot)
-                    model = load_class(record.source)(data.vocab_size, **record.settings)
+                    model = load_class(Source.parse(record.source))(data.vocab_size, **record.settings)
                     model.load_weights(folder)
                     with np.load(folder / "losses.npz") as stored:
                         gaps = np.abs(score(model, stream_of(data.valid, "document")).nats - stored["valid"])

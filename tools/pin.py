@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.common.source import Source
 from benchmark.planning.staleness import stale_keys
 from benchmark.records.store import shipped_records
 from benchmark.registry.builtin import built_ins
@@ -20,7 +21,7 @@ def pin_model(name: str, traces: dict[str, Any], old: dict[str, Any], forced: bo
     before, entry = pinned().get(name, {}), {"source_hash": source_hash(name)}
     moved = {case for case in traces if case in old and not agree(old[case], traces[case])}
     if name in built_ins():
-        defaults = dataclasses.asdict(load_class(name).Settings())
+        defaults = dataclasses.asdict(load_class(Source.parse(name)).Settings())
         entry["defaults"] = defaults
         moved |= {f"default {key}" for key, was in before.get("defaults", {}).items() if defaults.get(key) != was}
     ids = {}
@@ -57,7 +58,7 @@ def main() -> None:
     pinned.cache_clear()
     keys = stale_keys(records := shipped_records())
     stale = [record for record in records if record.key in keys]
-    trained = [record for record in stale if "part_keys" not in record.settings]
+    trained = [record for record in stale if not record.input_keys]
     hours = sum(record.train_seconds or 0 for record in trained) / 3600
     print(f"{len(stale)} published results are stale; they took {hours:.1f} hours to train.")
 

@@ -9,8 +9,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from benchmark.budgets import LAPTOP_DATASETS
 from benchmark.board.text_table import TextTable
+from benchmark.budgets import LAPTOP_DATASETS
 from benchmark.common.formatting import NONE
 
 README = Path(__file__).parents[1] / "README.md"

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 
@@ -78,7 +78,6 @@ def _seconds(value: Any) -> float:
 class Options:
     """A command's options are a subclass of the groups that make sense for it."""
 
-    heading: ClassVar[str] = ""  # in --help, of the options that a class declares
     command_line: str = ""  # as it was typed, if it was
 
     @classmethod
@@ -127,8 +126,6 @@ class Output(Options):
 
 @dataclass(kw_only=True)
 class RowFilters(Output):
-    heading = "to choose among rows of one name"
-
     dataset: str | None = option(None, "its name on the board, or the path that `run` took")
     split: str | None = option(None, "", choices=(*SPLITS, *old_splits.REMARKS))
     tokenizer: str | None = option(None, "", choices=TOKENIZERS)
@@ -141,23 +138,18 @@ class RowFilters(Output):
 
 @dataclass(kw_only=True)
 class DataDir(Options):
-    heading = "data"
-
     data_dir: str | None = option(None, "searched before any download (or PPLBOARD_DATA)", "DIR")
 
 
-_Corpus: Any = dataclasses.make_dataclass(
-    "_Corpus",
+CorpusOptions: Any = dataclasses.make_dataclass(
+    "CorpusOptions",
     [(each.name, each.type, option(None, each.metadata["help"])) for each in _CORPUS_FIELDS],
-    namespace={"heading": "data"},
     kw_only=True,
 )
 
 
 @dataclass(kw_only=True)
-class Data(_Corpus, DataDir):
-    heading = "data"
-
+class Data(CorpusOptions, DataDir):
     split: str | None = option(None, "default: strict; year-files is for Billion Word", choices=SPLITS)
     tokenizer: str = option("word", "", choices=TOKENIZERS)
 
@@ -174,15 +166,11 @@ class Data(_Corpus, DataDir):
 
 @dataclass(kw_only=True)
 class OneDataset(Data):
-    heading = "data"
-
     dataset: str = option("sotu", "a name, a path or hf:OWNER/NAME")
 
 
 @dataclass(kw_only=True)
 class Models(Options):
-    heading = "models"
-
     budget: str = option("quick", "tokens and parameters", choices=BUDGETS)
     window: Positive | None = option(None, "train every model on N tokens of context", "N")
     set: list[str] = option([], "a setting; several values make a sweep", "MODEL.KEY=VALUE", parse=_assignments)
@@ -198,8 +186,6 @@ class Models(Options):
 
 @dataclass(kw_only=True)
 class Devices(Options):
-    heading = "hardware"
-
     devices: str = option(
         "auto",
         "auto, cpu, mps, GPUs as 0,1, or cpu,cpu for two workers",
@@ -209,8 +195,6 @@ class Devices(Options):
 
 @dataclass(kw_only=True)
 class Hardware(Devices):
-    heading = "hardware"
-
     devices_per_cell: Positive = option(1, "train each model on N, with DDP", "N")
     cells_per_gpu: Positive | None = option(None, "at once (default: up to 4 small ones); 1 for timings", "N")
     max_time: float | None = option(None, "then stop, leaving the rest for later", "TIME", parse=_seconds)

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     chosen = options.parsed(args, AuditOptions)
-    report = audit(*chosen.requests([args.dataset]))
+    report = audit(chosen.requests([args.dataset])[0])
     print(json.dumps(report, indent=1) if args.json else format_audit(report))
     if not args.json:
         path = chosen.folder / "audits" / f"{file_stem(report['dataset'], report['split'])}.png"

@@ -5,7 +5,7 @@ import dataclasses
 
 from benchmark.api.check import one_trainable_model
 from benchmark.api.options import Data, Hardware, Models, Output
-from benchmark.board.contemporary import control_section
+from benchmark.board.contemporary import contemporary_section
 from benchmark.board.leakage import leakage_report
 from benchmark.cli import options
 from benchmark.common.files import file_stem
@@ -53,7 +53,7 @@ def main(args: argparse.Namespace) -> int:
     }
     section = None
     if control:
-        section = control_section(records.pop("control"), control.test.articles, control.audit["control"])
+        section = contemporary_section(records.pop("control"), control.test.articles, control.audit["control"])
     report = leakage_report(records, folder, section)
     print(f"\n{report}\nThe report: {folder / 'leakage.md'}")
     return 0

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from benchmark.api import options as shared
 from benchmark.api.options import Options, RowFilters, flag_of
 from benchmark.api.results import ContextResult, LadderResult
 from benchmark.records.record import json_safe
@@ -19,13 +20,19 @@ if TYPE_CHECKING:
 OptionsT = TypeVar("OptionsT", bound=Options)
 ResultT = TypeVar("ResultT")
 MODEL_HELP = "a name, FILE.py:Class, layer:FILE.py:Class or scratch:TYPE"
+_HEADINGS: dict[type, str] = {
+    shared.Models: "models",
+    RowFilters: "to choose among rows of one name",
+    **dict.fromkeys([shared.OneDataset, shared.Data, shared.DataDir, shared.CorpusOptions], "data"),
+    **dict.fromkeys([shared.Hardware, shared.Devices], "hardware"),
+}
 
 
 def add_flags(parser: argparse.ArgumentParser, options: type[Options]) -> None:
     """A flag that is not given is left out of the result, so that its default is the option's own."""
     groups: dict[str, Any] = {"": parser}
     for field, owner in sorted(_owners(options).items(), key=lambda item: options.__mro__.index(item[1])):
-        title = vars(owner).get("heading", "")
+        title = _HEADINGS.get(owner, "")
         if title not in groups:
             groups[title] = parser.add_argument_group(title)
         about, details = field.metadata["help"], dict[str, Any]()

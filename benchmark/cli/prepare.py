@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    data = prepare(*options.parsed(args, Data).requests([args.dataset]))
+    data = prepare(options.parsed(args, Data).requests([args.dataset])[0])
     print(f"{data.name}: {data.split} split, {data.tokenizer_name} tokenizer, vocabulary of {data.vocab_size:,}")
     for side in (data.train, data.valid, data.test):
         print(f"  {side.name:<5} {len(side.articles) - 1:>12,} documents {len(side.tokens):>14,} tokens")

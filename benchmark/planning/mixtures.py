@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from benchmark.common.formatting import suggestion
-from benchmark.common.source import BUILT_IN, Source
 from benchmark.errors import UsageError
 from benchmark.planning.names import is_called
-from benchmark.planning.tasks import CONTROLS, AnyTask, Control, Mix, Train, task_of
+from benchmark.planning.tasks import CONTROLS, AnyTask, Control, Mix, built_in_task, task_of
 from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 
@@ -40,7 +39,7 @@ def _part(name: str, planned: Sequence[AnyTask], stored: Sequence[AnyTask]) -> A
     if found := found + [task for task in stored if task.name == name]:
         return found[0]
     if name in built_ins():
-        return Train(name, Source(BUILT_IN, name))
+        return built_in_task(name)
     base, _, control = name.rpartition("+")
     if control in CONTROLS:
         return Control.on(_part(base, planned, stored), control)

@@ -16,9 +16,9 @@ from benchmark.registry.revisions import SCORER_VERSION
 
 def is_current(record: Record, cell: Cell) -> bool:
     """The one definition, for `run` and for the board. The record is of the cell's row."""
+    record = upgraded(record, cell)
     if not (record.data and cell.data):
         return False
-    record = upgraded(record, cell)
     tuned = tuned_settings(record.presets_from, cell)
     input_keys = [each.key for each in cell.inputs]
     return (

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from benchmark.budgets import Budget
-from benchmark.common.source import MIXTURE, Source
+from benchmark.common.source import BUILT_IN, MIXTURE, Source
 from benchmark.datamodules.storage.cache import file_digest
 from benchmark.errors import UsageError
 from benchmark.records.record import Record
@@ -238,6 +238,10 @@ class Mix(Task, frozen=True):
 
 AnyTask = Mix | LimitContext | Control | Pretrained | Train  # in the order in which they are offered a record
 ModelTask = Train | Pretrained
+
+
+def built_in_task(name: str) -> Train:
+    return Train(name, Source(BUILT_IN, name))
 
 
 def model_task(model: str, source: Source, overrides: dict[str, Any] | None = None) -> ModelTask:

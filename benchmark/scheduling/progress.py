@@ -22,7 +22,7 @@ from benchmark.registry.plugins import model_file
 def describe_plan(plan: Plan, pending: Collection[Cell], with_sizes: bool) -> str:
     lines = [f"Plan: {len(pending)} to run, {len(plan.cells) - len(pending)} already done."]
     for folder, data in plan.data.items():
-        names = Counter(cell.task.plan_label for cell in pending if cell.data_folder == folder)
+        names = Counter(_plan_label(cell) for cell in pending if cell.data_folder == folder)
         todo = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in names.items()) or "done"
         lines.append(
             f"  {data.name} ({data.split}, {data.tokenizer_name}, {len(data.train.tokens):,} train tokens): {todo}"
@@ -31,6 +31,10 @@ def describe_plan(plan: Plan, pending: Collection[Cell], with_sizes: bool) -> st
             lines += [f"    {line}" for line in format_reading(data.audit)]
     blocked = {record.dataset: record for record in plan.blocked}
     return "\n".join(lines + [f"  {name} ({record.status}): {record.cause}" for name, record in blocked.items()])
+
+
+def _plan_label(cell: Cell) -> str:
+    return f"{cell.task.plan_label} at rung {cell.budget.rung}" if cell.budget.rung else cell.task.plan_label
 
 
 def describe_replacements(plan: Plan, pending: Collection[Cell], store: Store) -> list[str]:

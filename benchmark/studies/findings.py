@@ -1,9 +1,8 @@
 """What a study asks once it has its verdict: whether a cache would do as well, and about context and scale."""
 
-from benchmark.common.source import BUILT_IN, Source
 from benchmark.planning.context_plan import default_lengths
 from benchmark.planning.presets import best_settings
-from benchmark.planning.tasks import AnyTask, Control, LimitContext, Train
+from benchmark.planning.tasks import AnyTask, Control, LimitContext, built_in_task
 from benchmark.records import checkpoints
 from benchmark.stats.context import context_curves
 from benchmark.stats.ladder import gather_ladders
@@ -60,7 +59,7 @@ def _add_ladder(study: Study, findings: Findings) -> bool:
     ]
     if len(tasks) == 1 and study.model.model != "transformer":
         findings.gaps.append("A count model has no sizes, so on the ladder transformer stands in for it.")
-        tasks.append(Train("transformer", Source(BUILT_IN, "transformer")))
+        tasks.append(built_in_task("transformer"))
     records, finished = run_ladder(study.experiment, tasks)
     findings.ladders = next(iter(gather_ladders(records)), None)
     return finished

@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from benchmark.common.source import BUILT_IN, Source
 from benchmark.errors import CellError
 from benchmark.planning.plan import is_done, pending_cells
 from benchmark.planning.presets import best_trial, own_tuning
-from benchmark.planning.tasks import AnyTask, Train
+from benchmark.planning.tasks import AnyTask, Train, built_in_task
 from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 from benchmark.stats.comparison import BETTER, WORSE
@@ -96,7 +95,7 @@ class Study:
         return rows + [(task, 1) for task in unknown]
 
     def _candidates(self) -> list[Train]:
-        return [Train(name, Source(BUILT_IN, name)) for name in built_ins() if name != self.model.name]
+        return [built_in_task(name) for name in built_ins() if name != self.model.name]
 
     def _shipped_loss(self, task: Train) -> float | None:
         """On valid, if a search on this very data is shipped."""

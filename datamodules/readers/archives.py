@@ -51,7 +51,11 @@ def _extract(path: Path, folder: Path) -> None:
             else:
                 file.seek(0)
                 with tarfile.open(fileobj=file, mode="r|") as tar:
-                    tar.extractall(folder, (member for member in tar if member.isfile()), filter="data")
+                    tar.extraction_filter = lambda member, _: member  # `filter="data"` needs Python 3.11.4
+                    for member in filter(tarfile.TarInfo.isfile, tar):
+                        if not (folder / member.name).resolve().is_relative_to(folder.resolve()):
+                            raise tarfile.TarError(f"{member.name} lies outside the destination")
+                        tar.extract(member, folder, set_attrs=False)
                 file.read()  # the checksum of a compressed file comes at its end
         except (zipfile.BadZipFile, tarfile.TarError, RuntimeError) as error:  # the last, for a password
             raise DataError(f"Cannot unpack {path} ({error}): copy it again, or give it unpacked.") from error

@@ -10,8 +10,8 @@ from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.language_model import State
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.base.settings import Positive, require
-from benchmark.models.layers.attention import Attention
 from benchmark.models.layers.block import MLP, Block
+from benchmark.models.layers.short_conv import ShortConv
 
 # Where every model on this stack starts, before it is tuned.
 STACK_PRESETS: dict[str, dict[str, Any]] = {
@@ -32,7 +32,7 @@ _RENAMED_KEYS = {
     r"\.attention_norm\.": ".mixer_norm.",
     r"\.network_norm\.": ".mlp_norm.",
     r"(?<=\d)\.(up|down)\.": r".mlp.\1_proj.",
-    r"(?<=\d)\.(query_key_value|merge|conv)\.": r".mixer.\1.",
+    r"(?<=\d)\.(query_key_value|merge)\.": r".mixer.\1.",
     r"\.mixer\.query_key_value\.": ".mixer.qkv_proj.",
     r"\.mixer\.merge\.": ".mixer.out_proj.",
     r"\.mixer\.strength\.": ".mixer.beta_proj.",
@@ -84,13 +84,13 @@ class StackModel(NeuralModel):
         width = self.settings.width
         return nn.RMSNorm(width, eps=1e-5) if self.settings.norm == "rms" else nn.LayerNorm(width)
 
+    def make_conv(self) -> ShortConv | None:
+        """The short convolution before a mixer that has none of its own."""
+        return None
+
     def make_block(self, layer_idx: int) -> Block:
-        block = Block(self.make_mixer(layer_idx), self.make_mlp(layer_idx), self.make_norm, self.settings.dropout)
-        # Attention's convolution is drawn after the MLP. A seed's stored results depend on that order.
-        for module in block.modules():
-            if isinstance(module, Attention) and module.conv is not None:
-                module.conv.reset_parameters()
-        return block
+        mixer, mlp = self.make_mixer(layer_idx), self.make_mlp(layer_idx)
+        return Block(mixer, mlp, self.make_norm, self.make_conv(), self.settings.dropout)
 
     @property
     def context_window(self) -> ContextWindow:

@@ -1,33 +1,30 @@
-"""Causal multi-head attention, with rotary positions (Su et al., 2021) and a short convolution before it."""
+"""Causal multi-head attention, with rotary positions (Su et al., 2021)."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmark.models.layers.block import output_projection
-from benchmark.models.layers.short_conv import ShortConv
 from benchmark.models.layers.state import State
 
 _ROTARY_BASE = 1000
 
 
 class Attention(nn.Module):
-    """A subclass changes one step by overriding `project`, `score_bias` or `output`. Their `x` is already convolved.
+    """A subclass changes one step by overriding `project`, `score_bias` or `output`.
 
     Args:
-        conv: Positions in the short convolution; 0 for none.
         span: Positions that each one attends to, itself among them. The keys and values are then carried from call
             to call. With 0, it attends to all the earlier positions of this call, and has no state.
     """
 
-    def __init__(self, width: int, heads: int = 4, conv: int = 4, rotary: bool = True, span: int = 0) -> None:
+    def __init__(self, width: int, heads: int = 4, rotary: bool = True, span: int = 0) -> None:
         super().__init__()
         self.heads, self.rotary, self.span = heads, rotary, span
         self.head_size = max(2, width // heads // 2 * 2)  # even, since rotary positions turn pairs
         self.qkv_proj = nn.Linear(width, 3 * heads * self.head_size, bias=False)
         self.out_proj = output_projection(heads * self.head_size, width)
-        self.conv = ShortConv(width, conv, zero=True) if conv else None  # see StackModel.make_block
-        self.state_size = 3 + bool(conv) if span else 0
+        self.state_size = 3 if span else 0
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The queries, keys and values, each [batch, time, heads, head_size], before rotary positions."""
@@ -44,9 +41,6 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
         time = x.shape[1]
-        if self.conv is not None:
-            convolved, conv_state = self.conv(x, state[3] if state else None)
-            x = x + convolved
         query, key, value = self.project(x)
         visible = None
         if self.span:
@@ -54,8 +48,6 @@ class Attention(nn.Module):
             in_span = torch.ones(time, key.shape[1], dtype=torch.bool, device=x.device).triu().tril(self.span - 1)
             visible = in_span & (filled[:, None, None] > 0)
             state = key[:, time:], value[:, time:], filled[:, time:]
-            if self.conv is not None:
-                state = (*state, conv_state)
         if self.rotary:
             # Only distances matter to rotary positions, so keys are cached unturned and each call counts from zero.
             table = rotary_table(key.shape[1], key.shape[3], x.device)
@@ -66,7 +58,7 @@ class Attention(nn.Module):
     def _prepend_cache(self, key: Tensor, value: Tensor, state: State) -> list[Tensor]:
         """The keys and values after the last call's, and a 1 for each position that the document has filled."""
         parts = key, value, key.new_ones(key.shape[:2])
-        cache = state[:3] if state else [part.new_zeros(len(part), self.span - 1, *part.shape[2:]) for part in parts]
+        cache = state or [part.new_zeros(len(part), self.span - 1, *part.shape[2:]) for part in parts]
         return [torch.cat([old.to(new.dtype), new], dim=1) for old, new in zip(cache, parts, strict=True)]
 
 

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmark.models.layers.dropout import dropout
+from benchmark.models.layers.short_conv import ShortConv
 from benchmark.models.layers.state import State
 
 
@@ -15,15 +16,30 @@ class Block(nn.Module):
     One that carries a state has `state_size`, its number of tensors. Any other takes and returns None.
     """
 
-    def __init__(self, mixer: nn.Module, mlp: nn.Module, norm: Callable[[], nn.Module], dropout: float = 0.0) -> None:
+    def __init__(
+        self,
+        mixer: nn.Module,
+        mlp: nn.Module,
+        norm: Callable[[], nn.Module],
+        conv: ShortConv | None = None,
+        dropout: float = 0.0,
+    ) -> None:
         super().__init__()
         self.mixer_norm, self.mlp_norm = norm(), norm()
-        self.mixer, self.mlp = mixer, mlp
+        self.mixer, self.mlp, self.conv = mixer, mlp, conv
         self.dropout = dropout
         self.state_size: int = getattr(mixer, "state_size", 0)
+        if self.state_size and conv:  # its last inputs are carried too, after the mixer's own state
+            self.state_size += 1
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
-        y, state = self.mixer(self.mixer_norm(x), state)
+        y = self.mixer_norm(x)
+        if self.conv is None:
+            y, state = self.mixer(y, state)
+        else:
+            convolved, last_inputs = self.conv(y, state[-1] if state else None)
+            y, state = self.mixer(y + convolved, state and state[:-1])
+            state = state and (*state, last_inputs)
         x = x + dropout(y, self.dropout, self.training)
         x = x + dropout(self.mlp(self.mlp_norm(x)), self.dropout, self.training)
         return x, state

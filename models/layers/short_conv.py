@@ -6,15 +6,9 @@ from torch.nn import functional
 
 
 class ShortConv(nn.Module):
-    def __init__(self, channels: int, size: int, zero: bool = False) -> None:
+    def __init__(self, channels: int, size: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(channels, size))
-        if not zero:
-            self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        limit = self.weight.shape[1] ** -0.5
-        nn.init.uniform_(self.weight, -limit, limit)
+        self.weight = nn.Parameter(torch.empty(channels, size).uniform_(-(size**-0.5), size**-0.5))
 
     def forward(self, x: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Takes [batch, time, channels]. The state is the `size - 1` inputs just before those."""

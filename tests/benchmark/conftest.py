@@ -118,14 +118,16 @@ def wait_for():
 @pytest.fixture(scope="session")
 def smoke_plan():
     """Lays out the cells of some built-in models on a slice of sotu."""
+    from benchmark.budgets import BUDGETS
+    from benchmark.common.source import Source
     from benchmark.datamodules.request import DataRequest
-    from benchmark.planning.cell import ModelSpec
     from benchmark.planning.plan import Grid, make_plan
+    from benchmark.planning.tasks import Train
     from benchmark.records.store import Store
 
     def plan(out, *models, seeds=1, **settings):
-        specs = [ModelSpec(model, model, settings) for model in models]
-        return make_plan(Grid(specs, [DataRequest("sotu")], "smoke", seeds=seeds), Store(out))
+        tasks = [Train(model, Source.parse(model), settings) for model in models]
+        return make_plan(Grid(tasks, [DataRequest("sotu")], BUDGETS["smoke"], seeds=seeds), Store(out))
 
     return plan
 

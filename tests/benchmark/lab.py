@@ -6,16 +6,20 @@ import json
 import random
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
-from benchmark.api.options import Options
+from benchmark.api.options import Hardware
 from benchmark.board import plots
+from benchmark.budgets import BUDGETS
 from benchmark.cli import main
 from benchmark.records.store import Store
 from benchmark.scheduling.worker import run_job
+
+TINY = replace(BUDGETS["smoke"], name="quick", presets="quick", limits=None)  # as small as smoke, but with verdicts
 
 
 class InProcess:
@@ -88,7 +92,7 @@ def lab_in(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr(sys, "path", list(sys.path))
-        patch.setattr(Options, "make_executor", lambda *_: InProcess())
+        patch.setattr(Hardware, "make_executor", lambda *_: InProcess())
         patch.setattr(plots, "render", blank_pictures)  # drawing takes longer than these cells do
         try:
             yield Lab(folder)

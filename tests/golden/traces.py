@@ -1,11 +1,12 @@
 """Golden traces: small cells run by real workers, and the sizes that each budget gives at the published corpora."""
 
+import contextlib
 import dataclasses
 import json
 import tempfile
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -13,22 +14,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.budgets import BUDGETS, RECIPE, Budget
+from benchmark.common.source import Source
 from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.stack import STACK_PRESETS
 from benchmark.pipeline.job import Job
-from benchmark.pipeline.mixtures import score_mixture
-from benchmark.planning.cell import Cell, ModelSpec
-from benchmark.planning.model_specs import shipped_configs
+from benchmark.pipeline.mixtures import MixtureRun
+from benchmark.planning.cell import Cell
+from benchmark.planning.configs import shipped_configs
 from benchmark.planning.plan import Grid, make_plan
+from benchmark.planning.tasks import AnyTask, Control, LimitContext, Mix, Train, built_in_task
 from benchmark.records.record import Record
 from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.registry.plugins import identify, kind_of
-from benchmark.registry.revisions import ANY_BUDGET
+from benchmark.registry.revisions import ANY_BUDGET, SOURCES
 from benchmark.scheduling.local import LocalExecutor
-from benchmark.training.build import resolve_settings, training_tokens
+from benchmark.training.settings import sized_settings
 from benchmark.training.tuning import TUNING_SEED, bracket_search
 
 GOLDEN = Path(__file__).parent
@@ -36,6 +40,8 @@ TOLERANCE = 2e-5  # nats. Threads and CPU kernels move a loss by under 1e-5; 10%
 # The vocabulary and the training words of sotu in characters, PTB, WikiText-2, Billion Word's part, and its whole.
 CORPUS_SIZES = ((350, 330_000), (10_000, 930_000), (33_278, 2_090_000), (63_922, 7_400_000), (793_471, 800_000_000))
 SMALL = {"width": 32, "batch_tokens": 512, "precision": "fp32"}
+FORMS = GOLDEN.parent / "benchmark" / "stored" / "format-1-parts" / "own_models.py"
+OTHER_FORMS = {"plug-in": ["Plain", "factory", "Native", "LongerLSTM", "LongerTransformer"], "layer": ["Stateful"]}
 # Settings that no preset uses, so that their code is traced too.
 OPTIONS: dict[str, list[dict[str, Any]]] = json.loads((GOLDEN / "options.json").read_bytes())
 
@@ -45,41 +51,54 @@ def run_traces(every_case: bool = True) -> dict[str, dict[str, Any]]:
 
     Without `every_case`, each model runs with its defaults alone, and no sizes are worked out.
     """
-    sources = {name: name for name in built_ins()} | {"plug-in": identify(f"{GOLDEN}/plug_in.py:Plain")[1]}
+    sources = {name: Source.parse(name) for name in built_ins()}
+    sources |= {"plug-in": identify(f"{GOLDEN}/plug_in.py:Plain")[1], "layer": identify(f"layer:{FORMS}:Stateless")[1]}
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
         short, long = (_write_corpus(store.out / f"{words}.jsonl", words) for words in (3_000, 80_000))
+
+        def cell_of(task: AnyTask, request: DataRequest = short, budget: str = "smoke", context: str = "document"):
+            return make_plan(Grid([task], [request], BUDGETS[budget], context), store).cells[-1]
+
         cells: dict[tuple[str, str], Cell] = {}
         for name, source in sources.items():
             for number, (case, settings) in enumerate(islice(_cases(name, source), None if every_case else 1)):
-                request, budget = (long, "quick") if kind_of(source) == "count" else (short, "smoke")
+                data = (long, "quick") if kind_of(source) == "count" else (short, "smoke")
                 context = "stream" if case.startswith(RECIPE) else "document"
-                grid = Grid([ModelSpec(name, source, settings, str(number))], [request], budget, context)
-                cells[name, case] = make_plan(grid, store).cells[0]
-        mixed = [
-            ModelSpec("katz", "katz"),
-            ModelSpec("lstm", "lstm", SMALL),
-            ModelSpec("rnn", "rnn", SMALL, "tune=3", 3),
-        ]
-        plan = make_plan(Grid(mixed, [short], "smoke", mixtures=["katz+lstm"]), store)
-        *parts, cells["tuning", "three trials"], mixture = plan.cells
-        traces: dict[str, dict[str, Any]] = {name: {} for name in (*sources, "tuning", "mixture")}
-        jobs = _start_jobs([*parts, *cells.values()], store.out)
-        next(jobs)  # the workers import Lightning meanwhile
-        for name, source in sources.items():
-            if every_case and kind_of(source) == "neural":
-                traces[name] |= {f"{budget}: sizes": _sizes(source, budget) for budget in BUDGETS}
-        for _ in jobs:
-            time.sleep(0.01)
-        for (name, case), cell in cells.items():
+                cells[name, case] = cell_of(Train(name, source, settings, str(number)), *data, context)
+            for form in OTHER_FORMS.get(name, []) if every_case else []:
+                other = dataclasses.replace(sources["layer"], form=source.form, name=form)
+                cells[name, form] = cell_of(Train(form, other, SMALL))
+        katz, lstm = built_in_task("katz"), Train("lstm", sources["lstm"], SMALL)
+        transformer = Train("transformer", sources["transformer"], SMALL)
+        cells["tuning", "three trials"] = cell_of(Train("rnn", sources["rnn"], SMALL).tuned(3))
+        derived = {("mixture", "two parts"): cell_of(Mix.on((katz, lstm)))}
+        for base in [lstm, transformer, katz] if every_case else [lstm]:
+            derived["cache", base.name] = cell_of(Control.on(base, "cache"))
+            derived["context", base.name] = cell_of(LimitContext.on(base, 24))
+            if base.kind == "neural":
+                derived["dynamic", base.name] = cell_of(Control.on(base, "dynamic"))
+        inputs = {each.slot: each for cell in derived.values() for each in cell.inputs}
+        traces: dict[str, dict[str, Any]] = {name: {} for name in (*sources, *SOURCES)}
+        with contextlib.closing(LocalExecutor(["cpu", "cpu"])) as executor:
+            jobs = _start_jobs([*inputs.values(), *cells.values()], store.out, executor)
+            next(jobs)  # the workers import Lightning meanwhile
+            for name, source in sources.items():
+                if every_case and kind_of(source) == "neural":
+                    traces[name] |= {f"{budget}: sizes": _sizes(source, BUDGETS[budget]) for budget in BUDGETS}
+            later = _start_jobs([cell for cell in derived.values() if cell.task.needs_worker], store.out, executor)
+            for _ in chain(jobs, later):
+                time.sleep(0.01)
+        mixture = derived["mixture", "two parts"]
+        store.save(MixtureRun(Job(store.out, mixture), Prepared.open(mixture.data_folder)).run())
+        for (name, case), cell in (cells | derived).items():
             traces[name][case] = _trace(store.get(cell.slot))
-        traces["mixture"]["two parts"] = _trace(score_mixture(mixture, parts, plan.data_of(mixture), store))
     traces["tuning"]["search"] = _search()
     return json.loads(json.dumps(traces))
 
 
 def budgets_of(name: str) -> list[str]:
-    is_neural = kind_of(name) == "neural" and name not in ("tuning", "mixture")
+    is_neural = built_ins()[name].kind == "neural" if name in built_ins() else name in OTHER_FORMS
     return [*BUDGETS, RECIPE] if is_neural else [ANY_BUDGET]
 
 
@@ -90,7 +109,7 @@ def agree(old: Any, new: Any) -> bool:
     return np.allclose(old.get("losses", []), new.get("losses", []), rtol=0, atol=TOLERANCE)
 
 
-def _cases(name: str, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _cases(name: str, source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
     small = {key: value for key, value in SMALL.items() if kind_of(source) == "neural"}
     presets = load_class(source).presets
     yield "defaults", small
@@ -119,23 +138,20 @@ def _write_corpus(path: Path, words: int) -> DataRequest:
     return DataRequest(str(path))
 
 
-def _start_jobs(cells: list[Cell], out: Path) -> Iterator[None]:
-    executor, waiting, left = LocalExecutor(["cpu", "cpu"]), [Job(out, cell) for cell in cells], len(cells)
-    try:
-        while left:
-            while waiting and executor.start(waiting[0]):
-                waiting.pop(0)
-            yield
-            for job, death in executor.ended():
-                if death or job.outcome()["status"] != "ok":
-                    raise SystemExit(f"{job.cell.label} gave no trace: {death or job.outcome()['cause']}")
-                left -= 1
-    finally:
-        executor.close()
+def _start_jobs(cells: list[Cell], out: Path, executor: LocalExecutor) -> Iterator[None]:
+    waiting, left = [Job(out, cell) for cell in cells], len(cells)
+    while left:
+        while waiting and executor.start(waiting[0]):
+            waiting.pop(0)
+        yield
+        for job, death in executor.ended():
+            if death or job.outcome()["status"] != "ok":
+                raise SystemExit(f"{job.cell.label} gave no trace: {death or job.outcome()['cause']}")
+            left -= 1
 
 
 def _trace(record: Record | None) -> dict[str, Any]:
-    assert record and record.valid and record.test
+    assert record and record.test
     test = record.test
     buckets = [bucket for facet in test.breakdown.values() for bucket in facet]
     losses = [point[side] for point in record.curve for side in ("train_loss", "valid_loss") if point[side]]
@@ -158,15 +174,17 @@ def _search() -> dict[str, Any]:
     return {"seed": TUNING_SEED, "converged": search.converged, "trials": [list(t.values()) for t in search.trials]}
 
 
-def _sizes(source: str, budget: str) -> dict[str, Any]:
+def _sizes(source: Source, budget: Budget) -> dict[str, Any]:
     """Settings at their default are left out, so that adding one costs no result."""
-    model_class, sizes = load_class(source), {"allowance": dataclasses.asdict(BUDGETS[budget].allowance)}
+    counted = [field for field in dataclasses.fields(budget) if field.compare]
+    allowance = {field.name: value for field in counted if (value := getattr(budget, field.name)) != field.default}
+    model_class, sizes = load_class(source), {"allowance": allowance}
     defaults = dataclasses.asdict(model_class.Settings())
     for vocab_size, words in CORPUS_SIZES:
         data: Any = SimpleNamespace(vocab_size=vocab_size, train=SimpleNamespace(words=words, tokens=range(words)))
-        settings = resolve_settings(model_class, {}, budget, data)
+        settings = sized_settings(model_class, {}, budget, data)
         with torch.device("meta"):
             parameters = model_class(vocab_size, **settings).parameter_counts()
         changed = {key: value for key, value in settings.items() if value != defaults[key]}
-        sizes[str(vocab_size)] = changed | {"parameters": parameters, "tokens": training_tokens(budget, data)}
+        sizes[str(vocab_size)] = changed | {"parameters": parameters, "tokens": budget.tokens_on(words, words)}
     return sizes

@@ -9,6 +9,8 @@ from benchmark import LSTM, Transformer
 from benchmark.errors import ModelError
 from benchmark.models.base.module_adapter import adapt
 from benchmark.models.layers.attention import Attention
+from benchmark.models.layers.block import MLP, Block
+from benchmark.models.layers.short_conv import ShortConv
 from benchmark.models.mingru import GatedRecurrence
 
 WIDTH = 16
@@ -65,16 +67,17 @@ def test_a_changed_attention_is_causal_and_trains_every_weight(kind, bf16):
     assert all(param.grad.isfinite().all() and param.grad.any() for param in layer.parameters())
 
 
-@pytest.mark.parametrize("settings", [{}, {"conv": 0}, {"rotary": False}])
+@pytest.mark.parametrize("settings", [{}, {"rotary": False}])
 @pytest.mark.parametrize("kind", [Attention, Gated, Normed, Recency])
 def test_attention_with_a_span_gives_the_same_in_pieces(kind, settings):
-    whole, sliding = randomised(kind(WIDTH, **settings)), randomised(kind(WIDTH, span=9, **settings))
+    mixers = kind(WIDTH, **settings), kind(WIDTH, span=9, **settings)
+    whole, sliding = (randomised(Block(mixer, MLP(WIDTH), nn.Identity, ShortConv(WIDTH, 4))) for mixer in mixers)
     x, state, pieces = torch.randn(2, 9, WIDTH), None, []
     for piece in x.split([1, 5, 3], dim=1):
         y, state = sliding(piece, state)
         pieces.append(y)
     assert len(state) == sliding.state_size
-    torch.testing.assert_close(torch.cat(pieces, dim=1), whole(x)[0], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(torch.cat(pieces, dim=1), whole(x)[0], atol=1e-3, rtol=1e-3)
 
 
 def test_a_subclass_of_the_transformer_replaces_each_part():

@@ -7,17 +7,19 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmark import LSTM, FeedForward, Transformer
+from benchmark.budgets import BUDGETS
+from benchmark.common.source import Source
 from benchmark.datamodules.batches import Stream, TrainingBatches
 from benchmark.errors import ModelError
 from benchmark.models.base.settings import build_settings
 from benchmark.models.optim.precision import keep_recurrences_in_float32
-from benchmark.planning.model_specs import shipped_configs
+from benchmark.planning.configs import shipped_configs
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
 from benchmark.registry.revisions import pinned
 from benchmark.scoring.scorer import score
-from benchmark.training.build import resolve_settings
 from benchmark.training.config import TrainConfig
+from benchmark.training.settings import sized_settings
 from benchmark.training.trainer import train
 
 
@@ -39,7 +41,7 @@ def test_a_bad_setting_is_explained(settings, message):
 
 @pytest.mark.parametrize("name", built_ins())
 def test_the_catalogue_read_from_source_matches_the_classes_and_every_preset_is_valid(name):
-    model_class = load_class(name)
+    model_class = load_class(Source.parse(name))
     assert pinned()[name]["defaults"] == vars(model_class.Settings())
     for budget, preset in model_class.presets.items():
         settings = build_settings(model_class.Settings, model_class.presets[budget.split("-")[0]] | preset, name)
@@ -159,7 +161,7 @@ def test_the_transformers_products_at_the_full_budget_suit_tensor_cores(vocab_si
             return func(*args, **(kwargs or {}))
 
     data = SimpleNamespace(vocab_size=vocab_size, train=SimpleNamespace(words=words))
-    settings = resolve_settings(Transformer, {}, "full", data)
+    settings = sized_settings(Transformer, {}, BUDGETS["full"], data)
     with torch.device("meta"):
         model = Transformer(vocab_size, **settings)
     text = Stream(np.random.default_rng(0).zipf(1.1, 50_000) % vocab_size, np.array([0, 50_000]))

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from benchmark.common.source import Source
 from benchmark.models.layers.linear_attention import chunked_attention
 from benchmark.models.mingru import parallel_scan
 from benchmark.registry.loading import load_class
@@ -74,7 +75,7 @@ def test_the_delta_rule_equals_that_of_transformers():
 def test_the_state_space_layer_equals_that_of_transformers():
     reference = pytest.importorskip("transformers.models.mamba2.modeling_mamba2", reason="needs the hf extra")
     torch.manual_seed(0)
-    ours = load_class("mamba2")(10, width=16).blocks[0].mixer
+    ours = load_class(Source.parse("mamba2"))(10, width=16).blocks[0].mixer
     sizes = {"hidden_size": 16, "expand": 1, "num_heads": 4, "head_dim": 4, "state_size": 8, "n_groups": 1}
     theirs = reference.Mamba2Mixer(reference.Mamba2Config(**sizes, chunk_size=8, use_conv_bias=False), 0).eval()
     with torch.no_grad():
@@ -92,7 +93,7 @@ def test_the_state_space_layer_equals_that_of_transformers():
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_model_gives_the_same_token_by_token_with_a_state_that_does_not_grow(name):
     torch.manual_seed(0)
-    model = load_class(name)(10, width=16, **({"attention_span": 5} if name == "hybrid" else {})).eval()
+    model = load_class(Source.parse(name))(10, width=16, **({"attention_span": 5} if name == "hybrid" else {})).eval()
     for param in model.parameters():
         param.data += 0.1 * torch.randn_like(param)  # the projections start at zero
     tokens, state, steps, sizes = torch.randint(10, (2, 70)), None, [], set()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from benchmark.common.source import Source
 from benchmark.datamodules.batches import Stream
 from benchmark.errors import ModelError
 from benchmark.models.ngram.base import CountModel
@@ -70,10 +71,10 @@ def model(request):
     name, settings = request.param
     torch.manual_seed(0)
     if built_ins()[name].kind == "count":
-        model = load_class(name)(VOCAB, **settings)
+        model = load_class(Source.parse(name))(VOCAB, **settings)
         model.estimate(TRAIN.tokens)
         return model
-    model = load_class(name)(VOCAB, **(SMALL | settings))
+    model = load_class(Source.parse(name))(VOCAB, **(SMALL | settings))
     model.start_from(np.bincount(TRAIN.tokens, minlength=VOCAB), [])
     train(model, TrainConfig(TRAIN, HELD_OUT, tokens=6 * len(TRAIN.tokens), checks=2))
     return model.eval()
@@ -119,6 +120,6 @@ def test_is_the_same_after_save_and_load(model, tmp_path):
 
 
 def test_a_checkpoint_with_missing_weights_is_an_error(tmp_path):
-    load_class("lstm")(VOCAB, width=16, layers=1).save_weights(tmp_path)
+    load_class(Source.parse("lstm"))(VOCAB, width=16, layers=1).save_weights(tmp_path)
     with pytest.raises(ModelError, match="do not fit"):
-        load_class("lstm")(VOCAB, width=16, layers=2).load_weights(tmp_path)
+        load_class(Source.parse("lstm"))(VOCAB, width=16, layers=2).load_weights(tmp_path)

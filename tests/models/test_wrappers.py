@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from benchmark.common.source import Source
 from benchmark.datamodules.batches import Stream
 from benchmark.models.wrappers.cache import Cache
 from benchmark.models.wrappers.dynamic import Dynamic
@@ -24,10 +25,10 @@ NEURAL = [("transformer", {}), ("lstm", {}), ("lstm", {"bptt": "full"}), ("feedf
 def build(name, settings):
     torch.manual_seed(0)
     if name == "kneser-ney":
-        model = load_class(name)(VOCAB)
+        model = load_class(Source.parse(name))(VOCAB)
         model.estimate(np.append(TEXT.tokens[::-1], 0))
         return model
-    model = load_class(name)(VOCAB, width=16, **settings).eval()
+    model = load_class(Source.parse(name))(VOCAB, width=16, **settings).eval()
     for param in model.parameters():
         param.data += 0.1 * torch.randn_like(param)
     return model

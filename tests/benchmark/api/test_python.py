@@ -1,9 +1,10 @@
 """The commands from Python: in a function, and in a notebook's kernel."""
 
+import dataclasses
 import importlib
-import inspect
 import json
 import runpy
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from torch import nn
 
 import benchmark
 from benchmark.api.models import model_texts
-from benchmark.api.options import RUNNING, Options
+from benchmark.api.study import StudyOptions
 from benchmark.cli import options, parse
 from tests.benchmark.lab import lab_in
 
@@ -177,14 +178,25 @@ def test_a_bad_keyword_is_named(tmp_path, keywords, message):
         benchmark.run("unigram", "sotu", out=tmp_path, **keywords)
 
 
-@pytest.mark.parametrize("command", [["run"], ["study", "lstm"], ["ladder", "lstm"]])
-def test_flags_and_keywords_have_the_same_defaults(command):
-    args = parse(command)
-    own = inspect.signature(getattr(benchmark, command[0])).parameters
-    assert set(options.keywords(args)) == {*own, *RUNNING, "command_line"} - {"flags"}
-    typed = options.shared(args)
-    assert typed.folder == Options().folder and typed == Options(out=typed.out, corpus=dict.fromkeys(typed.corpus))
-    assert all((each.default or None) in (getattr(args, name, None) or None, each.empty) for name, each in own.items())
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        (["context", "lstm"], ["--wandb", "off", "--published-baselines"]),
+        (["study", "lstm"], ["--window", "32", "--seeds", "3", "--config", "rows.toml"]),
+        (["ladder", "lstm"], ["--window", "32", "--config", "rows.toml"]),
+        (["check", "lstm"], ["--window", "32", "--config", "rows.toml"]),
+    ],
+)
+def test_commands_share_their_flags(command, flags):
+    given = options.keywords(parse([*command, *flags]))
+    assert {flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")} < set(given)
+
+
+def test_a_call_from_python_spells_the_command_that_repeats_it():
+    keywords = {"against": ["lstm", "rnn"], "margin": 0.5, "ladder": True, "set": {"lstm.layers": 2}, "max_time": "2m"}
+    called = StudyOptions.of(keywords | {"vocab_size": 500, "devices": ["cpu", "cpu"]})
+    typed = options.parsed(parse(shlex.split(called.command("study", "mine.py:Mine"))[1:]), StudyOptions)
+    assert dataclasses.replace(typed, command_line="") == called
 
 
 NOTEBOOK = [

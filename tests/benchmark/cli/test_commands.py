@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import benchmark
-from benchmark.api.options import Options
+from benchmark.api.options import Hardware
 from benchmark.cli import main
 from benchmark.planning.staleness import stale_keys
 from benchmark.records import store
@@ -37,7 +37,7 @@ def board(tmp_path_factory):
 @pytest.fixture
 def cli(capsys, monkeypatch):
     """Unlike `board`, it computes cells in this process and draws no board, which saves seconds each time."""
-    monkeypatch.setattr(Options, "make_executor", lambda *_: InProcess())
+    monkeypatch.setattr(Hardware, "make_executor", lambda *_: InProcess())
     monkeypatch.setattr(runner, "refresh_board", lambda out, cells, _: refresh_board(out, cells, pictures=False))
 
     def run(*arguments, status=0):

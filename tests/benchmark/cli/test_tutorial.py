@@ -11,7 +11,7 @@ import pytest
 from benchmark.budgets import BUDGETS
 from benchmark.studies.report import Findings
 from benchmark.training import tuning
-from tests.benchmark.lab import lab_in
+from tests.benchmark.lab import TINY, lab_in
 
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/tutorial.md").read_text("utf-8")
@@ -36,7 +36,7 @@ def test_the_readme_the_tutorial_and_the_example_have_the_same_layer():
 
 
 def test_the_tutorial_ends_in_a_verdict(lab, monkeypatch):
-    monkeypatch.setitem(BUDGETS, "quick", BUDGETS["smoke"])  # as small, but with verdicts
+    monkeypatch.setitem(BUDGETS, "quick", TINY)
     monkeypatch.setattr(tuning, "_MOST_MOVES", {"lr": 1})
     monkeypatch.setattr("benchmark.api.study.gather_findings", lambda study, _: (Findings(study.decisions), True))
     check, study = (shlex.split(block)[1:] for block in blocks("sh"))

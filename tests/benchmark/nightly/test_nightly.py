@@ -13,14 +13,16 @@ from pathlib import Path
 import pytest
 import yaml
 
+from benchmark.budgets import BUDGETS
 from benchmark.cli import main, parse
+from benchmark.common.source import Source
 from benchmark.datamodules.request import DataRequest
 from benchmark.nightly.drift_check import DriftCheck, choose_cell
 from benchmark.nightly.git import Repository
 from benchmark.nightly.refresh import NightlyReport, RowChange, summarize
 from benchmark.nightly.stored_cells import plan_stored_cells
-from benchmark.planning.cell import ModelSpec
 from benchmark.planning.plan import Grid, make_plan, pending_cells
+from benchmark.planning.tasks import Control, LimitContext, Train, built_in_task
 from benchmark.records.record import Score
 from benchmark.records.store import Store
 from tests.benchmark.lab import lab_in
@@ -56,12 +58,12 @@ def push_all(checkout, message):
 
 WITHOUT_WORKERS = f"""
 import sys
-from benchmark.api.options import Options
+from benchmark.api.options import Hardware
 from benchmark.board import plots
 from benchmark.cli import main
 sys.path.append({str(ROOT)!r})
 from tests.benchmark.lab import InProcess, blank_pictures
-Options.make_executor, plots.render = lambda *_: InProcess(), blank_pictures
+Hardware.make_executor, plots.render = lambda *_: InProcess(), blank_pictures
 sys.exit(main())
 """
 
@@ -175,7 +177,7 @@ def test_a_board_that_could_not_be_committed_is_refused_before_training(remote, 
 
 def stored(cell, data, loss=5.0, **fields):
     score = Score(tokens=100, nats=100 * loss)
-    return cell.record("ok", data, valid=score, test=score, **fields)
+    return cell.record("ok", valid=score, test=score, **fields)
 
 
 def test_results_of_an_interrupted_night_are_set_against_the_last_commit(remote, smoke_plan):
@@ -188,33 +190,42 @@ def test_results_of_an_interrupted_night_are_set_against_the_last_commit(remote,
     assert repository.changed_results() == {old.slot: old}
 
 
+SMOKE = BUDGETS["smoke"]
+
+
+def inputs_of(plan):
+    return {cell.slot: [each.key for each in cell.inputs] for cell in plan.cells}
+
+
 def test_controls_context_points_and_rungs_are_planned_again_from_their_records(tmp_path):
-    lstm, store = ModelSpec("lstm", "lstm"), Store(tmp_path)
-    rows = [dataclasses.replace(lstm.with_control("cache"), context_length=16), lstm.at_rung(2, {"lr": 0.04})]
-    plan = make_plan(Grid(rows, [DataRequest("sotu")], "smoke"), store)
+    lstm, store = built_in_task("lstm"), Store(tmp_path)
+    plan = make_plan(Grid([LimitContext.on(Control.on(lstm, "cache"), 16)], [DataRequest("sotu")], SMOKE), store)
+    rung = Train("lstm", lstm.source, {"lr": 0.04}, tuning="lr")
+    plan.cells += make_plan(Grid([rung], [DataRequest("sotu")], SMOKE.at_rung(2)), store).cells
     for cell in plan.cells:
         store.save(stored(cell, plan.data_of(cell)))
     upkeep = plan_stored_cells(store.load_all(), store, None, has_gpu=False)
     assert {cell.key for cell in upkeep.cells} == {cell.key for cell in plan.cells} and len(plan.cells) == 4
-    assert upkeep.parts == plan.parts
+    assert inputs_of(upkeep) == inputs_of(plan)
 
 
 def test_cells_beyond_the_grid_are_planned_with_their_own_keys_and_rerun_only_when_stale(tmp_path):
     store = Store(tmp_path)
-    rows = [ModelSpec("lstm", "lstm", {"layers": 2}, "layers=2"), ModelSpec("katz", "katz")]
+    rows = [Train("lstm", Source.parse("lstm"), {"layers": 2}, "layers=2"), built_in_task("katz")]
     request = DataRequest("sotu", tokenizer="char")
-    plan = make_plan(Grid(rows, [request], "smoke", "stream", seeds=2, mixtures=["katz+lstm"]), store)
+    plan = make_plan(Grid(rows, [request], SMOKE, "stream", seeds=2, mixtures=["katz+lstm"]), store)
     (data,) = plan.data.values()
     for cell in plan.cells:
         store.save(stored(cell, data))
     upkeep = plan_stored_cells(store.load(), store, None, has_gpu=False)
     assert {cell.slot: cell.key for cell in upkeep.cells} == {cell.slot: cell.key for cell in plan.cells}
-    assert upkeep.parts == plan.parts
+    assert inputs_of(upkeep) == inputs_of(plan)
     assert pending_cells(upkeep, store) == []
 
     second_seed = plan.cells[1]
-    store.save(stored(second_seed, data, key="of older code"))
-    assert pending_cells(plan_stored_cells(store.load(), store, None, has_gpu=False), store) == [second_seed]
+    store.save(stored(second_seed, data, key="older", code_digest="of older code"))
+    [pending] = pending_cells(plan_stored_cells(store.load(), store, None, has_gpu=False), store)
+    assert pending.key == second_seed.key
 
     record = stored(second_seed, data)
     others = [{"budget": "full"}, {"source": "/home/./mine.py:Mine"}, {"dataset": "my-corpus"}, {"dataset": "ptb"}]
@@ -252,7 +263,7 @@ def test_cheap_finished_cells_take_turns_in_the_drift_check(smoke_plan, tmp_path
     plan, store = smoke_plan(tmp_path, "lstm", "rnn", "transformer", "katz"), Store(tmp_path)
     for cell, seconds in zip(plan.cells, (60, 90, 7200), strict=False):
         store.save(stored(cell, plan.data_of(cell), train_seconds=seconds))
-    chosen = [choose_cell(plan.cells, store, datetime.date(2026, 3, day)).spec.model for day in (1, 2, 3, 4)]
+    chosen = [choose_cell(plan.cells, store, datetime.date(2026, 3, day)).task.model for day in (1, 2, 3, 4)]
     assert sorted(chosen) == ["lstm", "lstm", "rnn", "rnn"]
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+from benchmark.common.source import Source
 from benchmark.datamodules.batches import Stream
 from benchmark.models.base.layer_adapter import adapt_layer
 from benchmark.pipeline.costs import decoding_costs, training_costs
@@ -31,7 +32,7 @@ def layer_model(forward):
 
 @pytest.mark.parametrize("name", [name for name, entry in built_ins().items() if entry.kind == "neural"])
 def test_a_token_costs_about_six_flops_for_each_weight_and_nothing_escapes(name):
-    model = load_class(name)(VOCAB, width=WIDTH, batch_tokens=512)
+    model = load_class(Source.parse(name))(VOCAB, width=WIDTH, batch_tokens=512)
     found, weights = costs(model), model.parameter_counts()[0]
     assert 0.95 < found["train_flops"] / (6 * weights) < 1.4 and found["uncounted_operations"] == []
     assert found["peak_memory_bytes"] > 16 * weights  # weights, gradients and two moments
@@ -40,7 +41,7 @@ def test_a_token_costs_about_six_flops_for_each_weight_and_nothing_escapes(name)
 def test_a_sampled_softmax_is_counted_as_it_was_trained():
     flops = []
     for settings in ({"negatives": 0}, {"negatives": 32}, {"negatives": 32, "exact_share": 0.5}):
-        model = load_class("lstm")(VOCAB, width=WIDTH, batch_tokens=64, **settings)
+        model = load_class(Source.parse("lstm"))(VOCAB, width=WIDTH, batch_tokens=64, **settings)
         model.start_from(np.ones(VOCAB), [])
         flops.append(costs(model)["train_flops"])
     assert flops[1] < flops[2] < flops[0]
@@ -64,7 +65,7 @@ def test_a_state_made_by_broadcasting_is_marked_and_a_gate_is_not():
 
 
 def test_measuring_changes_neither_the_model_nor_the_random_numbers():
-    model = load_class("lstm")(VOCAB, width=16).eval()
+    model = load_class(Source.parse("lstm"))(VOCAB, width=16).eval()
     before = torch.get_rng_state()
     assert costs(model)["train_flops"]
     assert before.equal(torch.get_rng_state()) and not model.training and model.tokens.weight.grad is None
@@ -80,7 +81,7 @@ def test_measuring_changes_neither_the_model_nor_the_random_numbers():
     ],
 )
 def test_the_state_after_a_long_context(name, state_bytes):
-    found = decoding_costs(load_class(name)(VOCAB, width=WIDTH), TEXT.tokens, adaptive=False)
+    found = decoding_costs(load_class(Source.parse(name))(VOCAB, width=WIDTH), TEXT.tokens, adaptive=False)
     assert found["state_bytes"] == state_bytes and found["decode_tokens_per_second"] > 0
 
 

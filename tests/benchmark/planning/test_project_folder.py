@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 
 import benchmark
+from benchmark.api.run import RunOptions
 from benchmark.board import comparison, writer
 from benchmark.cli import parse
-from benchmark.cli.run import grid_of
+from benchmark.cli.options import parsed
 from benchmark.common.files import digest
-from benchmark.planning import staleness
 from benchmark.planning.plan import make_plan
 from benchmark.records.store import Store
+from benchmark.scheduling import refresh
 from tests.benchmark.lab import lab_in
 
 MINE = """
@@ -42,6 +43,10 @@ def lab(tmp_path):
         yield made
 
 
+def grid_of(args):
+    return parsed(args, RunOptions).make_grid(everything=False)
+
+
 def standing(lab):
     lab.cli("leaderboard")
     rows = json.loads(Path("runs/leaderboard.json").read_text())["rows"]
@@ -50,7 +55,7 @@ def standing(lab):
 
 @pytest.fixture(autouse=True)
 def no_pictures(monkeypatch):
-    monkeypatch.setattr(staleness, "write_board", lambda *given: writer.write_board(*given[:3], pictures=False))
+    monkeypatch.setattr(refresh, "write_board", lambda *given: writer.write_board(*given[:3], pictures=False))
     monkeypatch.setattr(comparison, "plot_breakdown", lambda *_: False)
 
 
@@ -93,7 +98,7 @@ def test_runs_that_start_together_plan_different_rows(lab):
     cells = []
     for folder in (".", "other"):  # both are planned before either has a result
         args = parse(["run", "--model", f"{folder}/mine.py:Mine", "--dataset", f"{folder}/news", *FLAGS])
-        cells += make_plan(grid_of(args), Store(args.out)).cells
+        cells += make_plan(grid_of(args), Store(Path("runs").absolute())).cells
     assert [cell.label for cell in cells] == ["Mine on news", "other/mine.py:Mine on other/news"]
 
 
@@ -113,7 +118,7 @@ def test_two_classes_of_one_name_keep_their_rows(lab):
 def test_a_class_never_takes_a_baselines_name(lab):
     lab.write("mine.py", MINE.replace("Mine", "lstm"))
     grid = grid_of(parse(["run", "--model", "mine.py:lstm", "--dataset", "corpus"]))
-    assert [spec.name for spec in grid.specs] == ["mine.py:lstm"]
+    assert [task.name for task in grid.tasks] == ["mine.py:lstm"]
 
 
 def test_a_copy_of_the_project_goes_by_its_own_files(lab):

@@ -80,7 +80,7 @@ def built(text):
 
 def test_a_plug_in_joins_the_baselines(lab, monkeypatch):
     few = {name: built_ins()[name] for name in ("kneser-ney", "lstm", "transformer")}
-    monkeypatch.setattr("benchmark.planning.model_specs.built_ins", lambda: few)
+    monkeypatch.setattr("benchmark.planning.selection.built_ins", lambda: few)
     lab.write("models/mine.py", mine())
     assert "Mine against" in lab.run("--all", "--model", "models/mine.py:Mine")
     rows = lab.rows()

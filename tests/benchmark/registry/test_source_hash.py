@@ -1,9 +1,13 @@
 """What makes a result stale, and what does not."""
 
+from importlib import metadata
+
 import pytest
 
-from benchmark.registry.plugins import identify
-from benchmark.registry.revisions import Code, code_digest
+from benchmark.common.paths import ROOT
+from benchmark.registry.builtin import built_ins
+from benchmark.registry.plugins import identify, plug_in
+from benchmark.registry.revisions import SOURCES, model_revisions, source_files
 from benchmark.registry.source_hash import file_fingerprint
 
 SOURCE = """
@@ -40,7 +44,7 @@ def digest_of(folder, monkeypatch, changes=()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     monkeypatch.chdir(folder)
-    return code_digest(Code(identify("models/mine.py:Mine")[1], "quick"))
+    return model_revisions(identify("models/mine.py:Mine")[1], "quick")
 
 
 def test_a_fingerprint_is_the_same_on_every_python(fingerprint):
@@ -81,15 +85,49 @@ def test_moving_a_repository_changes_nothing(tmp_path, monkeypatch):
     assert digest_of(tmp_path / "here", monkeypatch) == digest_of(tmp_path / "there", monkeypatch)
 
 
-@pytest.mark.parametrize("prefix", ["", "layer:"])
-@pytest.mark.parametrize("edited", ["constructor.py", "module_io.py", "presets.py"])
-def test_an_edit_to_an_adapter_is_seen_though_no_trace_moves(prefix, edited, tmp_path, monkeypatch):
-    (tmp_path / "mine.py").touch()
-    source = identify(f"{prefix}{tmp_path}/mine.py:Mine")[1]
-    monkeypatch.setattr("benchmark.registry.revisions.revision", lambda *_: "pinned")
-    before = code_digest(Code(source, "quick"))
-    monkeypatch.setattr(
-        "benchmark.registry.revisions.file_fingerprint",
-        lambda path: "new" if path.name == edited else file_fingerprint(path),
-    )
-    assert code_digest(Code(source, "quick")) != before
+# Every other file of these packages must be in some hash. No edit to these can move a score.
+HARMLESS = {
+    "models/__init__.py", "pipeline/__init__.py", "scoring/__init__.py", "training/__init__.py",
+    "pipeline/check_settings.py", "pipeline/diagnostics.py", "pipeline/dry_run.py", "pipeline/inference.py",
+    "pipeline/job.py", "pipeline/restore.py", "scoring/float64.py", "scoring/probes.py", "training/find_nan.py",
+}  # fmt: skip
+
+
+def hashed(*names):
+    return {str(path.relative_to(ROOT)) for name in names for path in source_files(name)}
+
+
+def test_all_code_that_computes_is_hashed_and_no_other():
+    packages = ("models", "pipeline", "scoring", "training")
+    computing = {str(path.relative_to(ROOT)) for name in packages for path in (ROOT / name).rglob("*.py")}
+    files = hashed(*built_ins(), *SOURCES) | {"pipeline/pretrained.py"}  # which is part of its results' ids
+    assert computing - files <= HARMLESS
+    assert files - computing == {
+        "budgets.py",
+        "common/context_window.py",
+        "datamodules/batches.py",
+        "registry/presets.py",
+    }
+
+
+def test_a_model_depends_on_no_other_models_code():
+    assert not {"models/mamba2.py", "models/base/module_io.py", "training/tuning.py"} & hashed("lstm")
+    assert "training/trainer.py" not in hashed("katz") and "models/base/module_io.py" in hashed("layer")
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("import benchmark as b\nclass Mine(b.LSTM): ...", ["lstm"]),
+        ("from benchmark import Mamba2 as Base", ["mamba2"]),
+        ("import benchmark\nfrom torch import nn\nclass Mine(benchmark.NeuralModel): cell = nn.LSTM", []),
+    ],
+)
+def test_a_plug_in_depends_on_the_baselines_that_it_names(tmp_path, text, named):
+    (tmp_path / "mine.py").write_text(text)
+    assert plug_in(identify(f"{tmp_path}/mine.py:Mine")[1]).named_baselines() == named
+
+
+def test_a_large_library_is_known_by_its_version_and_is_not_read(monkeypatch):
+    monkeypatch.setattr("benchmark.registry.plugins.imported_files", None)
+    assert metadata.version("torch") in model_revisions(identify("layer:torch.nn:GRU")[1], "quick")[-1]

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from benchmark.pipeline.job import Job
+from benchmark.planning.tasks import LimitContext
 from benchmark.scheduling.progress import Progress, describe_plan
 
 
@@ -41,6 +42,6 @@ def test_a_cell_that_waits_for_a_trial_keeps_its_progress(smoke_plan, tmp_path):
 def test_a_plan_tells_context_lengths_and_rungs_from_seeds(smoke_plan, tmp_path):
     plan = smoke_plan(tmp_path, "lstm")
     [cell] = plan.cells
-    specs = [replace(cell.spec, context_length=length) for length in (16, 32)] + [cell.spec.at_rung(2, {})]
-    described = describe_plan(plan, [replace(cell, spec=spec) for spec in specs], with_sizes=False)
+    cells = [replace(cell, task=LimitContext.on(cell.task, length)) for length in (16, 32)]
+    described = describe_plan(plan, [*cells, replace(cell, budget=cell.budget.at_rung(2))], with_sizes=False)
     assert described.endswith("context lengths of lstm x2, lstm at rung 2")

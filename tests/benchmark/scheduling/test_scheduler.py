@@ -30,7 +30,7 @@ def serve(folders, device, rank, world, rendezvous):
 
     for folder in folders:
         job = Job.open(Path(folder))
-        model, diary = job.cell.spec.model, job.out / "diary"
+        model, diary = job.cell.task.model, job.out / "diary"
         entry = {"model": model, "seed": job.cell.seed, "device": device, "pids": [os.getpid()]}
         if model == "rnn":
             entry["pids"].append(subprocess.Popen(["sleep", "1000"]).pid)
@@ -42,7 +42,7 @@ def serve(folders, device, rank, world, rendezvous):
         while model == "rnn" or len(diary.read_text().splitlines()) < int(os.environ.get("AT_ONCE", 0)):
             time.sleep(0.05)
         if rank == 0:
-            Store(job.out).save(job.cell.record("refused", None, cause="a stand-in"))
+            Store(job.out).save(job.cell.record("refused", cause="a stand-in"))
             job.finish("ok")
 
 sys.modules["benchmark.scheduling.worker"] = types.SimpleNamespace(serve=serve)

@@ -13,7 +13,7 @@ from benchmark.studies import sequential
 from benchmark.studies.findings import gather_findings
 from benchmark.studies.report import Findings
 from benchmark.training import tuning
-from tests.benchmark.lab import lab_in
+from tests.benchmark.lab import TINY, lab_in
 from tools import tune_presets
 
 MODELS = """
@@ -42,7 +42,7 @@ class Learning(Bigram):
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
-    monkeypatch.setitem(BUDGETS, "quick", BUDGETS["smoke"])  # as small, but with verdicts
+    monkeypatch.setitem(BUDGETS, "quick", TINY)
     monkeypatch.setattr(tuning, "_MOST_MOVES", {"lr": 10})
     monkeypatch.setattr("benchmark.api.study.gather_findings", lambda study, _: (Findings(study.decisions), True))
     monkeypatch.setattr(presets, "PRESETS_FILE", tmp_path / "presets.json")

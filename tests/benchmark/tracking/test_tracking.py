@@ -16,8 +16,11 @@ import pytest
 from pytorch_lightning.loggers import CSVLogger
 
 from benchmark.board.writer import write_board
+from benchmark.budgets import BUDGETS
 from benchmark.pipeline.job import Job
-from benchmark.planning.cell import Cell, ModelSpec
+from benchmark.planning.cell import Cell, Origin
+from benchmark.planning.tasks import built_in_task
+from benchmark.records.record import Place
 from benchmark.records.store import Store
 from benchmark.scheduling.live_curves import show_progress
 from benchmark.tracking.runs import study_run
@@ -171,7 +174,8 @@ def test_without_a_key_each_cell_is_an_offline_run_beside_the_board(out, make, h
 
 def start_training(out, points):
     """Leaves the files of a cell that is training."""
-    cell = Cell(ModelSpec("lstm", "lstm"), "ptb", "strict", "word", "quick", "document", key="key-0", run_id="mine")
+    place = Place("ptb", "strict", "word", "quick", "document")
+    cell = Cell(built_in_task("lstm"), place, BUDGETS["quick"], key="key-0", origin=Origin(run_id="mine"))
     (job := Job(out, cell)).create()
     logger = CSVLogger(job.folder, name="curve", flush_logs_every_n_steps=1)
     for step, point in enumerate(points):

@@ -6,14 +6,18 @@ import pytest
 from torch import nn
 
 from benchmark import LSTM, ElmanRNN, FeedForward, NeuralModel, Transformer
-from benchmark.training.build import parameter_targets, resolve_settings
+from benchmark.budgets import BUDGETS
+from benchmark.training.build import parameter_targets
+from benchmark.training.settings import sized_settings
 
 PTB = SimpleNamespace(vocab_size=10_000, train=SimpleNamespace(words=930_000))
 
 
 def shares(model_class, **settings):
-    counts = model_class(PTB.vocab_size, **resolve_settings(model_class, settings, "quick", PTB)).parameter_counts()
-    return [count / target for count, target in zip(counts, parameter_targets("quick", PTB), strict=True)]
+    counts = model_class(
+        PTB.vocab_size, **sized_settings(model_class, settings, BUDGETS["quick"], PTB)
+    ).parameter_counts()
+    return [count / target for count, target in zip(counts, parameter_targets(BUDGETS["quick"], PTB), strict=True)]
 
 
 @pytest.mark.parametrize("model_class", [FeedForward, LSTM, Transformer])
@@ -34,7 +38,7 @@ def test_widths_that_a_model_refuses_are_passed_over():
             assert settings["width"] % 24 == 0
             super().__init__(vocab_size, **settings)
 
-    assert resolve_settings(Headed, {}, "quick", PTB)["width"] == 168
+    assert sized_settings(Headed, {}, BUDGETS["quick"], PTB)["width"] == 168
 
 
 @pytest.mark.parametrize(("heads", "width"), [(4, 504), (16, 512)])
@@ -48,4 +52,4 @@ def test_a_body_that_fails_at_the_fitted_width_gets_a_multiple_of_16(heads, widt
             return self.mix(x).unflatten(2, (heads, -1)).flatten(2), None
 
     characters = SimpleNamespace(vocab_size=50, train=PTB.train)
-    assert resolve_settings(Headed, {}, "quick", characters)["width"] == width
+    assert sized_settings(Headed, {}, BUDGETS["quick"], characters)["width"] == width

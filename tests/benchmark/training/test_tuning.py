@@ -10,7 +10,7 @@ import pytest
 
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError
-from benchmark.pipeline import run_cell
+from benchmark.pipeline import train_run
 from benchmark.training.tuning import FACTORS, Trials, bracket_search, random_search
 from tests.benchmark.lab import lab_in
 
@@ -125,14 +125,14 @@ def test_a_spare_worker_tries_the_next_setting_and_the_outcome_is_the_same(best_
 
 
 def test_tuning_is_equal_and_never_sees_test(tmp_path, monkeypatch):
-    runs, train = [], run_cell.train
+    runs, train = [], train_run.train
 
     def noting(model, config):
         history = train(model, config)
         runs.append((model.name, config, model.settings, history.best_loss))
         return history
 
-    monkeypatch.setattr(run_cell, "train", noting)
+    monkeypatch.setattr(train_run, "train", noting)
     with lab_in(tmp_path) as lab:
         lab.write("bigram.py", BIGRAM)
         lab.run("--model", "bigram.py:Bigram", "--model", "lstm", "--model", "unigram", "--tune", 3, "--seeds", 2)
