@@ -108,5 +108,7 @@ def test_a_model_gives_the_same_token_by_token_with_a_state_that_does_not_grow(n
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_has_about_as_many_parameters_as_attention(name):
-    ours, attention = (load_class(each)(10, width=128).parameter_counts()[1] for each in (name, "transformer"))
+    ours, attention = (
+        load_class(Source.parse(each))(10, width=128).parameter_counts()[1] for each in (name, "transformer")
+    )
     assert ours == pytest.approx(attention, rel=0.03)

@@ -167,10 +167,10 @@ def test_what_cannot_reach_a_worker_is_named(tmp_path):
     [
         ({"budjet": "smoke"}, "Did you mean 'budget'"),
         ({"budget": "smok"}, "Did you mean 'smoke'"),
-        ({"seeds": 0}, "seeds has a wrong value"),
+        ({"seeds": 0}, "--seeds cannot be"),
         ({"wandb": False}, "wandb"),
         ({"max_time": "soon"}, "not a length of time"),
-        ({"tokenizer": "words"}, "Unknown tokenizer"),
+        ({"tokenizer": "words"}, "no tokenizer 'words'"),
     ],
 )
 def test_a_bad_keyword_is_named(tmp_path, keywords, message):

@@ -1,6 +1,5 @@
 """The command line, as a user meets it."""
 
-import dataclasses
 import io
 import json
 import math
@@ -14,7 +13,6 @@ import pytest
 import benchmark
 from benchmark.api.options import Hardware
 from benchmark.cli import main
-from benchmark.planning.staleness import stale_keys
 from benchmark.records import store
 from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
@@ -166,13 +164,6 @@ def test_a_corrected_date_changes_the_audit_on_the_board(cli, tmp_path):
         printed = cli("run", "--model", "unigram", "--dataset", folder, "--split", "standard", *SMOKE, "--out", out)
         assert f"time: {status}" in printed
     assert "0 to run" in printed
-
-
-def test_seeds_of_an_older_version_of_a_row_are_stale(board):
-    record = next(record for record in Store(board).load() if record.kind == "mixture")
-    left_over = dataclasses.replace(record, seed=1, key="older-1", created="2000", settings={})
-    sibling = dataclasses.replace(left_over, seed=2, key=record.key.replace("-0", "-2"))
-    assert stale_keys([*Store(board).load(), left_over, sibling]) == {"older-1"}
 
 
 def test_published_baselines_are_taken_where_their_keys_match(cli, board, tmp_path, monkeypatch):

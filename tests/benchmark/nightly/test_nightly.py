@@ -15,6 +15,8 @@ import yaml
 
 from benchmark.budgets import BUDGETS
 from benchmark.cli import main, parse
+from benchmark.cli.nightly import NightlyOptions
+from benchmark.cli.options import parsed
 from benchmark.common.source import Source
 from benchmark.datamodules.request import DataRequest
 from benchmark.nightly.drift_check import DriftCheck, choose_cell
@@ -269,7 +271,7 @@ def test_cheap_finished_cells_take_turns_in_the_drift_check(smoke_plan, tmp_path
 
 def test_names_and_causes_stay_text_in_the_summary(smoke_plan, tmp_path):
     plan = smoke_plan(tmp_path, "lstm")
-    record = plan.cells[0].record("failed", plan.data_of(plan.cells[0]), model="a|b", cause="<img src=x>\n# big")
+    record = plan.cells[0].record("failed", model="a|b", cause="<img src=x>\n# big")
     summary = summarize(NightlyReport(None, 1, 2, [record], [RowChange([], [record])], [], changed=True))
     assert r"| a\|b on sotu" in summary and r"\<img src=x> # big" in summary
     assert "2 wait for the next night" in summary
@@ -281,7 +283,7 @@ def test_the_workflow_calls_the_command_with_flags_that_it_has():
     values = {"BUDGET": "quick", "DEVICES": "cpu", "WANDB": "off", "GITHUB_STEP_SUMMARY": "summary.md"}
     words = [values.get(word.strip('"$'), word) for word in step["run"].split()]
     args = parse(words[words.index("nightly") :])
-    assert args.push and args.out.name == "leaderboards"
+    assert args.push and parsed(args, NightlyOptions).folder.name == "leaderboards"
     assert args.max_time < 60 * step["timeout-minutes"]
 
 

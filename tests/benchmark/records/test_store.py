@@ -12,7 +12,7 @@ import pytest
 
 from benchmark.errors import BoardError
 from benchmark.records import store as store_module
-from benchmark.records.record import Record, slot_name
+from benchmark.records.record import Record
 from benchmark.records.store import Store, shipped_records
 
 ROOT = Path(__file__).parents[3]
@@ -52,9 +52,9 @@ def test_numpy_values_and_a_diverged_curve_are_stored_as_strict_json(make, tmp_p
     assert (stored.parameters, stored.curve) == (5, [{"tokens": 1, "train_loss": None, "valid_loss": 2.0}])
 
 
-def test_slots_are_safe_file_names_and_stay_apart():
+def test_slots_are_safe_file_names_and_stay_apart(make):
     names = ["Mine", "mine", "../mine", "mine/", "mine:", "模型", "模", "x" * 300, "x" * 301]
-    slots = [slot_name(name, "", "ptb", "strict", "word", "quick", "document", 0) for name in names]
+    slots = [make(name, status="failed").slot for name in names]
     assert len({slot.lower() for slot in slots}) == len(names)
     assert all(slot.replace("-", "").replace("_", "").isalnum() and len(slot) < 200 for slot in slots)
 

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from benchmark.budgets import BUDGETS
 from benchmark.pipeline.job import Job
 from benchmark.scheduling import local
 from benchmark.scheduling.local import LocalExecutor
@@ -39,7 +40,9 @@ def end(executor, job, status="ok"):
 
 
 def make_large(job):
-    job.cell = dataclasses.replace(job.cell, budget="full", dataset="wikitext-103")
+    job.cell = dataclasses.replace(
+        job.cell, budget=BUDGETS["full"], place=job.cell.place._replace(dataset="wikitext-103")
+    )
 
 
 @pytest.mark.parametrize(

@@ -191,6 +191,14 @@ def test_two_ranks_give_the_figure_of_one_even_when_one_runs_out_of_memory(with_
 
 def test_code_that_was_edited_after_the_plan_gives_no_figure_under_the_old_key(smoke_plan, run_here, tmp_path):
     (cell,) = smoke_plan(tmp_path, "lstm").cells
-    record = run_here(tmp_path, dataclasses.replace(cell, code_digest="of the code before"))
+    record = run_here(tmp_path, dataclasses.replace(cell, code="of the code before"))
     assert record.status == "failed"
     assert "edited after this run began" in record.cause
+
+
+def test_a_cell_counts_only_its_own_rows_trials_as_progress(smoke_plan, tmp_path):
+    first, second, other = (Job(tmp_path, cell) for cell in smoke_plan(tmp_path, "lstm", "rnn", seeds=2).cells[:3])
+    (other.trials_folder / "trial").mkdir(parents=True)
+    (other.trials_folder / "trial" / "latest.snapshot").touch()
+    assert other.snapshot_time() > first.snapshot_time() == 0
+    assert first.trials_folder == second.trials_folder

@@ -187,7 +187,7 @@ def test_settings_become_options_of_sbatch():
     [
         ("partition", "KEY=VALUE"),
         ("account=a\necho", "KEY=VALUE"),
-        ("time=soon", "such as 90m"),
+        ("time=soon", "such as 90s"),
         ("cpus=0", "above 0"),
         ("gpus=4", "--devices-per-cell 1"),
         ("output=log", "set by the harness"),

@@ -1,4 +1,3 @@
-import dataclasses
 import shlex
 
 import pytest
@@ -7,12 +6,13 @@ from benchmark.board.captions import cost_remarks, scored_rows, size_table
 from benchmark.board.comparison import format_comparison, run_verdicts
 from benchmark.board.markdown import board_page
 from benchmark.datamodules.request import DataRequest
+from benchmark.planning.plan import Grid
 from benchmark.stats.comparison import compare_pair
 from benchmark.stats.context import context_curves
 from benchmark.stats.lookup import compare_rows
 from benchmark.stats.ranking import build_tables
 from benchmark.stats.rows import Row
-from benchmark.stats.study_command import KEPT_FLAGS, study_command
+from benchmark.stats.study_command import study_command
 from benchmark.stats.treatment import tuning_label
 from tests.benchmark.made_up import compare
 
@@ -217,9 +217,11 @@ def test_compare_lists_each_difference_in_treatment(make):
 def test_the_command_gives_a_corpus_as_the_user_gave_it(make):
     data = ["--dataset", "texts/it's $new.csv"]
     flags = ["--text-column", "full text", "--vocab-size", "500", "--out", "my runs"]
-    ran = shlex.join(["pplboard", "run", "--dataset=other.txt", *data, "--seeds", "2", *flags])
+    grid = Grid(
+        requests=[DataRequest(data[1], tokenizer="bpe", text_column="full text", vocab_size=500)], out="my runs"
+    )
     place = {"dataset": "it's $new-vocab500", "tokenizer": "bpe", "budget": "long"}
-    words = shlex.split(study_command(make("Mine", command=ran, **place, **MINE), make(**place)))
+    words = shlex.split(study_command(make("Mine", request=grid.origin().request, **place, **MINE), make(**place)))
     assert words[5:] == [*data, "--tokenizer", "bpe", "--budget", "long", *flags]
 
 
@@ -234,8 +236,3 @@ def test_the_command_gives_a_model_as_the_user_gave_it(make, source, typed):
 def test_the_command_keeps_the_architectures_settings_and_leaves_size_and_tuning_to_the_study(make):
     mine = make("Mine", overrides={"depth": 4, "n_embd": 512, "lr": 0.1}, width_setting="n_embd", **MINE)
     assert study_command(mine, make()) == f"{COMMAND} --set '/my work/mine.py:Mine.depth=4'"
-
-
-def test_the_command_keeps_every_option_of_a_corpus():
-    options = [field.name for field in dataclasses.fields(DataRequest) if "help" in field.metadata]
-    assert {f"--{name.replace('_', '-')}" for name in options} <= set(KEPT_FLAGS)
