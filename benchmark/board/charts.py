@@ -179,10 +179,10 @@ def _drift_chart(table: Table, palette: Palette, others: Sequence[Table]) -> Cha
     """What each control gains over the row that it was added to, as the test text gets further from train's."""
     controls = [entry.row for entry in table.ranked if entry.row.first.control]
     same_place = [each for each in (table, *others) if each.key.place == table.key.place]
-    rows = {entry.row.first.key.partition("-")[0]: entry.row for each in same_place for entry in each.ranked}
+    rows = {run.key: entry.row for each in same_place for entry in each.ranked for run in entry.row.runs}
     lines, labels = [], []
     for row in controls:
-        base = rows.get(row.first.settings["part_keys"][0].partition("-")[0])
+        base = rows.get(row.first.input_keys[0])
         if base is None:
             continue
         # No verdict is drawn, so a control that is ranked apart can be set against its model too.

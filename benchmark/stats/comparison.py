@@ -99,7 +99,7 @@ class Comparison:
                 sizes, nats = np.array(our_blocks[0]), our_blocks[1] - their_blocks[1]
                 bounds = interval(nats[sizes > 0], sizes[sizes > 0])  # some blocks hold no token of this bucket
             if bounds:
-                same_weights = self.a.first.settings.get("part_keys") == [self.b.first.key]
+                same_weights = self.a.first.input_keys == [self.b.first.key]
                 bounds = bounds.widened(difference, 0.0 if same_weights else _seed_margin(self.a, self.b, *losses))
             facets.setdefault(facet, []).append(Bucket(label, tokens, difference, bounds))
         return facets

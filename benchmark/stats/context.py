@@ -95,4 +95,4 @@ def _of_same_weights(points: Series, stale: Collection[str]) -> Series:
 
 def _weights(records: Iterable[Record]) -> set[str]:
     """The keys of the trained cells that these records score."""
-    return {key for record in records for key in record.settings["part_keys"]}
+    return {key for record in records for key in record.input_keys}
