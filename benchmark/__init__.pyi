@@ -4,9 +4,12 @@ from benchmark.api.compare import compare as compare
 from benchmark.api.context import context as context
 from benchmark.api.ladder import ladder as ladder
 from benchmark.api.models import layer as layer
+from benchmark.api.models import mlp as mlp
+from benchmark.api.models import norm as norm
 from benchmark.api.results import CheckResult as CheckResult
 from benchmark.api.results import CompareResult as CompareResult
 from benchmark.api.results import ContextResult as ContextResult
+from benchmark.api.results import DryRunResult as DryRunResult
 from benchmark.api.results import LadderResult as LadderResult
 from benchmark.api.results import Leaderboard as Leaderboard
 from benchmark.api.results import StudyResult as StudyResult
@@ -31,6 +34,7 @@ from benchmark.models.base.neural import NeuralModel as NeuralModel
 from benchmark.models.feedforward import FeedForward as FeedForward
 from benchmark.models.gated_deltanet import GatedDeltaNet as GatedDeltaNet
 from benchmark.models.hybrid import Hybrid as Hybrid
+from benchmark.models.layers.attention import Attention as Attention
 from benchmark.models.mamba2 import Mamba2 as Mamba2
 from benchmark.models.mingru import MinGRU as MinGRU
 from benchmark.models.ngram.interpolated import Interpolated as Interpolated

@@ -1,7 +1,10 @@
 """A budget: what every neural model on a dataset is given."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
+
+from benchmark.common.formatting import exact_count
 
 LARGE_CORPUS = 5_000_000  # words
 LAPTOP_DATASETS = ("sotu", "ptb", "wikitext-2", "billion-word-small")
@@ -9,6 +12,7 @@ RUNG_SCALES = {1: 0.25, 2: 0.5, 3: 1.0, 4: 2.0}
 """The rungs of a ladder, in multiples of a budget's tokens and of its parameters outside the embeddings."""
 
 _RUNG_VALID_TOKENS = 100_000  # more would cost as much as training the rung
+_LEAST_HELD_OUT = 100_000  # words
 _SMALL_MODEL = 1_000_000  # parameters
 
 
@@ -21,16 +25,20 @@ class Budget:
     name: str  # of its tables
     presets: str  # the key of the presets that models start from
     parameters: int = 0  # outside the embeddings; 0 leaves every model at its own size
-    embedding_width: int = 0  # with embeddings this wide, they make the total that a model must stay near
+    embedding_width: int = 0  # with embeddings this wide, they make the total that a model must stay near; 0 for none
     large: tuple[int, int] | None = None  # in place of those two on a large corpus
     width_step: int = 4
     epochs: float = 0.0
     most_words: int = 0  # a larger corpus gets fewer epochs; 0 for no limit
+    tokens: int = 0  # in place of those two
     window: int = 0  # tokens of context; 0 for each model's own
     checks: int = 1  # times that valid is scored, for the curve and to choose the weights
     valid_tokens: int = 0  # the most that a check scores; 0 for all
     limits: tuple[int, int] | None = None  # tokens of train, and of each held-out side
     rung: int = 0  # of a ladder, from 1
+    size_ratio: float = 1.0  # its parameters over those that the presets were made for
+    batch_ratio: int = 1  # the same for the tokens in a batch
+    most_held_out: int | None = _changes_no_result(None)  # words of valid, and of test, in a user's corpus
     needs_gpu: bool = _changes_no_result(False)
     checkpoint_seconds: float = _changes_no_result(20.0)
     stall_seconds: float = _changes_no_result(900.0)  # a cell that shows no progress for this long is stopped
@@ -61,6 +69,8 @@ class Budget:
 
     def tokens_on(self, words: int, tokens: int) -> int:
         """To train on, given train's size. The limit is in words, so that every tokenizer reads the same text."""
+        if self.tokens:
+            return self.tokens
         epochs = min(self.epochs, self.most_words / words) if self.most_words else self.epochs
         return max(1, round(epochs * tokens))
 
@@ -69,7 +79,25 @@ class Budget:
         if self.is_slice:
             return self
         hardware = {name: getattr(self, name) for name in ("needs_gpu", "checkpoint_seconds", "stall_seconds")}
-        return Budget(name=RECIPE, presets=RECIPE, epochs=epochs, checks=max(1, round(epochs)), **hardware)
+        return Budget(name=RECIPE, presets=RECIPE, epochs=epochs, checks=max(1, round(epochs)), **hardware).resized(
+            window=self.window
+        )
+
+    def resized(self, parameters: int | None = None, tokens: int | None = None, window: int | None = None) -> Self:
+        """A budget of its own, with a name such as `quick[parameters=10M,window=1024]`."""
+        budget, given = self, {"parameters": parameters, "tokens": tokens, "window": window}
+        if parameters:
+            budget = replace(budget, parameters=parameters, embedding_width=0, large=None)
+            budget = replace(budget, size_ratio=parameters / self.parameters)
+            if not budget.is_small:
+                budget = replace(budget, width_step=max(8, self.width_step), checkpoint_seconds=180)
+        if tokens:
+            doublings = round(math.log2(tokens / self.most_words) / 2)  # a batch grows with the root of the tokens
+            # Valid is scored at each check and at the end, and a scored token costs about as much as a trained one.
+            held_out = max(_LEAST_HELD_OUT, tokens // (2 * self.checks + 2))
+            budget = replace(budget, tokens=tokens, batch_ratio=2 ** max(0, doublings), most_held_out=held_out)
+        label = ",".join(f"{name}={exact_count(value)}" for name, value in given.items() if value)
+        return replace(budget, name=f"{self.name}[{label}]", window=window or self.window) if label else self
 
     def at_rung(self, rung: int) -> Self:
         scale = RUNG_SCALES[rung]
@@ -81,6 +109,7 @@ class Budget:
             large=self.large and _scaled(self.large, scale),
             epochs=self.epochs * scale,
             most_words=round(self.most_words * scale),
+            tokens=round(self.tokens * scale),
             checks=1,  # so that the loss is that of the last weights, which took all the compute
             valid_tokens=_RUNG_VALID_TOKENS,
             rung=rung,
@@ -90,6 +119,8 @@ class Budget:
 def _scaled(size: tuple[int, int], scale: float) -> tuple[int, int]:
     """A model of the same depth, at the nearest whole width."""
     parameters, width = size
+    if not width:
+        return round(parameters * scale), 0
     new_width = round(width * scale**0.5)
     return round(parameters * (new_width / width) ** 2), new_width
 
@@ -104,11 +135,11 @@ BUDGETS = {
         ),
         Budget(
             name="quick", presets="quick", parameters=256_000, embedding_width=160, epochs=2, most_words=2 * 10**6,
-            checks=3,
+            checks=3, most_held_out=250_000,
         ),
         Budget(
             name="long", presets="long", parameters=1_638_400, embedding_width=320, epochs=24, most_words=24 * 10**6,
-            checks=4, checkpoint_seconds=60, stall_seconds=1800,
+            checks=4, most_held_out=2_400_000, checkpoint_seconds=60, stall_seconds=1800,
         ),
         # Tensor cores need heads and inner widths in multiples of 8, hence the step.
         Budget(

@@ -26,6 +26,7 @@ class FeedForward(NeuralModel):
     """
 
     name = "feedforward"
+    takes_budgets_window = False  # its window is the size of its input layer
     presets = {
         "smoke": {"lr": 0.02, "batch_tokens": 256},
         "quick": {"lr": 0.01, "weight_decay": 0.2, "dropout": 0.0},

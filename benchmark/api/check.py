@@ -3,13 +3,14 @@
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from benchmark.api.dry_run import dry_run
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import Devices, Models, OneDataset
-from benchmark.api.results import CheckResult
+from benchmark.api.options import Devices, DryRun, Models, OneDataset, matcher_for
+from benchmark.api.results import CheckResult, DryRunResult
 from benchmark.board.text_table import Section, TextTable
 from benchmark.common import formatting
 from benchmark.datamodules.prepare import prepare
@@ -17,19 +18,19 @@ from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, Refused, UsageError
 from benchmark.hardware import choose_devices, peak_memory, torch_device
 from benchmark.planning.cell import Cell
-from benchmark.planning.plan import Grid, make_cell
+from benchmark.planning.plan import Grid, Plan, make_cell, request_under
 from benchmark.planning.tasks import AnyTask, Train
 
 if TYPE_CHECKING:
-    from benchmark.pipeline.dry_run import DryRun
+    from benchmark.pipeline.check_run import CheckRun
 
 
 @dataclass(kw_only=True)
-class CheckOptions(Models, OneDataset, Devices):
+class CheckOptions(Models, OneDataset, Devices, DryRun):
     pass
 
 
-def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResult:
+def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResult | DryRunResult:
     """Probes a model in seconds, and estimates its time and memory. Raises Refused if its score could not be trusted.
 
     Args:
@@ -40,21 +41,27 @@ def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResu
     [request] = options.requests([options.dataset])
     with tempfile.TemporaryDirectory() as folder:
         task = one_trainable_model("check", options.tasks(model_texts([model], Path(folder))))
-        data = prepare(replace(request, limits=options.allowance.limits))
-        dry_run = check_model(make_cell(task, Grid(budget=options.allowance), data, 0, None), data, options.devices)
-    assert dry_run.model
-    parameters, body = dry_run.model.parameter_counts()
-    memory = peak_memory(dry_run.model.device)
-    row = {"model": task.name, "dataset": data.name, "adaptive": dry_run.adaptive, "parameters": parameters}
-    row |= {"non_embedding_parameters": body, "seconds": dry_run.seconds, "memory_bytes": memory}
+        data, grid = (
+            prepare(request_under(options.allowance, request)),
+            Grid(budget=options.allowance, fit_width=matcher_for([task])),
+        )
+        cell = make_cell(task, grid, data, 0, None)
+        if options.dry_run:
+            return dry_run(Plan([cell], {cell.data_folder: data}), [cell], 1)
+        checked = check_model(cell, data, options.devices)
+    assert checked.model
+    parameters, body = checked.model.parameter_counts()
+    memory = peak_memory(checked.model.device)
+    row = {"model": task.name, "dataset": data.name, "adaptive": checked.adaptive, "parameters": parameters}
+    row |= {"non_embedding_parameters": body, "seconds": checked.seconds, "memory_bytes": memory}
     header = ["Model", "Probes", "Parameters", "Without embeddings", "Time for a seed", "Memory"]
     figures = [
         *map(formatting.count, (parameters, body)),
-        formatting.duration(dry_run.seconds),
+        formatting.duration(checked.seconds),
         formatting.size(memory),
     ]
     table = TextTable(header, "llrrrr", [[task.name, "passed", *figures]])
-    return CheckResult(rows=[row], warnings=dry_run.warnings, _shown=Section([table, *dry_run.warnings]))
+    return CheckResult(rows=[row], warnings=checked.warnings, _shown=Section([table, *checked.warnings]))
 
 
 def one_trainable_model(command: str, tasks: Sequence[AnyTask]) -> Train:
@@ -63,24 +70,24 @@ def one_trainable_model(command: str, tasks: Sequence[AnyTask]) -> Train:
     return tasks[0]
 
 
-def check_model(cell: Cell, data: Prepared, devices: str) -> "DryRun":
+def check_model(cell: Cell, data: Prepared, devices: str) -> "CheckRun":
     """Prints the report."""
+    from benchmark.pipeline.check_run import CheckRun  # these import torch
     from benchmark.pipeline.check_settings import check_settings
-    from benchmark.pipeline.dry_run import DryRun  # these import torch
     from benchmark.scheduling.worker import cause_of, silence_lightning
 
     task, device = cell.task, torch_device(choose_devices(devices)[0])
     check_settings(task)
     silence_lightning()
-    dry_run = DryRun(cell, data, device)
+    checked = CheckRun(cell, data, device)
     try:
-        print(dry_run.run())
+        print(checked.run())
     except Refused as refusal:
         raise Refused(f"{task.name} is refused. {refusal}") from None
     except Exception as error:
-        refused = f"{task.name} is refused. {dry_run.refusal}\nIt also fails. " if dry_run.refusal else ""
-        raise CellError(refused + cause_of(error, dry_run.model, task.source)) from error
+        refused = f"{task.name} is refused. {checked.refusal}\nIt also fails. " if checked.refusal else ""
+        raise CellError(refused + cause_of(error, checked.model, task)) from error
     finally:
-        for warning in dry_run.warnings:
+        for warning in checked.warnings:
             print(f"warning: {warning}", file=sys.stderr)
-    return dry_run
+    return checked

@@ -1,25 +1,28 @@
 """`ladder`: whether a win holds as the models grow."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from benchmark.api.dry_run import dry_run
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import ExperimentOptions, listed
-from benchmark.api.results import LadderResult
+from benchmark.api.options import ExperimentOptions, listed, matcher_for
+from benchmark.api.results import DryRunResult, LadderResult
 from benchmark.board import ladder as view
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import UsageError
+from benchmark.planning.plan import training_runs
 from benchmark.records.record import Record
 from benchmark.records.store import Store
 from benchmark.scheduling.refresh import refresh_board
 from benchmark.stats.ladder import gather_ladders
-from benchmark.studies.ladder import require_sizable, run_ladder
+from benchmark.studies.ladder import plan_ladder, require_sizable, run_ladder
 
 
-def ladder(models: Model | Sequence[Model], dataset: str | Path = "sotu", **flags: Any) -> LadderResult:
+def ladder(models: Model | Sequence[Model], dataset: str | Path = "sotu", **flags: Any) -> LadderResult | DryRunResult:
     """Trains each model at four sizes, and finds the compute that the others need to match the first.
 
     Args:
@@ -31,6 +34,12 @@ def ladder(models: Model | Sequence[Model], dataset: str | Path = "sotu", **flag
     if not (tasks := list(map(require_sizable, options.tasks(names, out=options.folder)))):
         raise UsageError("ladder takes one or more models.")
     experiment = options.experiment(options.command("ladder", *names), len(tasks) * options.seeds)
+    experiment.grid = replace(experiment.grid, fit_width=matcher_for(tasks))
+    if options.dry_run:
+        plan = plan_ladder(experiment, tasks, options.seeds)
+        return dry_run(
+            plan, plan.cells, training_runs([cell for cell in plan.cells if not experiment.has_result(cell)])
+        )
     with options.tracked(experiment.grid.run_id):
         records, finished = run_ladder(experiment, tasks, options.seeds)
         refresh_board(options.folder)

@@ -10,20 +10,22 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import msgspec
 
 from benchmark.budgets import BUDGETS, RECIPE, Budget
-from benchmark.common.formatting import parse_duration, suggestion
+from benchmark.common.formatting import parse_count, parse_duration, suggestion
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.request import SPLITS, TOKENIZERS, DataRequest
 from benchmark.errors import UsageError
 from benchmark.hardware import choose_devices, cpu_threads
 from benchmark.pipeline.job import Executor
+from benchmark.planning.context_plan import LONGEST
+from benchmark.planning.model_name import ModelName
 from benchmark.planning.plan import Grid, make_plan
-from benchmark.planning.selection import choose_tasks
-from benchmark.planning.tasks import AnyTask
+from benchmark.planning.selection import choose_tasks, distinct
+from benchmark.planning.tasks import MATCHES, AnyTask, Train
 from benchmark.records import old_splits
 from benchmark.records.record import Place
 from benchmark.records.store import Store
@@ -35,10 +37,14 @@ from benchmark.studies.experiment import Experiment
 from benchmark.tracking.runs import Run
 from benchmark.tracking.sync import Tracker
 
+if TYPE_CHECKING:
+    from benchmark.pipeline.variants import Matcher
+
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 CONTEXTS = ("document", "stream")
 WANDB_MODES = ("auto", "online", "offline", "off")
 _CORPUS_FIELDS = [each for each in dataclasses.fields(DataRequest) if "help" in each.metadata]
+_SIZES = ("parameters", "tokens", "window")
 _MOST_CPU_WORKERS = 4  # a search has three trials to run at once, and a round of seeds little more
 _CLUSTER_WORKERS = 8  # as many as a study has seeds
 
@@ -68,6 +74,10 @@ def _assignments(value: Any) -> Any:
     if isinstance(value, Mapping):
         return [f"{key}={','.join(map(str, listed(each)))}" for key, each in value.items()]
     return value
+
+
+def _count(value: Any) -> int:
+    return parse_count(str(value))
 
 
 def _seconds(value: Any) -> float:
@@ -129,7 +139,7 @@ class RowFilters(Output):
     dataset: str | None = option(None, "its name on the board, or the path that `run` took")
     split: str | None = option(None, "", choices=(*SPLITS, *old_splits.REMARKS))
     tokenizer: str | None = option(None, "", choices=TOKENIZERS)
-    budget: str | None = option(None, f"{', '.join(BUDGETS)} or {RECIPE}")
+    budget: str | None = option(None, f"as the board names it: {', '.join(BUDGETS)}, {RECIPE} or a resized one")
     context: str | None = option(None, "", choices=CONTEXTS)
 
     def filters(self) -> dict[str, Any]:
@@ -171,17 +181,47 @@ class OneDataset(Data):
 
 @dataclass(kw_only=True)
 class Models(Options):
-    budget: str = option("quick", "tokens and parameters", choices=BUDGETS)
-    window: Positive | None = option(None, "train every model on N tokens of context", "N")
+    budget: str = option("quick", "tokens and parameters: " + ", ".join(BUDGETS), "NAME")
+    parameters: Annotated[int, msgspec.Meta(ge=1000, le=10**10)] | None = option(
+        None, "outside the embeddings, in place of the budget's", "10M", parse=_count
+    )
+    tokens: Annotated[int, msgspec.Meta(ge=1000, le=10**13)] | None = option(
+        None, "to train on, in place of the budget's", "200M", parse=_count
+    )
+    window: Annotated[int, msgspec.Meta(gt=0, le=LONGEST)] | None = option(
+        None, "tokens of context", "1024", parse=_count
+    )
+    match: str = option("parameters", "what the widths make equal", choices=("parameters", *MATCHES))
     set: list[str] = option([], "a setting; several values make a sweep", "MODEL.KEY=VALUE", parse=_assignments)
     config: list[str] = option([], "named rows: TOML, or a shipped name", "FILE")
 
     @property
     def allowance(self) -> Budget:
-        return BUDGETS[self.budget]
+        """A resized budget may also be given by its name on the board."""
+        name = ModelName.parse(self.budget or " ")
+        if name.model not in BUDGETS or not name.settings.keys() <= {*_SIZES}:
+            raise UsageError(f"There is no budget '{self.budget}'. {suggestion(name.model, BUDGETS)}")
+        named = Models.of(name.settings)
+        return BUDGETS[name.model].resized(*(getattr(self, size) or getattr(named, size) for size in _SIZES))
 
-    def tasks(self, models: Sequence[str], **more: Any) -> list[AnyTask]:
-        return choose_tasks(models, self.config, self.set, window=self.window, **more)
+    def tasks_by_name(self, models: Sequence[str], out: Path | None = None, **more: Any) -> dict[str, list[AnyTask]]:
+        return choose_tasks(models, self.config, self.set, out=out, match=self.match, **more)
+
+    def tasks(self, models: Sequence[str], out: Path | None = None, **more: Any) -> list[AnyTask]:
+        return distinct(task for tasks in self.tasks_by_name(models, out, **more).values() for task in tasks)
+
+
+def matcher_for(tasks: Sequence[AnyTask], reference: Train | None = None) -> "Matcher | None":
+    if not any(isinstance(task, Train) and task.match for task in tasks):
+        return None
+    from benchmark.pipeline.variants import Matcher  # imports torch
+
+    return Matcher(reference)
+
+
+@dataclass(kw_only=True)
+class DryRun(Options):
+    dry_run: bool = option(False, "print each model's shape and cost and the number of runs, and train nothing")
 
 
 @dataclass(kw_only=True)
@@ -263,12 +303,12 @@ class Training(Models, Data, Hardware, Tracking):
 
 
 @dataclass(kw_only=True)
-class ExperimentOptions(Training, OneDataset, Published):
+class ExperimentOptions(Training, OneDataset, Published, DryRun):
     def experiment(self, command: str, cells_at_once: int = _MOST_CPU_WORKERS) -> Experiment:
-        limits, grid = self.limits(), self.grid([self.dataset], command)
+        limits, grid = self.limits(), self.grid([self.dataset], command, published_baselines=self.published_baselines)
         [data] = make_plan(grid, Store(self.folder)).data.values()
         workers = _CLUSTER_WORKERS
         if self.executor == "local":
             workers = max(1, len(self.chosen_devices(cells_at_once)) // self.devices_per_cell)
         executor = functools.partial(self.make_executor, cells_at_once)
-        return Experiment(grid, data, self.folder, executor, limits, workers, self.published_baselines)
+        return Experiment(grid, data, self.folder, executor, limits, workers)

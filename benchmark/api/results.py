@@ -49,6 +49,17 @@ class Leaderboard(Result):
 
 
 @dataclass(repr=False, kw_only=True)
+class DryRunResult(Result):
+    """A row for each model that a command would train: its shape, tokens and FLOPs.
+
+    Attributes:
+        runs: About how many training runs that takes, with the trials of tuning and without what is stored.
+    """
+
+    runs: int
+
+
+@dataclass(repr=False, kw_only=True)
 class CheckResult(Result):
     """One row for a model that passed the probes: its size, and the seconds and memory that a seed should take."""
 
@@ -100,12 +111,13 @@ class LadderResult(Result):
 
 @dataclass(repr=False, kw_only=True)
 class StudyResult(Result):
-    """A row for each baseline.
+    """A row for each model and baseline.
 
     Attributes:
-        verdict: `better`, `worse`, `equivalent` or `unsettled`.
+        verdict: `better`, `worse`, `equivalent` or `unsettled`; of a screen, `promising`, `not promising` or `unclear`.
         answers: The verdict as a sentence, then what was found of the cache, context, cost and scale.
-        report: The markdown report; None if time ran out before there was anything to say.
+        report: The markdown report; None if time ran out before there was anything to say, and for a screen.
+        table: Of a study of several models, their changes as plain text.
         evidence: The rows of `with_cache`, `context`, `rungs` and `multipliers`.
     """
 
@@ -114,8 +126,10 @@ class StudyResult(Result):
     verdict: str
     finished: bool
     answers: list[str]
-    report: Path | None
-    evidence: dict[str, list[dict[str, Any]]]
+    warnings: list[str]
+    report: Path | None = None
+    table: str | None = None
+    evidence: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
     @property
     def comparisons(self) -> list[dict[str, Any]]:

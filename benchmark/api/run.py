@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from benchmark.api.models import Model, model_texts
-from benchmark.api.options import Output, Published, Training, option, wandb_option
-from benchmark.api.results import Leaderboard
+from benchmark.api.dry_run import dry_run
+from benchmark.api.models import MODEL_HELP, Model, model_texts
+from benchmark.api.options import DryRun, Output, Published, Training, matcher_for, option, wandb_option
+from benchmark.api.results import DryRunResult, Leaderboard
 from benchmark.board.text_table import Section, TextTable
 from benchmark.board.writer import Board
 from benchmark.common.files import read_state
@@ -17,7 +18,7 @@ from benchmark.common.formatting import INFINITE, NONE, counted
 from benchmark.datamodules.corpora import WITHOUT_STANDARD_SPLIT
 from benchmark.errors import UsageError
 from benchmark.pipeline.job import Executor
-from benchmark.planning.plan import Grid, make_plan, pending_cells
+from benchmark.planning.plan import Grid, make_plan, pending_cells, published_result, training_runs
 from benchmark.records.store import Store
 from benchmark.scheduling.refresh import refresh_board
 from benchmark.scheduling.runner import Outcome, run_plan
@@ -28,7 +29,7 @@ from benchmark.tracking.sync import publish
 class GridOptions(Training):
     models: list[Any] = option(
         [],
-        "a name, [layer:]FILE.py:Class, scratch:TYPE or hf:OWNER/NAME, perhaps with +cache or +dynamic",
+        f"{MODEL_HELP}; or hf:OWNER/NAME. +cache or +dynamic adds a control",
         "MODEL",
         flag="model",
     )
@@ -41,7 +42,7 @@ class GridOptions(Training):
         parse=lambda value: int(value) if str(value).isdecimal() else value,
     )
 
-    def make_grid(self, everything: bool) -> Grid:
+    def make_grid(self, everything: bool, **more: Any) -> Grid:
         self.models, datasets = model_texts(self.models, self.folder), list(dict.fromkeys(self.datasets))
         if not everything and not ((self.models or self.config or self.mix) and datasets):
             raise UsageError("Say what to run: --all, or both --model and --dataset. `list` shows the names.")
@@ -51,11 +52,12 @@ class GridOptions(Training):
             else:
                 datasets.append(name)
         tasks = self.tasks(self.models, out=self.folder, tune=self.tune, everything=everything, every_config_row=True)
-        return self.grid(datasets, self.command("run"), tasks=tasks, mixtures=self.mix, skip_unavailable=everything)
+        more |= {"tasks": tasks, "mixtures": self.mix, "skip_unavailable": everything, "fit_width": matcher_for(tasks)}
+        return self.grid(datasets, self.command("run"), **more)
 
 
 @dataclass(kw_only=True)
-class RunOptions(GridOptions, Published):
+class RunOptions(GridOptions, Published, DryRun):
     all: bool = option(False, "every model on every dataset; names narrow it, plug-ins join it")
     require_all: bool = option(False, "exit 1 if a dataset is unavailable")
 
@@ -67,7 +69,7 @@ class BoardOptions(Output):
 
 def run(
     models: Model | Sequence[Model] = (), datasets: str | Path | Sequence[str | Path] = (), **flags: Any
-) -> Leaderboard:
+) -> Leaderboard | DryRunResult:
     """Trains and scores what `out` lacks, and writes the board.
 
     Args:
@@ -80,8 +82,13 @@ def run(
     """
     options = RunOptions.of(flags | {"models": models, "datasets": datasets})
     limits, store = options.limits(), Store(options.folder)
-    grid = options.make_grid(options.all)
+    grid = options.make_grid(options.all, published_baselines=options.published_baselines)
     plan = make_plan(grid, store)
+    if options.dry_run:
+        taken = [cell for cell in plan.cells if options.published_baselines and published_result(cell)]
+        return dry_run(
+            plan, plan.cells, training_runs([cell for cell in pending_cells(plan, store) if cell not in taken])
+        )
 
     def make_executor() -> Executor:
         neural = [cell for cell in pending_cells(plan, store) if cell.task.kind == "neural"]

@@ -1,15 +1,17 @@
-"""`study`: from a model to a verdict and a report."""
+"""`study`: from models to a verdict and a report."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from benchmark.api.check import check_model
+from benchmark.api.dry_run import dry_run
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import ExperimentOptions, option
-from benchmark.api.results import StudyResult
+from benchmark.api.options import ExperimentOptions, listed, matcher_for, option
+from benchmark.api.results import DryRunResult, StudyResult
 from benchmark.board import context as context_view
 from benchmark.board import ladder as ladder_view
 from benchmark.board.palette import Palette
@@ -17,12 +19,15 @@ from benchmark.board.text_table import Section
 from benchmark.common.files import digest, file_stem
 from benchmark.common.formatting import duration
 from benchmark.errors import UsageError
-from benchmark.planning.tasks import Train
+from benchmark.planning.plan import training_runs
+from benchmark.planning.selection import distinct
+from benchmark.planning.tasks import Train, built_in_task
 from benchmark.records.store import Store
 from benchmark.scheduling.refresh import refresh_board
-from benchmark.studies.findings import gather_findings
+from benchmark.studies import screening
+from benchmark.studies.findings import gather_findings, other_models_tried
 from benchmark.studies.ladder import require_sizable
-from benchmark.studies.report import Findings, write_report
+from benchmark.studies.report import Findings, comparison_json, write_report
 from benchmark.studies.rounds import Study
 from benchmark.studies.sequential import FIRST_SEEDS, sentence
 from benchmark.tracking.runs import study_run
@@ -32,33 +37,108 @@ _LADDER_RUNS = 18  # for each model, in runs of the budget: four at each of the 
 
 @dataclass(kw_only=True)
 class StudyOptions(ExperimentOptions):
-    against: list[Any] = option([], "a baseline (default: the best on valid)", "MODEL")
+    against: list[Any] = option([], "a baseline (default: the model that is varied, else the best on valid)", "MODEL")
     margin: Annotated[float, msgspec.Meta(ge=0, lt=100)] = option(
         2.0, "the least difference that counts", "PERCENT", parse=lambda value: str(value).removesuffix("%")
     )
     ladder: bool = option(False, "also train each model at four sizes")
+    screen: bool = option(False, "only say from valid, in minutes, whether a study is worth it; test is not scored")
 
 
-def study(model: Model, dataset: str | Path = "sotu", **flags: Any) -> StudyResult:
-    """Checks, sizes and tunes a model, adds seeds until there is a verdict, and writes a report. A repeat resumes.
+def study(model: Model | Sequence[Model], dataset: str | Path = "sotu", **flags: Any) -> StudyResult | DryRunResult:
+    """Checks, sizes and tunes models, adds seeds until there is a verdict, and writes a report. A repeat resumes.
 
     Args:
-        model: A name as `--model` takes it, a class, or a function that builds a module.
+        model: A name as `--model` takes it, a class, or a function that builds a module; or a list of those.
         **flags: The other flags of `pplboard study`, such as `against`, `margin`, `ladder`, `budget` and `out`.
     """
     options = StudyOptions.of(flags | {"dataset": dataset})
-    typed, *options.against = model_texts([model, *options.against], options.folder)
-    tasks, command = _tasks([typed, *options.against], options), options.command("study", typed)
-    experiment = options.experiment(command)
-    running, data = (
-        Study(experiment, tasks[0], tasks[1:], options.margin, max(FIRST_SEEDS, options.seeds)),
-        experiment.data,
-    )
-    if not running.has_begun():
-        _check_and_estimate(running, options)
+    if options.screen and options.ladder:
+        raise UsageError("A screen never scores test, which a ladder does. Leave out --screen or --ladder.")
+    count, options.seeds = len(listed(model)), max(FIRST_SEEDS, options.seeds)
+    texts = model_texts([*listed(model), *options.against], options.folder)
+    typed, options.against = texts[:count], texts[count:]
+    models, against = _models_and_baselines(typed, options)
+    experiment = options.experiment(options.command("study", *typed))
+    reference = against[0] if against and against[0].kind == "neural" else None
+    experiment.grid = replace(experiment.grid, fit_width=matcher_for([*models, *against], reference))
+    running = Study(experiment, models, against, options.margin, options.seeds)
+    if options.screen:
+        return _screen(running, options)
+    if options.dry_run:
+        plan = experiment.plan([(task, 1) for task in running.likely_tasks()])
+        return dry_run(plan, plan.cells, *_runs_left(running, options))
+    _check_and_estimate(running, options)
+    return _study(running, options)
 
-    place = [[task.name for task in tasks], data.name, data.split, data.tokenizer_name, options.budget, options.context]
-    name = f"{file_stem(tasks[0].name, data.name)}_{digest([place, options.ladder])[:8]}"
+
+def _models_and_baselines(typed: list[str], options: StudyOptions) -> tuple[list[Train], list[Train]]:
+    """The baselines are empty where the best on valid is wanted."""
+    chosen = options.tasks_by_name(
+        [*typed, *options.against], options.folder, reference=next(iter(options.against), "")
+    )
+    sides = [distinct(task for text in texts for task in chosen[text]) for texts in (typed, options.against)]
+    if any(task.inputs for side in sides for task in side):
+        raise UsageError("A study adds the cache to both sides itself. Name the models without +cache or +dynamic.")
+    models, against = ([task for task in side if isinstance(task, Train)] for side in sides)
+    if not typed or [models, against] != sides or any(task.overrides.get("epochs") for task in (*models, *against)):
+        raise UsageError("study takes one or more models that train on the budget.")
+    against = against or _default_baselines(models, options)
+    if not (models := [task for task in models if task not in against]):
+        raise UsageError("A model cannot be studied against itself. Name another with --against.")
+    for task in (*models, *against) if options.ladder else ():
+        if task in models or task.kind == "neural":
+            require_sizable(task)
+    return models, against
+
+
+def _default_baselines(models: list[Train], options: StudyOptions) -> list[Train]:
+    """The model that they all vary. A lone model of the user's own, or a plain baseline, varies none."""
+    from benchmark.pipeline.variants import is_plain, varied_model  # imports torch
+
+    varied = distinct(map(varied_model, models))
+    if len(varied) == 1 and varied[0].runs_users_code and len(models) > 1:
+        return [next(filter(is_plain, models), varied[0])]
+    if len(varied) == 1 and not varied[0].runs_users_code and models != varied:
+        return [varied[0]]
+    return [built_in_task("transformer")] if any(task.match for task in models) else []
+
+
+def _screen(running: Study, options: StudyOptions) -> StudyResult | DryRunResult:
+    experiment, models = running.experiment, running.models
+    against = running.against or [built_in_task(running.likely_baseline().model)]
+    if options.dry_run:
+        plan = experiment.plan(screening.screen_rows(experiment, models, against))
+        return dry_run(
+            plan, plan.cells, training_runs([cell for cell in plan.cells if not experiment.has_result(cell)])
+        )
+    with options.tracked(experiment.grid.run_id):
+        found = screening.run_screen(experiment, models, against, options.margin)
+    warnings = Findings.warnings_of([each.model for each in found])
+    advice = "Nothing was tuned, and test was not scored. For a claim, repeat this without --screen."
+    answers = [
+        *(each.sentence() for each in found),
+        *warnings,
+        advice if found else "Time is up. The same command goes on.",
+    ]
+    return StudyResult(
+        rows=[each.to_json() for each in found],
+        model=models[0].name,
+        dataset=experiment.data.name,
+        verdict=screening.overall_verdict(found),
+        finished=bool(found),
+        answers=answers,
+        warnings=warnings,
+        _shown=Section([*answers]),
+    )
+
+
+def _study(running: Study, options: StudyOptions) -> StudyResult:
+    experiment, first = running.experiment, running.models[0]
+    # Whatever could change the answer gives it another folder, so that no study replaces an earlier one.
+    versions = [experiment.cells(task, 1)[0].version for task in (*running.models, *running.against)]
+    asked = [versions, len(running.models), options.margin, options.seeds, options.ladder, options.published_baselines]
+    name = f"{file_stem(first.name, experiment.data.name)}_{digest(asked)[:8]}"
     with options.tracked(experiment.grid.run_id, group := f"study/{name}") as runs:
         finished, findings = running.run(), Findings(running.decisions)
         if finished:
@@ -67,64 +147,59 @@ def study(model: Model, dataset: str | Path = "sotu", **flags: Any) -> StudyResu
         if not finished:
             findings.gaps.append("Time is up, so this is not complete. The same command goes on from here.")
         refresh_board(options.folder)
-        comparisons, evidence = [decision.to_json() for decision in running.decisions], _evidence(findings)
+        comparisons, evidence = list(map(comparison_json, running.decisions)), _evidence(findings)
         report = None
         if running.decisions:
-            palette = Palette(Store(options.folder).load_all())
-            report, *pictures = write_report(options.folder / "studies" / name, findings, palette, command)
+            findings.others_tried = other_models_tried(Store(options.folder), findings.rows)
+            palette, folder = Palette(Store(options.folder).load_all()), options.folder / "studies" / name
+            report, *pictures = write_report(folder, findings, palette, experiment.grid.command)
             runs.append(study_run(group, report, pictures, {"comparisons": comparisons} | evidence))
 
-    answers = [] if running.decisions else [f"The study of {tasks[0].name} on {data.name} is unsettled."]
+    answers = [] if running.decisions else [f"The study of {first.name} on {experiment.data.name} is unsettled."]
     answers += findings.answers()
+    table = findings.changes() if len(running.models) > 1 and report else None
     return StudyResult(
         rows=comparisons,
-        model=tasks[0].name,
-        dataset=data.name,
+        model=first.name,
+        dataset=experiment.data.name,
         verdict=running.verdict,
         finished=finished,
         answers=answers,
+        warnings=Findings.warnings_of(findings.rows),
         report=report,
         evidence=evidence,
-        _shown=Section([*answers, findings.scores(), f"The report: {report}"] if report else [*answers]),
+        table=table.as_text() if table else None,
+        _shown=Section([*answers, table or findings.scores(), f"The report: {report}"] if report else [*answers]),
     )
 
 
-def _tasks(names: list[str], options: StudyOptions) -> list[Train]:
-    distinct = list(dict.fromkeys(names))
-    chosen = options.tasks(distinct, out=options.folder)
-    if any(task.inputs for task in chosen):
-        raise UsageError("A study adds the cache to both sides itself. Name the models without +cache or +dynamic.")
-    if names[0] in names[1:] or len(chosen) < len(distinct):
-        raise UsageError("A model cannot be studied against itself. Name another with --against.")
-    tasks = [task for task in chosen if isinstance(task, Train) and not task.overrides.get("epochs")]
-    if not len(tasks) == len(chosen) == len(distinct):
-        raise UsageError("study takes models that train on the budget, and one value in each --set.")
-    for task in tasks if options.ladder else ():
-        if task is tasks[0] or task.kind == "neural":
-            require_sizable(task)
-    return tasks
+def _runs_left(running: Study, options: StudyOptions) -> tuple[int, int]:
+    least, most = running.runs_left()
+    extra = _LADDER_RUNS * len(running.likely_tasks()) if options.ladder else 0
+    return least + extra, most + extra
 
 
 def _check_and_estimate(running: Study, options: StudyOptions) -> None:
+    if not (new := [model for model in running.models if not running.has_begun(model)]):
+        return
     import torch
 
-    model, experiment = running.model, running.experiment
-    threads = torch.get_num_threads()
+    experiment, threads = running.experiment, torch.get_num_threads()
     torch.set_num_threads(max(1, threads // experiment.workers))  # a worker's share
     try:
-        dry_run = check_model(experiment.cells(model, 1)[0], experiment.data, options.devices)
+        checks = [check_model(experiment.cells(model, 1)[0], experiment.data, options.devices) for model in new]
     finally:
         torch.set_num_threads(threads)
-    if dry_run.adaptive and not any(task.runs_users_code for task in running.against):
-        raise UsageError(
-            f"{model.name} learns from the text that it scores, so it cannot be compared with the baselines. "
-            "Name another adaptive model with --against, or use `run`."
-        )
-    extra = _LADDER_RUNS * (1 + max(1, len(running.against))) * options.ladder
-    least, most = (runs + extra for runs in running.runs_left())
+    for model, check in zip(new, checks, strict=True):
+        if check.adaptive and not any(task.runs_users_code for task in running.against):
+            raise UsageError(
+                f"{model.name} learns from the text that it scores, so it cannot be compared with the baselines. "
+                "Name another adaptive model with --against, or use `run`."
+            )
+    least, most = _runs_left(running, options)
     cost = f"The study takes about {least} training runs, and up to {most} if the answer is close"
-    if model.kind == "neural":  # counting says nothing of the baselines' pace
-        seconds = dry_run.seconds / experiment.workers
+    if new[0].kind == "neural":  # counting says nothing of the baselines' pace
+        seconds = checks[0].seconds / experiment.workers
         cost += f": {duration(least * seconds)} to {duration(most * seconds)} at this model's pace"
     print(f"{cost}. If it is stopped, the same command goes on.\n")
 
@@ -132,7 +207,7 @@ def _check_and_estimate(running: Study, options: StudyOptions) -> None:
 def _evidence(findings: Findings) -> dict[str, list[dict[str, Any]]]:
     ladders = ladder_view.to_json(findings.ladders) if findings.ladders else {}
     return {
-        "with_cache": [decision.to_json() for decision in findings.cached if decision],
+        "with_cache": [comparison_json(decision) for decision in findings.cached if decision],
         "context": context_view.to_json(findings.context)["rows"] if findings.context else [],
         **{name: ladders.get(name, []) for name in ("rungs", "multipliers")},
     }

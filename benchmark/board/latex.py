@@ -54,6 +54,10 @@ def _whole_table(table: Table) -> str:
     ]
     grid = TextTable([*grid.header, "Parameters", "Training FLOPs"], grid.align + "rr", lines).without_empty_columns()
     caption = " ".join([f"{table.title}.", *captions.table_remarks(table), captions.data_sentence(table)])
+    return wide_table(caption, grid)
+
+
+def wide_table(caption: str, grid: TextTable) -> str:
     return _page(caption, r"\resizebox{\linewidth}{!}{%" + f"\n{grid.as_latex()}}}", "booktabs,graphicx")
 
 

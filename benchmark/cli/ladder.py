@@ -4,6 +4,7 @@ import argparse
 
 from benchmark.api.ladder import ladder
 from benchmark.api.options import ExperimentOptions
+from benchmark.api.results import DryRunResult
 from benchmark.cli import options
 
 
@@ -15,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     result = options.quietly(ladder, args)
+    if isinstance(result, DryRunResult):
+        return options.print_dry_run(result, args)
     if args.json:
         names = ("multipliers", "fits", "remarks", "figure", "finished")
         options.print_json({"rungs": result.rows} | {name: getattr(result, name) for name in names})

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from benchmark.api.check import one_trainable_model
-from benchmark.api.options import Data, Hardware, Models, Output
+from benchmark.api.options import Data, Hardware, Models, Output, matcher_for
 from benchmark.board.contemporary import contemporary_section
 from benchmark.board.leakage import leakage_report
 from benchmark.cli import options
@@ -41,7 +41,14 @@ def main(args: argparse.Namespace) -> int:
     plan, store, dataset = Plan(), Store(folder / "cells"), sets["past"].name
     for name, data in sets.items():
         data.name = f"{dataset} ({name})"
-        plan.add(grid_cells(Grid([task], [request], chosen.allowance, command=args.command_line), data, store), data)
+        plan.add(
+            grid_cells(
+                Grid([task], [request], chosen.allowance, command=args.command_line, fit_width=matcher_for([task])),
+                data,
+                store,
+            ),
+            data,
+        )
     outcome = run_plan(plan, store.out, chosen.make_executor, chosen.limits())
     if outcome.unfinished:
         print("Time is up. The same command goes on from here.")

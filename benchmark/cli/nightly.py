@@ -9,7 +9,6 @@ from filelock import Timeout
 
 from benchmark.api.options import option
 from benchmark.api.run import GridOptions
-from benchmark.budgets import BUDGETS
 from benchmark.cli import options
 from benchmark.common.files import locked
 from benchmark.errors import UsageError
@@ -22,7 +21,7 @@ from benchmark.tracking.sync import publish
 
 @dataclass(kw_only=True)
 class NightlyOptions(GridOptions):
-    budget: str = option("", "default: full where there is a GPU, else quick", choices=BUDGETS)
+    budget: str = option("", "default: full where there is a GPU, else quick", "NAME")
     out: str = option("leaderboards", "results and board", "DIR")
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from benchmark.api import options as shared
 from benchmark.api.options import Options, RowFilters, flag_of
-from benchmark.api.results import ContextResult, LadderResult
+from benchmark.api.results import ContextResult, DryRunResult, LadderResult
 from benchmark.records.record import json_safe
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 ResultT = TypeVar("ResultT")
-MODEL_HELP = "a name, FILE.py:Class, layer:FILE.py:Class or scratch:TYPE"
 _HEADINGS: dict[type, str] = {
     shared.Models: "models",
     RowFilters: "to choose among rows of one name",
@@ -73,14 +72,22 @@ def parsed(args: argparse.Namespace, options: type[OptionsT]) -> OptionsT:
     return options.of({name: value for name, value in vars(args).items() if name in names})
 
 
-def quietly(command: Callable[..., ResultT], args: argparse.Namespace) -> ResultT:
-    """Its progress goes to stderr, so that the answer is all that stdout holds."""
-    with contextlib.redirect_stdout(sys.stderr):
+def quietly(command: Callable[..., ResultT], args: argparse.Namespace, always: bool = True) -> ResultT:
+    """Its progress goes to stderr, so that the answer is all that stdout holds: `always`, or only for --json."""
+    with contextlib.redirect_stdout(sys.stderr if always or args.json else sys.stdout):
         return command(**keywords(args))
 
 
 def print_json(value: Any) -> None:
     print(json.dumps(json_safe(value), indent=1))
+
+
+def print_dry_run(result: DryRunResult, args: argparse.Namespace) -> int:
+    if args.json:
+        print_json({"rows": result.rows, "runs": result.runs})
+    else:
+        print(repr(result))
+    return 0
 
 
 def print_with_figure(result: ContextResult | LadderResult) -> None:

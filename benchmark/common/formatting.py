@@ -9,6 +9,7 @@ from benchmark.errors import UsageError
 
 NONE = "-"
 INFINITE = "inf"
+_SUFFIXES = {"B": 10**9, "M": 10**6, "k": 10**3}
 
 
 def perplexity(loss: float | None) -> str:
@@ -44,6 +45,17 @@ def count(value: float | None, suffixes: Sequence[str] = ("", "k", "M", "B", "T"
     while value >= 999.5 and step + 1 < len(suffixes):
         value, step = value / 1000, step + 1
     return f"{value:.3g}{suffixes[step]}"
+
+
+def exact_count(value: int) -> str:
+    """With a suffix only where that loses nothing."""
+    return next((f"{value // size}{suffix}" for suffix, size in _SUFFIXES.items() if value % size == 0), str(value))
+
+
+def parse_count(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+\.?\d*(?:e\+?\d\d?)?)\s*([kmb]?)", re.sub("[_,]", "", text.strip().lower()))):
+        raise UsageError(f"'{text}' is not a count. Give one such as 500k, 10M or 2B.")
+    return round(float(match[1]) * {suffix.lower(): size for suffix, size in _SUFFIXES.items()}.get(match[2], 1))
 
 
 def flops(value: float | None) -> str:

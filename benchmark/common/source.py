@@ -7,7 +7,11 @@ from typing import Self
 from benchmark.common.paths import relocate
 
 BUILT_IN, MODEL, LAYER, SCRATCH, PRETRAINED, MIXTURE = "built-in", "model", "layer", "scratch", "hf", "mix"
-PREFIXES = (LAYER, SCRATCH, PRETRAINED, MIXTURE)
+MLP, NORM, OPTIMIZER = "mlp", "norm", "optimizer"
+SLOTS = {"mixer": LAYER, "mlp": MLP, "norm": NORM, "optimizer": OPTIMIZER}
+"""The parts of a model that a user's can replace, and the prefix that puts each in `transformer`."""
+PART_FORMS = tuple(SLOTS.values())
+PREFIXES = (*PART_FORMS, SCRATCH, PRETRAINED, MIXTURE)
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Source:
 
     @property
     def is_plug_in(self) -> bool:
-        return self.form in (MODEL, LAYER)
+        return self.form in (MODEL, *PART_FORMS)
 
     @property
     def path(self) -> Path | None:

@@ -61,7 +61,7 @@ def _can_remake(record: Record, has_gpu: bool) -> bool:
         record.dataset in DATASETS
         and record.split in ("strict", "standard")
         and not by_article_dates
-        and (record.source in built_ins() or record.kind == "mixture")
+        and ((record.source in built_ins() and not record.parts) or record.kind == "mixture")
         and (not vectors or Path(vectors).is_file())
         and (has_gpu or not needs_gpu)
     )

@@ -1,5 +1,7 @@
 """Refuses a wrong setting before any cell is started."""
 
+from benchmark.errors import UsageError
+from benchmark.models.base.parts import replaced_settings
 from benchmark.models.base.settings import build_settings
 from benchmark.pipeline.pretrained import PretrainedModel
 from benchmark.planning.tasks import Task
@@ -8,5 +10,7 @@ from benchmark.registry.loading import load_class
 
 def check_settings(task: Task) -> None:
     """Raises if a setting is unknown or out of range."""
-    model_class = PretrainedModel if task.kind == "pretrained" else load_class(task.source)
+    model_class = PretrainedModel if task.kind == "pretrained" else load_class(task.source, task.parts)
+    if idle := replaced_settings(model_class) & task.overrides.keys():
+        raise UsageError(f"{task.name} sets {min(idle)}, which is of the part that yours replaces. Leave it out.")
     build_settings(model_class.Settings, task.overrides, task.model)

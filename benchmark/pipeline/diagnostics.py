@@ -2,19 +2,23 @@
 
 import dataclasses
 import math
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from benchmark.models.base.constructor import without_side_effects
-from benchmark.models.base.language_model import State
+from benchmark.models.base.language_model import LanguageModel, State
 from benchmark.models.base.module_adapter import ModuleAdapter
+from benchmark.models.base.stack import StackModel
 from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.base.user_layer import UserLayer
 from benchmark.scoring.scorer import copy_of, evaluating
 
 _FAR_ABOVE = 1.75  # times the loss of a uniform guess
 _TOLERANCE = 1e-3  # nats
+_MIXER_TOLERANCE = 1e-5  # of its output; a sum in another order differs by less
 
 
 def untrained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
@@ -39,7 +43,7 @@ def untrained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
 
 
 def trained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
-    warnings, (losses, state) = [], _losses(model, text)
+    warnings, (losses, state) = mixer_warnings(model), _losses(model, text)
     if state and _differ(losses, _losses(model, text, tuple(map(torch.zeros_like, state)))[0]):
         warnings.append(
             "A state of zeros and a state of None give different predictions. Training starts a document from zeros "
@@ -53,6 +57,28 @@ def trained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
             "trained either. Keep layers in an nn.ModuleList, and tensors in nn.Parameter or register_buffer."
         )
     return warnings
+
+
+def mixer_warnings(model: LanguageModel) -> list[str]:
+    """Whether a user's mixer, once trained, reads earlier positions and their order. It is tried without the block."""
+    if not isinstance(model, StackModel) or not isinstance(model.blocks[0].mixer, UserLayer):
+        return []
+    settings, block, time = model.settings, model.blocks[0], min(8, model.settings.window)
+    if time < 3:
+        return []
+    with without_side_effects(), evaluating(copy_of(model)) as copy:
+        x = torch.randn(2, settings.window, settings.width, generator=torch.Generator().manual_seed(0)).to(model.device)
+        replaced, reordered = x.clone(), x.clone()
+        replaced[:, : time - 1], reordered[:, : time - 1] = x[:, : time - 1].flip(2), x[:, : time - 1].flip(1)
+        y, *others = (cast(Any, copy).blocks[0].mixer(each)[0][:, time - 1] for each in (x, replaced, reordered))
+    sees, orders = (bool((other - y).norm() > _MIXER_TOLERANCE * y.norm()) for other in others)
+    rest = "Only the short convolution before it does" if block.conv else "Nothing else in the model does"
+    if not sees:
+        return [f"Its mixer does not read earlier tokens. {rest}."]
+    if not orders and settings.positions != "learned":
+        advice = "Give it positions of its own, subclass benchmark.Attention, or set positions=learned."
+        return [f"Its mixer cannot tell the order of earlier tokens. {rest}. {advice}"]
+    return []
 
 
 def _rebuilt(model: TrainableModel) -> TrainableModel:

@@ -39,9 +39,13 @@ def restore_part(folder: Path, slot: str, key: str) -> LanguageModel:
 
 def _build(folder: Path, manifest: dict[str, Any]) -> LanguageModel:
     record = Store(folder.parent.parent).get(folder.name)  # it knows where a plug-in's file has moved to
-    source = Source.parse(record.source if record and record.key == manifest["key"] else manifest["source"])
-    model_class = load_class(source)
-    if manifest.get("plug_in_version") not in (None, loaded_version(source)):
+    is_own = record and record.key == manifest["key"]
+    text, part_texts = (
+        (record.source, record.parts) if record and is_own else (manifest["source"], manifest.get("user_parts", {}))
+    )
+    source, parts = Source.parse(text), {slot: Source.parse(each) for slot, each in sorted(part_texts.items())}
+    model_class = load_class(source, parts)
+    if manifest.get("plug_in_version") not in (None, loaded_version(source, *parts.values())):
         print(
             f"warning: the code of {manifest['name']} has changed since it was trained, so its weights may no longer "
             "fit it. Undo the edit, or train it again with `run`.",

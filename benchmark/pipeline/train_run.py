@@ -18,6 +18,7 @@ from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.cell_run import CellRun
 from benchmark.pipeline.costs import training_costs
+from benchmark.pipeline.diagnostics import mixer_warnings
 from benchmark.planning.presets import own_tuning
 from benchmark.planning.tasks import Train
 from benchmark.records.record import Record
@@ -36,7 +37,7 @@ _TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
 class TrainRun(CellRun):
     def run(self) -> Record:
         cell, data, source = self.cell, self.data, self.cell.task.source
-        self.model_class = load_class(source)
+        self.model_class = load_class(source, cell.task.parts)
         if cell.task.runs_users_code and cell.task.code(cell.budget) != cell.code:
             raise CellError("The model's code was edited after this run began. Run the command again.")
         model = self._build(resolve_settings(self.model_class, cell, data), cell.seed)
@@ -50,7 +51,10 @@ class TrainRun(CellRun):
         sample, _ = self.timed_score(model, _sample(data.train))
         settings = dataclasses.asdict(model.settings)
         manifest = {"source": str(source), "settings": settings, "dataset": cell.place.dataset, "seed": cell.seed}
-        manifest |= {"vocab_size": data.vocab_size, "plug_in_version": loaded_version(source)}
+        manifest |= {"vocab_size": data.vocab_size, "plug_in_version": loaded_version(*cell.task.sources)}
+        manifest |= (
+            {"user_parts": {slot: str(part) for slot, part in cell.task.parts.items()}} if cell.task.parts else {}
+        )
         fields |= self.score_and_save(model, manifest)
         parameters, non_embedding = model.parameter_counts()
         return cell.record(
@@ -61,7 +65,8 @@ class TrainRun(CellRun):
             non_embedding_parameters=non_embedding,
             width_setting=model.width_setting,
             notes=model.notes,
-            versions=library_versions() | package_versions(source),
+            warnings=mixer_warnings(model),
+            versions=library_versions() | package_versions(*cell.task.sources),
             **fields,
         )
 
@@ -88,8 +93,9 @@ class TrainRun(CellRun):
         if trials:
             best, tuning = self._tune(settings)
             settings = settings | best
-            notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in best.items()))
-        model, history = self._fit(settings, cell.seed, self.job.folder, "training", trials)
+            if best:
+                notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in best.items()))
+        model, history = self._fit(settings, cell.seed, self.job.folder, "training")
         if model.settings.batch_tokens < getattr(model.settings, "window", 0):
             notes.append(f"its window is longer than batch_tokens, {model.settings.batch_tokens}, so a step is larger")
         model.notes += notes
@@ -112,24 +118,23 @@ class TrainRun(CellRun):
         task = self.cell.task
         assert isinstance(task, Train)
 
+        names = ["lr"] if task.tuning == "lr" else settings
+        free = {name: settings[name] for name in names if name not in task.overrides}
+
         def search(loss_of: LossOf) -> Search:
-            if not task.searches:
-                return random_search(settings, task.trials)
-            return bracket_search({"lr": settings["lr"]} if task.tuning == "lr" else settings, loss_of)
+            return bracket_search(free, loss_of) if task.searches else random_search(free, task.trials)
 
         def valid_loss(trial: dict[str, float], folder: Path, number: int) -> float:
-            runs_before = min(number, task.trials - 1)
-            return self._fit(settings | trial, TUNING_SEED, folder, f"trial {number + 1}", runs_before)[1].best_loss
+            return self._fit(settings | trial, TUNING_SEED, folder, f"trial {number + 1}")[1].best_loss
 
         trials = Trials(self.job.trials_folder)
         best, tuning = trials.run(search, valid_loss, lambda: self.job.report("waiting for a trial", 0))
+        tuning |= {"only_lr": True} if task.tuning == "lr" else {}
         method = "search" if task.searches else "random"
         return best, tuning | {"method": method, "dataset": self.cell.place.dataset, "shipped": False}
 
-    def _fit(
-        self, settings: dict[str, Any], seed: int, folder: Path, stage: str, runs_before: int
-    ) -> tuple[TrainableModel, History]:
-        budget, runs = self.cell.budget, self.cell.task.trials + 1
+    def _fit(self, settings: dict[str, Any], seed: int, folder: Path, stage: str) -> tuple[TrainableModel, History]:
+        budget = self.cell.budget
         model = self._build(settings, seed)
         assert isinstance(model, TrainableModel)
         config = TrainConfig(
@@ -142,7 +147,7 @@ class TrainRun(CellRun):
             self.job.micro_batches,
             folder,
             self.job.checkpoint_seconds or budget.checkpoint_seconds,
-            lambda share: self.job.report(stage, (runs_before + share) / runs),
+            lambda share: self.job.report(stage, share),
         )
         return model, train(model, config)
 

@@ -88,7 +88,7 @@ def stored_task(record: Record) -> AnyTask:
 def budget_of(record: Record) -> Budget:
     """The budget of a run that would give this result. A recipe takes the longest waits, those of `full`."""
     if record.allowance.is_recipe:
-        return BUDGETS["full"]
+        return BUDGETS["full"].resized(window=record.allowance.window)
     if named := BUDGETS.get(record.budget):
         return named.at_rung(record.rung) if record.rung else named
     return record.allowance
@@ -108,5 +108,6 @@ def data_info(data: Prepared) -> DataInfo:
             check: {part: data.audit[check][part] for part in ("status", "evidence")}
             for check in ("time", "articles", "duplicates")
         },
+        held_out_cap=data.held_out_cap,
         notes=list(data.notes),
     )

@@ -4,11 +4,16 @@ import functools
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import ROOT
+from benchmark.common.source import SLOTS
 from benchmark.common.text import TextFile
 from benchmark.errors import UsageError
+from benchmark.planning.model_name import is_part, setting_name, spelt
 from benchmark.planning.tasks import ModelTask, model_task
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import identify
@@ -51,11 +56,25 @@ def read_config(path: Path) -> list[ModelTask]:
             )
         if name in built_ins() or not name.strip():
             raise UsageError(f"In {path}, a row cannot be named '{name}'. Give it a name of its own.")
-        settings = {key: value for key, value in table.items() if key != "model"}
+        settings = {setting_name(key): value for key, value in table.items() if key != "model"}
         for key, value in settings.items():
             if not isinstance(value, int | float | str):
                 raise UsageError(f"In {path}, {name}.{key} must be one number, flag or text. For a sweep, use --set.")
-        if isinstance(settings.get("vectors"), str) and settings["vectors"]:
-            settings["vectors"] = str(path.parent / Path(settings["vectors"]).expanduser())
-        tasks.append(model_task(name, identify(table["model"], base=path.parent)[1], settings))
+        task = model_task(name, identify(table["model"], base=path.parent)[1])
+        tasks.append(with_files(task, settings, path.parent))
     return tasks
+
+
+def with_files(task: ModelTask, settings: dict[str, Any], folder: Path) -> ModelTask:
+    """The task with further settings. A worker elsewhere needs the whole path of each file that they name."""
+    overrides, parts = task.overrides | settings, dict(task.parts)
+    for key, value in settings.items():
+        if is_part(key, value):
+            overrides[key], parts[key] = spelt(key, value), identify(f"{SLOTS[key]}:{value}", base=folder)[1]
+        elif key == "vectors" and value:
+            overrides[key] = str(path := (folder / Path(str(value)).expanduser()).resolve())
+            if not path.is_file():
+                raise UsageError(f"There is no file {path} for {task.model}.vectors. Give a word2vec or GloVe file.")
+        else:
+            parts.pop(key, None)
+    return replace(task, overrides=overrides, parts=parts)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from benchmark.common.formatting import suggestion
 from benchmark.errors import UsageError
+from benchmark.planning.model_name import ModelName
 from benchmark.planning.names import is_called
-from benchmark.planning.tasks import CONTROLS, AnyTask, Control, Mix, built_in_task, task_of
+from benchmark.planning.selection import choose_tasks
+from benchmark.planning.tasks import CONTROLS, AnyTask, Control, Mix, task_of
 from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 
@@ -38,10 +40,9 @@ def _part(name: str, planned: Sequence[AnyTask], stored: Sequence[AnyTask]) -> A
     found = [task for task in planned if task.name == name] + (same_model if len(same_model) == 1 else [])
     if found := found + [task for task in stored if task.name == name]:
         return found[0]
-    if name in built_ins():
-        return built_in_task(name)
-    base, _, control = name.rpartition("+")
-    if control in CONTROLS:
-        return Control.on(_part(base, planned, stored), control)
+    if (parsed := ModelName.parse(name)).model in built_ins() and not parsed.control:
+        return choose_tasks([name])[name][0]
+    if parsed.control:
+        return Control.on(_part(name.replace(f"+{parsed.control}", ""), planned, stored), parsed.control)
     known = [*(task.name for task in (*planned, *stored)), *built_ins()]
     raise UsageError(f"--mix cannot use '{name}': no row on this data has that name. {suggestion(name, known)}")

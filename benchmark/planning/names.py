@@ -4,18 +4,21 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from benchmark.common.files import json_bytes, locked, read_state, write_if_changed
 from benchmark.common.paths import absolute, relocate
-from benchmark.common.source import LAYER, Source, split_prefix
+from benchmark.common.source import PART_FORMS, Source, split_prefix
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.errors import UsageError
-from benchmark.planning.tasks import CONTROLS
+from benchmark.planning.model_name import ModelName, settings_label
+from benchmark.planning.tasks import CONTROLS, Train
 from benchmark.records.record import Record
 from benchmark.registry.plugins import identify, model_file
 
 NAMES = "names.json"
-_WITH_CONTROL = re.compile(rf"(?P<model>.+)\+(?P<control>{'|'.join(CONTROLS)})(?P<variant>\[.*\]|)")
-_CLASS_IN = re.compile(r"(?P<place>.+?\.py|[\w.]+):(?P<name>\w+)(?P<rest>[\[@].*|)")
+_CLASS_IN = re.compile(r"(.+\.py|[\w.]+):(\w+)")
+_ADDED_BY_STUDY = re.compile(r"(,match=\w+)?(,tuned(-lr)?)?\]$")
 
 
 def claim_name(out: Path, wanted: str, path: Path, suffix: str = "", taken: Mapping[str, Path] = {}) -> str:
@@ -59,38 +62,35 @@ def dataset_name(out: Path, given: str | Path | None, known: Collection[str]) ->
     return str(given)
 
 
-def without_control(text: str) -> tuple[str, str]:
-    """`lstm+cache[layers=2]` is `lstm[layers=2]`, with the control `cache`."""
-    match = _WITH_CONTROL.fullmatch(text)
-    if match and _WITH_CONTROL.fullmatch(match["model"]):
-        raise UsageError(f"{text} has two controls. Give each its own --model.")
-    return (match["model"] + match["variant"], match["control"]) if match else (text, "")
-
-
 def row_name(text: str, records: Sequence[Record]) -> str:
-    """A stored plug-in may be named as it was to `run`, but another file's result must not answer for it."""
+    """The board's name for a model that is named as it was to `run`, perhaps with `@seed`."""
     if any(record.name == text for record in records):
         return text
-    base, control = without_control(text)
-    if control:
-        model, bracket, variant = row_name(base, records).partition("[")
-        return f"{model}+{control}{bracket}{variant}"
-    form, rest = split_prefix(text)
-    if form not in ("", LAYER) or not (match := _CLASS_IN.fullmatch(rest)):
+    typed, seed = re.fullmatch(r"(.*?)(@\d+|)", text, re.DOTALL).groups()  # type: ignore[union-attr]
+    if "]+" in typed and not typed.endswith(CONTROLS):  # a mixture
         return text
-    if match["place"].endswith(".py"):
-        wanted = Path(match["place"]).expanduser().resolve()
-    else:
-        wanted = model_file(identify(f"{match['place']}:{match['name']}")[1]) or Path(match["place"])
-    sources = {record.model: record.source for record in records if is_called(record.model, match["name"])}
+    name = ModelName.parse(typed)
+    row = Train(_board_model(name.model, records), Source.parse(""), variant=settings_label(name.settings))
+    row = replace(row.matched(name.match).tuned(name.tuning), model=row.model + (name.control and f"+{name.control}"))
+    # A study adds to a variant's name how it was sized and tuned.
+    longer = {record.name for record in records if _ADDED_BY_STUDY.sub("]", record.name) == row.name}
+    return (longer.pop() if len(longer) == 1 else row.name) + seed
+
+
+def _board_model(text: str, records: Sequence[Record]) -> str:
+    """A plug-in may be named by its file, but another file's result must not answer for it."""
+    form, rest = split_prefix(text)
+    if form not in ("", *PART_FORMS) or not (match := _CLASS_IN.fullmatch(rest)):
+        return text
+    place, class_name = match.groups()
+    sources = {record.model: record.source for record in records if is_called(record.model, class_name)}
+    wanted = Path(place).expanduser().resolve() if place.endswith(".py") else model_file(identify(rest)[1])
     for model, source in sources.items():
         if model_file(Source.parse(source)) == wanted:
-            return model + match["rest"]
-    if f"{match['place']}:{match['name']}" in sources:
-        return rest
-    if sources:
+            return model
+    if sources and rest not in sources:
         raise UsageError(f"No row was trained from {wanted}. Run it first, or name {' or '.join(sources)}.")
-    return match["name"] + match["rest"]
+    return rest if sources else class_name
 
 
 def is_called(model: str, name: str) -> bool:

@@ -1,7 +1,8 @@
 """Lays out a run's cells, and finds which of them the store already holds."""
 
+import itertools
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from benchmark.planning.mixtures import mixture_task
 from benchmark.planning.names import claim_name
 from benchmark.planning.presets import tuned_settings
 from benchmark.planning.staleness import is_current
-from benchmark.planning.tasks import AnyTask
+from benchmark.planning.tasks import AnyTask, Train
 from benchmark.records import checkpoints
 from benchmark.records.record import Place, Record
 from benchmark.records.store import Store, shipped_record
@@ -41,6 +42,8 @@ class Grid:
     mixtures: Sequence[str] = ()
     skip_unavailable: bool = False
     command: str = ""
+    published_baselines: bool = False  # a published row then brings all its seeds
+    fit_width: "Callable[[Train, Grid, Prepared], Train] | None" = None  # for a task with a `match`; it needs torch
     out: str = ""  # as it was given, if it was
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
@@ -50,7 +53,11 @@ class Grid:
 
     def origin(self) -> Origin:
         """For a cell on its first dataset."""
-        flags = (vars(self.requests[0]) if self.requests else {}) | {"out": self.out, "limits": None}
+        flags = (vars(self.requests[0]) if self.requests else {}) | {
+            "out": self.out,
+            "limits": None,
+            "most_held_out": None,
+        }
         return Origin(self.command, self.run_id, {name: value for name, value in flags.items() if value})
 
 
@@ -69,6 +76,13 @@ class Plan:
         return self.data[cell.data_folder]
 
 
+def request_under(budget: Budget, request: DataRequest) -> DataRequest:
+    """A built-in dataset keeps its whole valid and test, so that its figures compare with others'."""
+    return replace(
+        request, limits=budget.limits, most_held_out=None if request.dataset in DATASETS else budget.most_held_out
+    )
+
+
 def with_inputs(cells: Sequence[Cell]) -> list[Cell]:
     return [each for cell in cells for each in (*with_inputs(cell.inputs), cell)]
 
@@ -77,7 +91,7 @@ def make_plan(grid: Grid, store: Store) -> Plan:
     plan = Plan()
     for request in grid.requests:
         try:
-            data = prepare(replace(request, limits=grid.budget.limits))
+            data = prepare(request_under(grid.budget, request))
         except (DatasetUnavailable, SplitViolation) as error:
             unavailable = isinstance(error, DatasetUnavailable)
             if not grid.skip_unavailable or not (unavailable or request.dataset in LAPTOP_DATASETS):
@@ -100,17 +114,22 @@ def grid_cells(grid: Grid, data: Prepared, store: Store) -> list[Cell]:
     """On one dataset, and without their inputs."""
     fits = (data.digest, grid.budget.name, grid.context)
     tasks = [*grid.tasks, *(mixture_task(text, grid.tasks, store, *fits) for text in grid.mixtures)]
-    return [
-        make_cell(task, grid, data, seed, store)
-        for task in tasks
-        for seed in range(grid.seeds if task.is_seeded else 1)
-    ]
+    cells = []
+    for task in tasks:
+        for seed in itertools.count() if task.is_seeded else [0]:
+            cell = make_cell(task, grid, data, seed, store)
+            if seed >= grid.seeds and not (grid.published_baselines and published_result(cell)):
+                break
+            cells.append(cell)
+    return cells
 
 
 def make_cell(
     task: AnyTask, grid: Grid, data: Prepared, seed: int, store: Store | None, inputs: Sequence[Cell] = ()
 ) -> Cell:
     """The cells of its inputs are made too, unless they are given."""
+    if isinstance(task, Train) and task.match and grid.fit_width:
+        task = grid.fit_width(task, grid, data)
     inputs = inputs or [make_cell(each, grid, data, seed if each.is_seeded else 0, store) for each in task.inputs]
     budget, tokens = task.budget_under(grid.budget), len(data.train.tokens)
     cell = Cell(
@@ -168,7 +187,13 @@ def pending_cells(plan: Plan, store: Store) -> list[Cell]:
             if each.slot in planned and _lacks_weights(each, store):
                 pending.add(each.slot)
     cells = [cell for cell in plan.cells if cell.slot in pending]
-    return sorted(cells, key=lambda cell: (cell.task.kind != "count", -cell.work))
+    return sorted(cells, key=lambda cell: (cell.task.kind != "count", -cell.work * (1 + cell.task.trials)))
+
+
+def training_runs(cells: Sequence[Cell]) -> int:
+    """About how many models these cells train. The seeds of a row share its trials."""
+    trained = [cell for cell in cells if isinstance(cell.task, Train)]
+    return len(trained) + sum({cell.version: cell.task.trials for cell in trained}.values())
 
 
 def _lacks_weights(cell: Cell, store: Store) -> bool:

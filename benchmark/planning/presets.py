@@ -31,14 +31,17 @@ def shipped_tuning(baseline: str, cell: Cell) -> dict[str, Any]:
     if not searches:
         return {}
     search = min(searches, key=lambda each: (each["data_digest"] != digest, abs(math.log(each["tokens"] / tokens))))
-    here = search["data_digest"] == digest and cell.place.context == "document"
-    dataset = search["dataset"] if here else f"{search['dataset']} ({search['split']} split)"
+    dataset = search["dataset"]
+    if search["data_digest"] != digest or cell.place.context != "document":
+        dataset += f" ({search['split']} split)"
+    elif search["budget"] != cell.budget.name:
+        dataset += f" ({search['budget']} budget)"
     return search["tuning"] | {"dataset": dataset, "shipped": True}
 
 
 def own_tuning(cell: Cell) -> dict[str, Any]:
     """The shipped search of a cell's model, if that is a baseline."""
-    return shipped_tuning(cell.task.source.name, cell) if cell.task.source.is_built_in else {}
+    return shipped_tuning(cell.task.source.name, cell) if not cell.task.runs_users_code else {}
 
 
 def best_trial(tuning: dict[str, Any]) -> dict[str, Any]:
@@ -48,6 +51,12 @@ def best_trial(tuning: dict[str, Any]) -> dict[str, Any]:
 
 def best_settings(tuning: dict[str, Any]) -> dict[str, Any]:
     return best_trial(tuning)["settings"]
+
+
+def has_best_lr(tuning: dict[str, Any]) -> bool:
+    """Whether half and twice the learning rate were tried with the best of the other settings."""
+    best, tried = best_settings(tuning), [trial["settings"] for trial in tuning.get("trials", [])]
+    return "lr" in best and all(best | {"lr": best["lr"] * factor} in tried for factor in (0.5, 2))
 
 
 def tuned_settings(baseline: str, cell: Cell) -> dict[str, Any]:

@@ -1,25 +1,27 @@
 """Turns `--model`, `--set` and `--config` into the tasks of a run."""
 
 import itertools
-import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import ROOT
+from benchmark.common.source import SLOTS, Source
 from benchmark.errors import UsageError
-from benchmark.planning.configs import configured_tasks, shipped_configs
-from benchmark.planning.names import claim_name, is_called, without_control
-from benchmark.planning.tasks import AnyTask, Control, ModelTask, Train, Tuning, model_task, task_of
+from benchmark.planning.configs import configured_tasks, shipped_configs, with_files
+from benchmark.planning.model_name import ModelName, parse_value, setting_name, settings_label
+from benchmark.planning.names import claim_name, is_called
+from benchmark.planning.tasks import AnyTask, Control, ModelTask, Task, Train, Tuning, model_task, task_of
 from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import entry_points, identify, model_file
 
 _MOST_ROWS = 500
+TaskT = TypeVar("TaskT", bound=Task)
+Sweep = dict[str, list[Any]]
 
 
 def choose_tasks(
@@ -28,115 +30,116 @@ def choose_tasks(
     assignments: Sequence[str] = (),
     *,
     out: Path | None = None,
-    window: int | None = None,
     tune: Tuning = 0,
+    match: str = "",
+    reference: str = "",
     everything: bool = False,
     every_config_row: bool = False,
-) -> list[AnyTask]:
-    """With `out`, classes that share a name get the names that tell them apart on that board."""
-    configured = configured_tasks(configs)
-    known = shipped_configs() | {task.model: task for task in configured}
+) -> dict[str, list[AnyTask]]:
+    """The tasks that each name stands for. With `out`, classes that share a name are told apart on that board.
+
+    All get the `match` but the model that they are matched to: the `reference`, or else a baseline that they vary.
+    """
+    configured = {task.model: task for task in configured_tasks(configs)}
+    known = shipped_configs() | configured
+    names = {text: ModelName(text, {}) if text in known else ModelName.parse(text) for text in models}
+    if everything and not any(name.model in built_ins() and not name.control for name in names.values()):
+        names = {text: ModelName(text, {}) for text in [*built_ins(), *entry_points()]} | names
+    names |= {text: ModelName(text, {}) for text in configured if every_config_row}
+
+    stored = {text: row for text, name in names.items() if name.control and (row := _stored_row(text, name, out))}
+    if stored and tune:
+        raise UsageError(f"{min(stored)} adds to a stored row, which --tune cannot change. Give its file.")
     typed: dict[str, ModelTask] = {}
-    controls: dict[str, list[str]] = defaultdict(list)  # by model
-    on_stored_rows = []
-    for text in models:
-        text, control = (text, "") if text in known else without_control(text)
-        if control and text not in known and (row := _stored_row(text, out)):
-            if window or tune:
-                raise UsageError(f"{text} is a stored row, which --window and --tune cannot change. Give its file.")
-            on_stored_rows.append(Control.on(row, control))
-            continue
-        task = typed[text] = known.get(text) or _named_apart(model_task(*identify(text, known)), out)
-        controls[task.model] += [control] if control else []
-        everything &= bool(control) or task.model not in built_ins()  # a named baseline narrows --all
-    defaults = [model_task(*identify(name)) for name in [*built_ins(), *entry_points()] if everything]
-    tasks: dict[str, ModelTask] = {}
-    for task in [*defaults, *typed.values(), *(configured if every_config_row else ())]:
-        if tasks.setdefault(task.model, task) != task:
+    for name in (name for text, name in names.items() if text not in stored):
+        typed[name.model] = typed.get(name.model) or known.get(name.model) or _find(name.model, typed, known, out)
+    by_model: dict[str, ModelTask] = {}
+    for task in typed.values():
+        if by_model.setdefault(task.model, task) != task:
             raise UsageError(f"Two different models are called {task.model}. Rename one, or name it with --config.")
-    sweeps = _parse_assignments(assignments, tasks, typed)
-    for task in tasks.values():
-        if window and task.kind == "neural" and task.source.name != "feedforward":  # its window sizes its input layer
-            sweeps[task.model].setdefault("window", [window])
-    rows = [_with_vectors(variant) for task in tasks.values() for variant in _variants(task, sweeps[task.model], tune)]
-    with_controls = [Control.on(row, control) for row in rows for control in dict.fromkeys(controls[row.model])]
-    return [*rows, *with_controls, *on_stored_rows]
+
+    sweeps, chosen = _parse_assignments(assignments, typed), dict[str, list[AnyTask]]()
+    varied = {"transformer", *(name.model for name in names.values() if name.settings and name.model in built_ins())}
+    for text, name in names.items():
+        is_plain = not (name.settings or text in stored or sweeps[typed[name.model].model])
+        if not (text == reference if reference else is_plain and name.model in varied):
+            name = name._replace(match=name.match or match)
+        rows = [stored[text]] if text in stored else _variants(typed[name.model], name, sweeps, tune)
+        controls = [Control.on(row, name.control) for row in rows if name.control]
+        chosen[text] = [*controls] if text in stored else [*rows, *controls]
+    distinct(task for tasks in chosen.values() for task in tasks)
+    return chosen
 
 
-def _stored_row(name: str, out: Path | None) -> AnyTask | None:
+def distinct(tasks: Iterable[TaskT]) -> list[TaskT]:
+    by_name: dict[str, TaskT] = {}
+    for task in tasks:
+        if by_name.setdefault(task.name, task) != task:
+            raise UsageError(f"Two models are both spelt {task.name}. Rename a file, or use --config.")
+    return list(by_name.values())
+
+
+def _stored_row(text: str, name: ModelName, out: Path | None) -> AnyTask | None:
     """A control may be added to a row by its name on the board, such as `Mine[tuned]`."""
-    if out is None or name in (*built_ins(), *entry_points()) or (":" in name and "[" not in name):
+    is_plain = not (name.settings or name.tuning or name.match)
+    if out is None or (is_plain and (":" in name.model or name.model in (*built_ins(), *entry_points()))):
         return None
-    records = [record for record in Store(out).load() if record.name == name and record.kind in ("count", "neural")]
+    records = [record for record in Store(out).load() if record.kind in ("count", "neural") and not record.control]
+    wanted = text.replace(f"+{name.control}", "")
+    records = [record for record in records if record.name == wanted]
     return task_of(max(records, key=lambda record: record.created)) if records else None
 
 
-def _named_apart(task: ModelTask, out: Path | None) -> ModelTask:
+def _find(text: str, typed: dict[str, ModelTask], known: Iterable[str], out: Path | None) -> ModelTask:
+    """A class needs its file only once: later in the command, or on the same board, its name will do."""
+    if text.isidentifier() and text not in (*built_ins(), *entry_points()):
+        if earlier := [task for task in typed.values() if task.model == text]:
+            return earlier[0]
+        records = [record for record in Store(out).load() if record.model == text] if out else []
+        if records and (source := Source.parse(max(records, key=lambda record: record.created).source)).name == text:
+            return model_task(text, source)
+    task = model_task(*identify(text, [*known, *(each.model for each in typed.values())]))
     if out is None or not (file := model_file(task.source)):
         return task
     taken = {task.model: ROOT} if task.model in (*built_ins(), *entry_points(), *shipped_configs()) else {}
     return replace(task, model=claim_name(out, task.model, file, f":{task.model}", taken))
 
 
-def _parse_assignments(
-    assignments: Sequence[str], tasks: dict[str, ModelTask], typed: dict[str, ModelTask]
-) -> dict[str, dict[str, list[Any]]]:
-    """A model may be named as its row is, or as it was `typed` after --model."""
-    sweeps: dict[str, dict[str, list[Any]]] = {name: {} for name in tasks}
+def _parse_assignments(assignments: Sequence[str], typed: dict[str, ModelTask]) -> dict[str, Sweep]:
+    """By model. One may be named as its row is, or as it was typed."""
+    sweeps: dict[str, Sweep] = {task.model: {} for task in typed.values()}
     for text in assignments:
         target, equals, values = text.partition("=")
         model, _, key = target.strip().rpartition(".")
-        model = model if model in tasks else without_control(model)[0]
+        if model not in sweeps and model.rpartition(".")[2] in SLOTS:
+            model, _, slot = model.rpartition(".")
+            key = f"{slot}.{key}"
         if not (equals and model and key):
             raise UsageError(f"--set {text} is not MODEL.KEY=VALUE. For example: --set kneser-ney.order=3")
-        targets = [name for name in tasks if is_called(name, model)]
+        model, key = model if model in sweeps else ModelName.parse(model).model, setting_name(key)
+        targets = [name for name in sweeps if is_called(name, model)]
         targets = targets or [task.model for name, task in typed.items() if model in (name, task.source.name)]
         if not targets:
-            advice = (
-                f"Add --model {model}, or in a study --against {model}."
-                if model in built_ins()
-                else suggestion(model, tasks)
-            )
+            advice = f"Add --model {model}, or in a study --against {model}."
+            advice = advice if model in built_ins() else suggestion(model, sweeps)
             raise UsageError(f"--set {text} names a model that is not in this run. {advice}")
-        parsed = [values] if key == "vectors" and Path(values).is_file() else list(map(_value, values.split(",")))
+        parsed = [values] if key == "vectors" and Path(values).is_file() else list(map(parse_value, values.split(",")))
         for name in targets:
             sweeps[name][key] = list({repr(value): value for value in [*sweeps[name].get(key, []), *parsed]}.values())
     return sweeps
 
 
-def _value(text: str) -> Any:
-    text = text.strip()
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    if re.fullmatch(r"[-+]?\d[\d_]*", text):
-        return int(text.replace("_", ""))
-    return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) else text
-
-
-def _variants(task: ModelTask, sweep: dict[str, list[Any]], tune: Tuning) -> list[ModelTask]:
-    keys = sorted(sweep)
-    combinations = list(itertools.islice(itertools.product(*(sweep[key] for key in keys)), _MOST_ROWS + 1))
+def _variants(task: ModelTask, name: ModelName, sweeps: dict[str, Sweep], tune: Tuning) -> list[AnyTask]:
+    """What is in a name's brackets goes before --set and --tune."""
+    sweep = dict(sorted((sweeps[task.model] | {key: [value] for key, value in name.settings.items()}).items()))
+    combinations = list(itertools.islice(itertools.product(*sweep.values()), _MOST_ROWS + 1))
     if len(combinations) > _MOST_ROWS:
         raise UsageError(f"The sweep over {task.model} makes more than {_MOST_ROWS} rows. Give fewer values.")
-    variants = []
+    variants: list[AnyTask] = []
     for values in combinations:
-        chosen = dict(zip(keys, values, strict=True))
-        label = ",".join(f"{key}={_spelt(key, value)}" for key, value in chosen.items())
-        variants.append(replace(task, overrides=task.overrides | chosen, variant=label))
-    if len({variant.name for variant in variants}) < len(variants):
-        raise UsageError(f"Two values in the sweep over {task.model} are spelt alike. Rename a file, or use --config.")
-    return [variant.tuned(tune) if isinstance(variant, Train) else variant for variant in variants]
-
-
-def _spelt(key: str, value: Any) -> str:
-    return Path(str(value)).name if key == "vectors" else str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _with_vectors(task: ModelTask) -> ModelTask:
-    """A worker elsewhere needs the vectors' whole path."""
-    if not (vectors := task.overrides.get("vectors")):
-        return task
-    path = Path(str(vectors)).expanduser().resolve()
-    if not path.is_file():
-        raise UsageError(f"There is no file {path} for {task.model}.vectors. Give a word2vec or GloVe file.")
-    return replace(task, overrides=task.overrides | {"vectors": str(path)})
+        chosen = dict(zip(sweep, values, strict=True))
+        variant = replace(with_files(task, chosen, Path.cwd()), variant=settings_label(chosen))
+        variants.append(
+            variant.matched(name.match).tuned(name.tuning or tune) if isinstance(variant, Train) else variant
+        )
+    return variants

@@ -38,7 +38,17 @@ def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[s
     for record in records:
         if not record.data:
             continue
-        row = repr([record.row, record.source, record.overrides, record.trials, record.shipped_config])
+        row = repr(
+            [
+                record.row,
+                record.source,
+                record.overrides,
+                record.parts,
+                record.start,
+                record.trials,
+                record.shipped_config,
+            ]
+        )
         cell = cells[row] = cells[row] if row in cells else _cell_today(record)
         if record.slot in keys:
             is_stale = record.key != keys[record.slot]
@@ -79,4 +89,10 @@ def _outdated(
 
 
 def _data_place(record: Record) -> tuple[object, ...]:
-    return record.dataset, record.split, record.tokenizer, record.allowance.limits
+    return (
+        record.dataset,
+        record.split,
+        record.tokenizer,
+        record.allowance.limits,
+        record.data and record.data.held_out_cap,
+    )

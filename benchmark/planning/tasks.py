@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from benchmark.budgets import Budget
-from benchmark.common.source import BUILT_IN, MIXTURE, Source
+from benchmark.common.source import BUILT_IN, MIXTURE, PART_FORMS, Source
 from benchmark.datamodules.storage.cache import file_digest
 from benchmark.errors import UsageError
 from benchmark.records.record import Record
@@ -18,6 +18,9 @@ CONTROLS: tuple[str, ...] = ("cache", "dynamic")
 Tuning = int | Literal["search", "lr"]
 """A number of random trials, a search of all the tuned settings, or a search of the learning rate alone."""
 
+TUNING_LABELS: dict[Tuning, str] = {"search": "tuned", "lr": "tuned-lr"}
+MATCHES = ("flops", "width")
+
 _USUAL_TRIALS = {"search": 11, "lr": 3}
 _SCORING_EPOCHS, _COUNTING_EPOCHS = 0.2, 0.02  # about what they cost, in epochs of training
 
@@ -27,6 +30,7 @@ class Task(msgspec.Struct, frozen=True, tag=True):
     source: Source
     overrides: dict[str, Any] = {}
     variant: str = ""  # the label of what --set and --tune changed
+    parts: dict[str, Source] = {}  # the user's own, by slot; `overrides` has their labels
     inputs: "tuple[AnyTask, ...]" = ()  # the tasks whose checkpoints it reads
 
     runner: ClassVar[str]  # the class that computes it, named and not imported, since planning must not import torch
@@ -60,7 +64,11 @@ class Task(msgspec.Struct, frozen=True, tag=True):
 
     @property
     def runs_users_code(self) -> bool:
-        return not self.source.is_built_in
+        return bool(self.parts) or not self.source.is_built_in
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.source, *(part for _, part in sorted(self.parts.items()))]
 
     @property
     def is_seeded(self) -> bool:
@@ -80,11 +88,17 @@ class Task(msgspec.Struct, frozen=True, tag=True):
         return next((own for task in self.inputs if (own := task.budget_under(budget)).is_recipe), budget)
 
     def work(self, train_tokens: int, budget_tokens: int) -> float:
-        """A rough cost, in tokens of training."""
+        """A rough cost of one run, in tokens of training."""
         return _SCORING_EPOCHS * train_tokens
 
     def record_fields(self) -> dict[str, Any]:
-        fields = {"model": self.model, "variant": self.variant, "kind": self.kind, "overrides": self.overrides}
+        fields: dict[str, Any] = {
+            "model": self.model,
+            "variant": self.variant,
+            "kind": self.kind,
+            "overrides": self.overrides,
+        }
+        fields["parts"] = {slot: str(part) for slot, part in self.parts.items()}
         return fields | {"source": str(self.source), "baseline": not self.runs_users_code}
 
 
@@ -92,6 +106,10 @@ class Train(Task, frozen=True):
     """Trains a neural model, or counts n-grams, and scores it."""
 
     tuning: Tuning = 0
+    start: dict[
+        str, Any
+    ] = {}  # settings from the harness, such as another search's best; overrides are held, these not
+    match: str = ""  # one of MATCHES, which puts a width in `start`
 
     runner = "benchmark.pipeline.train_run:TrainRun"
 
@@ -99,11 +117,13 @@ class Train(Task, frozen=True):
     def of(cls, record: Record) -> Self:
         tuning: Tuning = record.trials
         if record.trials and record.tuning.get("method") == "search":
-            tuning = "lr" if record.rung else "search"
-        return cls(record.model, Source.parse(record.source), record.overrides, record.variant, tuning=tuning)
+            tuning = "lr" if record.rung or record.tuning.get("only_lr") else "search"
+        parts = {slot: Source.parse(text) for slot, text in record.parts.items()}
+        model = record.model, Source.parse(record.source), record.overrides, record.variant, parts
+        return cls(*model, (), tuning, record.start, record.match)
 
     def code(self, budget: Budget) -> str:
-        ids = model_revisions(self.source, budget.presets)
+        ids = [each for source in self.sources for each in model_revisions(source, budget.presets)]
         if self.tuning:
             ids.append(revision("tuning"))
         if vectors := self.overrides.get("vectors"):
@@ -122,22 +142,62 @@ class Train(Task, frozen=True):
         """A row of its own. A count model has nothing to tune."""
         if not tuning or self.kind != "neural":
             return self
-        label = f"tune={tuning}" if isinstance(tuning, int) else "tuned"
-        return replace(self, variant=f"{self.variant},{label}" if self.variant else label, tuning=tuning)
+        return replace(self._labelled(TUNING_LABELS.get(tuning, f"tune={tuning}")), tuning=tuning)
+
+    def matched(self, match: str) -> Self:
+        """A row of its own, unless its size is not the harness's to choose."""
+        if match not in MATCHES or self.match or self.kind != "neural" or {"width", "epochs"} & self.overrides.keys():
+            return self
+        return replace(self._labelled(f"match={match}"), match=match)
+
+    def starting_from(self, settings: dict[str, Any]) -> Self:
+        """Under the same name."""
+        return replace(
+            self, start=self.start | {name: settings[name] for name in settings.keys() - self.overrides.keys()}
+        )
+
+    def _labelled(self, label: str) -> Self:
+        return replace(self, variant=f"{self.variant},{label}" if self.variant else label)
+
+    @property
+    def is_variant(self) -> bool:
+        return bool(self.overrides) or self.source.form in PART_FORMS
 
     def choices(self) -> dict[str, Any]:
-        return {"overrides": super().choices(), "tuning": self.tuning}
+        return {"overrides": super().choices(), "tuning": self.tuning, "start": self.start}
 
     def budget_under(self, budget: Budget) -> Budget:
         epochs = self.overrides.get("epochs")
         return budget.with_own_epochs(epochs) if epochs and isinstance(epochs, int | float) else budget
 
     def work(self, train_tokens: int, budget_tokens: int) -> float:
-        return budget_tokens * (1 + self.trials) if self.kind == "neural" else _COUNTING_EPOCHS * train_tokens
+        return budget_tokens if self.kind == "neural" else _COUNTING_EPOCHS * train_tokens
 
     def record_fields(self) -> dict[str, Any]:
-        tuning = {"method": "search"} if self.searches else {}
-        return super().record_fields() | {"trials": self.trials, "tuning": tuning}
+        tuning = {"method": "search", "only_lr": self.tuning == "lr"} if self.searches else {}
+        return super().record_fields() | {
+            "trials": self.trials,
+            "tuning": tuning,
+            "start": self.start,
+            "match": self.match,
+        }
+
+
+class Screen(Train, frozen=True):
+    """Trains a model, and scores it on valid alone."""
+
+    runner = "benchmark.pipeline.screen_run:ScreenRun"
+
+    @classmethod
+    def on(cls, task: Train) -> Self:
+        return cls(**msgspec.structs.asdict(task))
+
+    @classmethod
+    def of(cls, record: Record) -> Self | None:  # type: ignore[override]
+        return super().of(record) if record.screen else None
+
+    def record_fields(self) -> dict[str, Any]:
+        return super().record_fields() | {"screen": True}
 
 
 class Pretrained(Task, frozen=True):
@@ -168,7 +228,7 @@ class Control(Task, frozen=True):
         if base.kind == "pretrained" or (control, base.kind) == ("dynamic", "count"):
             served = "neural models" if control == "dynamic" else "models"
             raise UsageError(f"There is no {model}: +{control} is for the {served} that are trained here.")
-        return cls(model, base.source, base.overrides, base.variant, (base,), control)
+        return cls(model, base.source, base.overrides, base.variant, base.parts, (base,), control)
 
     @classmethod
     def of(cls, record: Record) -> Self | None:
@@ -193,7 +253,7 @@ class LimitContext(Task, frozen=True):
 
     @classmethod
     def on(cls, base: "AnyTask", length: int) -> Self:
-        return cls(base.model, base.source, base.overrides, base.variant, (base,), length)
+        return cls(base.model, base.source, base.overrides, base.variant, base.parts, (base,), length)
 
     @classmethod
     def of(cls, record: Record) -> Self | None:
@@ -236,7 +296,7 @@ class Mix(Task, frozen=True):
         return revision("mixture")
 
 
-AnyTask = Mix | LimitContext | Control | Pretrained | Train  # in the order in which they are offered a record
+AnyTask = Mix | LimitContext | Control | Pretrained | Screen | Train  # in the order in which they are offered a record
 ModelTask = Train | Pretrained
 
 

@@ -18,10 +18,10 @@ from benchmark.planning import presets
 from benchmark.planning.cell import Cell
 from benchmark.planning.configs import shipped_configs
 from benchmark.planning.tasks import task_of
-from benchmark.records.record import Record
+from benchmark.records.record import TUNED_SETTINGS, Record
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import plug_in
-from benchmark.registry.revisions import joined, revision, scratch_fingerprints
+from benchmark.registry.revisions import joined, pinned, revision, scratch_fingerprints
 
 _OLD_VERSIONS = ("", "0.1.0", "0.2.0")
 
@@ -30,11 +30,23 @@ def upgraded(record: Record, cell: Cell) -> Record:
     """`cell` is in the record's row, and says where its code is now."""
     if record.pplboard_version not in _OLD_VERSIONS or record.presets_from or record.kind in ("mixture", "pretrained"):
         return record
-    if record.code_digest == _old_code(record, cell) and not record.overrides.get("vectors"):
+    if record.code_digest == _old_code(record, cell) and not _would_differ(record):
         record = replace(record, code_digest=cell.code)
     if record.kind == "neural" and record.status == "ok" and not record.input_keys:
         record = _with_inherited_settings(record, cell)
     return replace(record, shipped_config=task_of(record) == shipped_configs().get(record.name))
+
+
+def _would_differ(record: Record) -> bool:
+    """Whether its settings may now be treated otherwise: searches hold them, and small changes keep one width."""
+    names = record.overrides.keys()
+    if record.kind != "neural":
+        return False
+    shared = pinned()["lstm"]["defaults"].keys() & pinned()["transformer"]["defaults"].keys()
+    is_fitted = not (record.allowance.is_recipe or (record.width_setting or "width") in names)
+    return (
+        "vectors" in names or bool(record.trials and names & set(TUNED_SETTINGS)) or bool(is_fitted and names - shared)
+    )
 
 
 def _old_code(record: Record, cell: Cell) -> str:
@@ -63,7 +75,7 @@ def _with_inherited_settings(record: Record, cell: Cell) -> Record:
 
     def inherited(baseline: str) -> dict[str, float]:
         tuned = presets.tuned_settings(baseline, cell)
-        return {name: start[name] for name in tuned if name in start and name not in record.overrides}
+        return {name: start[name] for name in tuned if name in start and name not in record.overrides | record.start}
 
     def agreeing(baseline: str) -> dict[str, float]:
         return dict(inherited(baseline).items() & presets.tuned_settings(baseline, cell).items())

@@ -122,7 +122,8 @@ class DataInfo:
     tokens: dict[str, int] = field(default_factory=dict)
     documents: dict[str, int] = field(default_factory=dict)
     audit: dict[str, dict[str, Any]] = field(default_factory=dict)
-    fallback_reason: str | None = None
+    fallback_reason: str | None = None  # versions before 0.3 could fall back on the standard split
+    held_out_cap: int = 0  # words, if valid or test was cut to that
     notes: list[str] = field(default_factory=list)
 
 
@@ -148,6 +149,9 @@ class Record:
     code_digest: str = ""
     source: str = ""
     overrides: dict[str, Any] = field(default_factory=dict)
+    parts: dict[str, str] = field(default_factory=dict)  # the source of each of the user's, by slot
+    start: dict[str, Any] = field(default_factory=dict)  # settings that the harness gave, and a search may move
+    match: str = ""  # `flops` or `width`, if its width was not fitted to the budget's parameters
     settings: dict[str, Any] = field(default_factory=dict)
     parameters: int | None = None
     non_embedding_parameters: int | None = None
@@ -168,6 +172,7 @@ class Record:
     adaptive: bool = False
     published: bool = False
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # that stand beside any verdict on it
     versions: dict[str, Any] = field(default_factory=dict)
     created: str = ""
     data: DataInfo | None = None
@@ -185,6 +190,7 @@ class Record:
     control: str = ""  # `cache` or `dynamic`, added to a trained row whose other fields this one repeats
     context_length: int = 0  # the tokens of context that a trained row was given here
     rung: int = 0  # of a ladder, from 1
+    screen: bool = False  # it was scored on valid alone
     train_flops: int | None = None
     uncounted_operations: list[str] = field(default_factory=list)  # that `train_flops` leaves out
     peak_memory_bytes: int | None = None
@@ -198,6 +204,9 @@ class Record:
             epochs = self.overrides.get("epochs")
             budget = budget_called(self.budget, epochs if isinstance(epochs, int | float) else 0)
             self.allowance = budget.at_rung(self.rung) if self.rung else budget
+            if self.rung:  # and a rung's starting settings among its overrides
+                self.start = {name: value for name, value in self.overrides.items() if name in TUNED_SETTINGS}
+                self.overrides = {name: value for name, value in self.overrides.items() if name not in self.start}
 
     @property
     def place(self) -> Place:
@@ -205,8 +214,8 @@ class Record:
 
     @property
     def in_tables(self) -> bool:
-        """False for a point of a context curve or of a ladder."""
-        return not (self.context_length or self.rung)
+        """False for a point of a context curve or of a ladder, and for a screen."""
+        return not (self.context_length or self.rung or self.screen)
 
     @property
     def name(self) -> str:
@@ -219,12 +228,13 @@ class Record:
         parts += [
             f"{word}{number}" for word, number in (("length", self.context_length), ("rung", self.rung)) if number
         ]
+        parts += ["screen"] if self.screen else []
         return f"{file_stem(*parts)[:160]}_{digest(parts)[:8]}"
 
     @property
     def row(self) -> tuple[Any, ...]:
         """What its seeds have in common."""
-        return self.name, *self.place, self.context_length, self.rung
+        return self.name, *self.place, self.context_length, self.rung, self.screen
 
     @property
     def input_keys(self) -> list[str]:
@@ -255,7 +265,7 @@ class Record:
             record.device = "cpu"
         if record.status not in STATUSES or record.kind not in KINDS:
             raise BoardError(f"there is no result of status {record.status!r} and kind {record.kind!r}")
-        if record.status == "ok" and (record.data is None or record.test is None):
+        if record.status == "ok" and (record.data is None or (record.valid if record.screen else record.test) is None):
             raise BoardError("status is 'ok', but the data or the test score is missing")
         if record.data and any("status" not in finding for finding in record.data.audit.values()):
             raise BoardError("a check of the audit has no status")

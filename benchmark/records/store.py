@@ -25,7 +25,7 @@ class Store:
 
     def save(self, record: Record) -> None:
         """Puts the record in its slot. A result that it displaces is kept under `superseded/`."""
-        if Source.parse(record.source).path or record.overrides.get("vectors"):
+        if Source.parse(record.source).path or record.parts or record.overrides.get("vectors"):
             record = dataclasses.replace(record, anchor=absolute(self.out))
         content = _encode(record)
         path = self._path(record.slot)
@@ -45,6 +45,14 @@ class Store:
     def load_all(self) -> list[Record]:
         """With the points of context curves and ladders."""
         return [record for path in _record_files(self.folder) if (record := self._read(path))]
+
+    def load_superseded(self) -> list[Record]:
+        """The results that later ones have replaced, as far as they can be read."""
+        records = []
+        for path in _record_files(self.folder / "superseded"):
+            with contextlib.suppress(BoardError, ValueError):
+                records.append(Record.from_json(json.loads(path.read_bytes())))
+        return records
 
     def remove(self, slot: str) -> None:
         if self._path(slot).exists():
@@ -122,8 +130,9 @@ def _relocated(record: Record, out: Path) -> Record:
     overrides = dict(record.overrides)
     if overrides.get("vectors"):
         overrides["vectors"] = relocate(overrides["vectors"], record.anchor, out)
+    parts = {slot: str(Source.parse(text).relocated(record.anchor, out)) for slot, text in record.parts.items()}
     source = Source.parse(record.source).relocated(record.anchor, out)
-    return dataclasses.replace(record, source=str(source), overrides=overrides)
+    return dataclasses.replace(record, source=str(source), overrides=overrides, parts=parts)
 
 
 def _parse(content: bytes) -> Record:

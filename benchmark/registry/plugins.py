@@ -1,4 +1,4 @@
-"""Resolves what a user types after `--model`: a built-in, a plug-in, `layer:`, `scratch:` or `hf:`."""
+"""Resolves what a user types after `--model`: a built-in, a plug-in, a part such as `layer:`, `scratch:` or `hf:`."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import PACKAGE, is_installed
-from benchmark.common.source import BUILT_IN, LAYER, MIXTURE, MODEL, PRETRAINED, SCRATCH, Source, split_prefix
+from benchmark.common.source import BUILT_IN, MIXTURE, MODEL, PART_FORMS, PRETRAINED, SCRATCH, Source, split_prefix
 from benchmark.errors import UsageError
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.source_hash import file_fingerprint, import_statements, imported_files, names_from
@@ -107,11 +107,11 @@ def identify(text: str, others: Iterable[str] = (), base: Path | None = None) ->
         return text, Source(form, _pretrained_name(rest, base))
     if form == SCRATCH:
         return text, Source(form, _scratch_name(rest, base))
-    if form == LAYER:
+    if form in PART_FORMS:
         name, source = identify(rest, base=base)
         if source.form != MODEL:
-            raise UsageError(f"{text} names no layer. Give your own, as in layer:FILE.py:Class.")
-        return name, replace(source, form=LAYER)
+            raise UsageError(f"{text} names no {form}. Give your own, as in {form}:FILE.py:Class.")
+        return name, replace(source, form=form)
     source = _users_class(text, others, base)
     return source.name, source
 
@@ -201,9 +201,9 @@ def plug_in(source: Source) -> PlugIn | None:
     return found
 
 
-def package_versions(source: Source) -> dict[str, str]:
-    """Of the installed packages that a plug-in imports, besides those that every record names."""
-    imported = plugin.imported_packages() if (plugin := plug_in(source)) else set()
+def package_versions(*sources: Source) -> dict[str, str]:
+    """Of the installed packages that plug-ins import, besides those that every record names."""
+    imported = {name for plugin in filter(None, map(plug_in, sources)) for name in plugin.imported_packages()}
     return distribution_versions(imported - {*sys.stdlib_module_names, PACKAGE, "torch", "numpy"})
 
 

@@ -9,9 +9,9 @@ from torch import nn
 
 from benchmark.budgets import BUDGETS
 from benchmark.models.base.constructor import DEPTH, OTHER_WIDTH, WIDTH, without_side_effects
-from benchmark.models.base.layer_adapter import LayerAdapter
 from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.neural import NeuralModel
+from benchmark.models.base.parts import LayerModel
 from benchmark.models.base.stack import StackModel
 from benchmark.models.recurrent import LSTM
 from benchmark.models.transformer import Transformer
@@ -19,7 +19,7 @@ from benchmark.models.transformer import Transformer
 _SAMPLE_VOCABULARY = 5003  # a prime, so that it is no layer's width
 
 
-def with_layer_presets(model_class: type[LayerAdapter]) -> type[LayerAdapter]:
+def with_layer_presets(model_class: type[LayerModel]) -> type[LayerModel]:
     shared = set(StackModel.Settings.__dataclass_fields__) - {"positions"}
     model_class.presets = {
         budget: {name: value for name, value in settings.items() if name in shared and name != "width"}

@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmark.common.files import digest
 from benchmark.common.paths import PACKAGE, ROOT
-from benchmark.common.source import LAYER, SCRATCH, Source
+from benchmark.common.source import PART_FORMS, SCRATCH, Source
 from benchmark.datamodules.storage.cache import file_digest
 from benchmark.errors import UsageError
 from benchmark.registry.builtin import built_ins
@@ -28,12 +28,12 @@ ANY_BUDGET = "any"
 # The code that can change a number. A file under `models/` brings those that it imports from there.
 _SCORING = "common/context_window datamodules/batches pipeline/cell_run pipeline/costs pipeline/decoding"
 _SCORING += " scoring/aggregate scoring/breakdown scoring/scorer"
-_FITTING = f"{_SCORING} pipeline/train_run training/build training/settings"
+_FITTING = f"{_SCORING} pipeline/train_run pipeline/screen_run training/build training/settings"
 _TRAINING = f"{_FITTING} budgets training/callbacks training/config training/resume training/trainer"
 _CONTROL = f"{_SCORING} pipeline/derived_run pipeline/control_run pipeline/controls pipeline/mixtures"
 SOURCES = {
     "plug-in": f"{_TRAINING} registry/presets models/base/module_adapter models/base/neural pipeline/pretrained_run",
-    "layer": f"{_TRAINING} registry/presets models/base/layer_adapter",
+    "layer": f"{_TRAINING} registry/presets models/base/parts",
     "tuning": "pipeline/train_run training/tuning",
     "mixture": "pipeline/mixtures scoring/aggregate scoring/breakdown",
     "cache": f"{_CONTROL} models/wrappers/cache",
@@ -86,7 +86,7 @@ def model_revisions(source: Source, presets: str) -> list[str]:
     if source.is_built_in and source.name in built_ins():
         return [revision(source.name, presets)]
     # A layer or a module takes a baseline's presets.
-    harness = ["layer", "transformer"] if source.form == LAYER else ["plug-in", "lstm", "transformer"]
+    harness = ["layer", "transformer"] if source.form in PART_FORMS else ["plug-in", "lstm", "transformer"]
     if plugin := plug_in(source):
         harness += plugin.named_baselines()
         own = [plugin.class_name, *plugin.fingerprints()]

@@ -10,8 +10,8 @@ from typing import Any
 from benchmark.common.paths import PACKAGE, ROOT
 from benchmark.errors import CellError, ModelError, OutputError, UsageError
 from benchmark.models.base.language_model import LanguageModel
-from benchmark.models.base.layer_adapter import LayerAdapter
 from benchmark.models.base.module_adapter import ModuleAdapter
+from benchmark.models.base.user_layer import UserLayer
 from benchmark.registry.plugins import PlugIn
 
 _OWN_ERRORS = (CellError, ModelError, UsageError, FloatingPointError)
@@ -51,8 +51,8 @@ def last_user_line(frames: Frames, plugin: PlugIn) -> str | None:
 
 
 def return_line(model: LanguageModel) -> str | None:
-    if isinstance(model, LayerAdapter):
-        return _return_line(model.blocks[0].mixer.layer.forward)
+    if layers := [module.layer for module in model.modules() if isinstance(module, UserLayer)]:
+        return _return_line(layers[0].forward)
     if isinstance(model, ModuleAdapter):
         return _return_line(model.module.forward)
     return _return_line(getattr(model, "body", model.features))

@@ -9,8 +9,9 @@ from benchmark.models.base.constructor import DEPTH, HEADS, LENGTH, VOCABULARY, 
 from benchmark.registry.plugins import PlugIn
 
 
-def wrapper_advice(constructor: Constructor, plugin: PlugIn, is_layer: bool) -> str:
-    name, size = plugin.class_name.rpartition(".")[2], "width" if is_layer else "vocab_size"
+def wrapper_advice(constructor: Constructor, plugin: PlugIn, prefix: str = "") -> str:
+    """`prefix` is that of a part, such as `layer`."""
+    name, size = plugin.class_name.rpartition(".")[2], "width" if prefix else "vocab_size"
     if not constructor.missing:
         return f"The constructor of {name} in {plugin.file} must take {size}."
     code, configs = _wrapper(constructor, name, size)
@@ -24,7 +25,7 @@ def wrapper_advice(constructor: Constructor, plugin: PlugIn, is_layer: bool) -> 
     fill = " fill in each `...`," if "=..." in code else ""
     return (
         f"The constructor of {name} needs `{'`, `'.join(constructor.missing)}`, which no setting can give. "
-        f"{action},{fill} and name the model {'layer:' if is_layer else ''}{file}:My{name}.\n\n{code}"
+        f"{action},{fill} and name the model {prefix and f'{prefix}:'}{file}:My{name}.\n\n{code}"
     )
 
 

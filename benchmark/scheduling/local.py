@@ -32,10 +32,12 @@ class _Worker:
     kinds: tuple[str, ...]
     processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
     job: Job | None = None
-    loaded_plugin: Source | None = None  # the plug-in that the worker has imported; it may have changed anything
+    loaded_plugin: list[Source] | None = (
+        None  # the user's code that the worker has imported; it may have changed anything
+    )
 
     def start(self, job: Job) -> None:
-        source = job.cell.task.source
+        source = job.cell.task.sources
         devices = self.devices if job.cell.task.kind == "neural" else self.devices[:1]
         alive = [process for process in self.processes if process.poll() is None]
         if self.loaded_plugin not in (None, source) or len(alive) != len(devices):

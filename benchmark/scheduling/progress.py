@@ -2,13 +2,16 @@
 
 import contextlib
 import io
+import math
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
+from benchmark.common.files import read_state
+from benchmark.common.formatting import perplexity
 from benchmark.common.source import Source
 from benchmark.datamodules.splitting.report import format_reading
 from benchmark.pipeline.job import Job
@@ -61,20 +64,36 @@ class Progress:
 
     def __init__(self, cells: Sequence[Cell]) -> None:
         self.cells, self.finished = cells, list[Cell]()
-        self._furthest = defaultdict[str, float](float)  # by slot; a cell that waits for a trial reports no share
+        # The seeds of a row share its search, so these go by the row's version.
+        self._trials: dict[str, set[str]] = defaultdict(set)  # that have ended
+        self._searched: set[str] = set()
+        self._earlier_trials: dict[str, int] = {}  # that an earlier command had finished
+        self._searches = {cell.version: cell for cell in cells if cell.task.trials}
 
     def finish(self, cell: Cell, record: Record | None) -> None:
         self.finished.append(cell)
-        if record and record.valid and record.test:
-            result = f"valid {record.valid.perplexity:.2f}, test {record.test.perplexity:.2f}"
-        elif record and record.test:
-            result = f"test {record.test.perplexity:.2f}"
+        self._searched.add(cell.version)
+        scores = {side: score for side in ("valid", "test") if (score := getattr(record, side, None))}
+        if scores:
+            result = ", ".join(f"{side} {score.perplexity:.2f}" for side, score in scores.items())
         else:
             result = f"{record.status}. {record.cause}" if record else "failed, and its row could not be written"
         say(f"[{len(self.finished)}/{len(self.cells)}] {cell.label}: {result}")
 
+    def note_trials(self, job: Job) -> None:
+        """Names each trial of the job's row once it has ended."""
+        version, paths = job.cell.version, sorted(job.trials_folder.glob("*.json"))
+        if version not in self._earlier_trials:
+            self._earlier_trials[version], self._trials[version] = len(paths), {path.name for path in paths}
+        for path in paths:
+            if path.name not in self._trials[version] and (trial := read_state(path)):
+                self._trials[version].add(path.name)
+                settings = ", ".join(f"{name}={value:g}" for name, value in trial["settings"].items())
+                result = f"valid {perplexity(loss)}" if math.isfinite(loss := trial["valid_loss"]) else "diverged"
+                say(f"  Trial {len(self._trials[version])} of {job.cell.task.name} ({settings}): {result}")
+
     def bar(self) -> tqdm:
-        total, text = sum(cell.work for cell in self.cells), "{percentage:.0f}%, {remaining} left | {desc}"
+        total, text = self._total({}), "{percentage:.0f}%, {remaining} left | {desc}"
         if sys.stderr.isatty():
             return tqdm(total=total, bar_format="{bar:20} " + text, miniters=0, smoothing=0, leave=False)
         return tqdm(total=total, bar_format=text, miniters=0, smoothing=0, mininterval=30, file=io.StringIO())
@@ -82,11 +101,28 @@ class Progress:
     def show(self, bar: tqdm, running: Collection[Job]) -> None:
         states: dict[Job, Any] = {job: {"stage": "queued", "share": 0} | job.progress() for job in running}
         for job, now in states.items():
-            now["share"] = self._furthest[job.cell.slot] = max(now["share"], self._furthest[job.cell.slot])
+            self.note_trials(job)
+            if now["stage"] == "training":
+                self._searched.add(job.cell.version)
         bar.desc = " | ".join(f"{job.cell.label}: {now['stage']} {now['share']:.0%}" for job, now in states.items())
         done = sum(cell.work for cell in self.finished) + sum(job.cell.work * states[job]["share"] for job in running)
+        done += sum(cell.work * self._trials_run(version) for version, cell in self._searches.items())
+        bar.total = self._total(
+            Counter(job.cell.version for job in running if states[job]["stage"].startswith("trial"))
+        )
         if not bar.initial and any(0 < now["share"] < 1 for now in states.values()):
             bar.reset()  # start-up and the work of an earlier run say nothing of the speed
             bar.initial = done
-        if bar.update(done - bar.n) and not sys.stderr.isatty():
+        if bar.update(max(0, min(done, bar.total) - bar.n)) and not sys.stderr.isatty():
             print(bar, file=sys.stderr, flush=True)
+
+    def _trials_run(self, version: str) -> int:
+        return len(self._trials[version]) - self._earlier_trials.get(version, 0)
+
+    def _total(self, trials_running: Mapping[str, int]) -> float:
+        """A search is taken to be of the usual length, until it has ended or is seen to be longer."""
+        total = sum(cell.work for cell in self.cells)
+        for version, cell in self._searches.items():
+            to_come = max(cell.task.trials - len(self._trials[version]), trials_running.get(version, 0))
+            total += cell.work * (self._trials_run(version) + (0 if version in self._searched else to_come))
+        return total

@@ -110,7 +110,12 @@ def update_records(plan: Plan, store: Store) -> None:
     for record in store.load_all():
         new, cell = record, rows.get(record.row)
         if in_plan := cell is not None and is_current(record, replace(cell, inputs=())):
-            new = replace(upgraded(record, cell), source=str(cell.task.source), overrides=cell.task.overrides)
+            new = replace(
+                upgraded(record, cell),
+                source=str(cell.task.source),
+                overrides=cell.task.overrides,
+                parts=cell.task.record_fields()["parts"],
+            )
             if not record.trials and (tuning := own_tuning(cell)):  # a new search may have found the same settings
                 new = replace(new, tuning=tuning)
         if record.data and (now := infos.get((record.dataset, record.split, record.data.text_digest))):

@@ -64,6 +64,7 @@ class Scheduler:
         for job in list(self.waiting):
             if job.cell.task.kind in full or time.monotonic() >= self.limits.deadline or not self._claim(job):
                 continue
+            self.progress.note_trials(job)
             if self._done_meanwhile(job.cell):
                 self.waiting.remove(job)
                 self._finish(job)
@@ -144,6 +145,7 @@ class Scheduler:
 
     def _finish(self, job: Job) -> bool:
         record = self.store.get(job.cell.slot)
+        self.progress.note_trials(job)
         self.progress.finish(job.cell, record)
         if record and record.status != "failed" and record.key == job.cell.key:
             job.remove()

@@ -17,17 +17,17 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from benchmark.common.source import Source
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, NotFinite, Refused, is_disk_full
 from benchmark.hardware import is_out_of_memory
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.pipeline.job import Job
 from benchmark.planning.cell import Cell
+from benchmark.planning.tasks import Task
 from benchmark.records.record import SHARED, Record
 from benchmark.records.store import Store
 from benchmark.registry.plugins import plug_in
-from benchmark.registry.tracebacks import explain
+from benchmark.registry.tracebacks import explain, last_user_line
 from benchmark.training.find_nan import explain_nan
 
 _SHORT_LINE = 8  # tokens
@@ -127,7 +127,7 @@ def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
             if memory.micro_batches < _max_micro_batches(cell_run.model):
                 job.set_micro_batches(2 * memory.micro_batches, ran_out=True)
                 return None
-        return job.cell.record("failed", cause=cause_of(error, cell_run.model, job.cell.task.source))
+        return job.cell.record("failed", cause=cause_of(error, cell_run.model, job.cell.task))
 
 
 def _with_conditions(record: Record, job: Job) -> Record:
@@ -146,12 +146,14 @@ def _max_micro_batches(model: TrainableModel) -> float:
     return model.settings.batch_tokens // row / (distributed.get_world_size() if distributed.is_initialized() else 1)
 
 
-def cause_of(error: Exception, model: object, source: Source) -> str:
+def cause_of(error: Exception, model: object, task: Task) -> str:
     if is_out_of_memory(error):
         return "Out of memory, even with the smallest batch. Lower the model's window or width, or use a larger device."
     if is_disk_full(error):
         return "The disk is full. Make room and run the same command: it resumes from the last checkpoint."
-    plugin, trained = plug_in(source), model if isinstance(model, TrainableModel) else None
+    plugins, frames = list(filter(None, map(plug_in, task.sources))), traceback.extract_tb(error.__traceback__)
+    plugin = next((each for each in plugins if last_user_line(frames, each)), plugins[0] if plugins else None)
+    trained = model if isinstance(model, TrainableModel) else None
     if isinstance(error, NotFinite) and trained:
         return f"{error} {explain_nan(trained, error, plugin)}"
     return explain(error, plugin, trained)

@@ -124,6 +124,7 @@ class Comparison:
         elif not self.timed_together:
             found.append("The rows were timed in different runs, so their times say little about each other.")
         for row in (self.a, self.b):
+            found += [f"{row.name}: {warning}" for warning in row.first.warnings]
             if row.first.outside_data:
                 found.append(f"{row.name} uses outside data: {row.first.outside_data}.")
         return found

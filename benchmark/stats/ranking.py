@@ -128,10 +128,10 @@ class Table:
 
     def best_of_each_model(self) -> list[Row]:
         """Best on valid first."""
-        best: dict[str, Row] = {}
+        best: dict[tuple[str, ...], Row] = {}
         for row in self._by_valid():
             if row.is_architecture:
-                best.setdefault(row.first.model, row)
+                best.setdefault((row.first.model, *row.first.parts.values()), row)
         return list(best.values())
 
     def _by_valid(self) -> list[Row]:

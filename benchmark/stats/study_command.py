@@ -2,7 +2,7 @@
 
 import shlex
 
-from benchmark.common.source import Source
+from benchmark.common.source import Source, split_prefix
 from benchmark.records.record import TUNED_SETTINGS, Record
 
 _USUAL = {"split": "strict", "tokenizer": "word", "budget": "quick", "context": "document"}
@@ -17,12 +17,7 @@ def study_command(a: Record, b: Record) -> str | None:
     request = {} if model.published else model.request
     words = ["pplboard", "study", _typed(model), "--against", _typed(rival)]
     words += ["--dataset", request.get("dataset", model.dataset)]
-    for record in (model, rival):
-        chosen_by_study = (*TUNED_SETTINGS, "epochs", record.width_setting or "width")
-        for name, value in record.overrides.items():
-            if name not in chosen_by_study:
-                words += ["--set", f"{_typed(record)}.{name}={value}"]
-    flags = model.place._asdict() | request
+    flags = model.place._asdict() | request | ({"match": model.match} if model.match else {})
     if model.allowance.is_slice or model.allowance.is_recipe:  # neither can give a verdict
         del flags["budget"]
     for name, value in flags.items():
@@ -32,4 +27,9 @@ def study_command(a: Record, b: Record) -> str | None:
 
 
 def _typed(record: Record) -> str:
-    return Source.parse(record.source).typed or record.model
+    """With the settings of its architecture. Its size and tuning are left to the study."""
+    chosen_by_study = (*TUNED_SETTINGS, "epochs", record.width_setting or "width")
+    settings = {name: value for name, value in record.overrides.items() if name not in chosen_by_study}
+    settings |= {slot: split_prefix(Source.parse(text).typed)[1] for slot, text in record.parts.items()}
+    inside = ",".join(f"{name}={value}" for name, value in settings.items())
+    return (Source.parse(record.source).typed or record.model) + (f"[{inside}]" if inside else "")

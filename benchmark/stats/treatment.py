@@ -11,6 +11,7 @@ from benchmark.stats.rows import Row
 SIZE_LIMIT = 1.5  # a model with more than this many times the parameters is not called better
 MEAN_SIZE_LIMIT = 2  # nor by this much in the mean of both counts; fitted widths leave an Elman network under it
 SLACK = 1.05  # counts this close are equal: batch shapes and whole widths keep them a little apart
+FLOPS_SLACK = 1.1  # a step of width moves them by more than it does the parameters
 PRESET_TRIALS = 1.5  # settings that were not chosen for this row count as more than one trial, and less than two
 SIZES = {"parameters": "parameters", "non_embedding_parameters": "parameters without embeddings"}
 
@@ -20,7 +21,11 @@ def tuning_label(row: Row) -> str:
     if record.kind != "neural":
         return NONE
     trials = counted(_own_trials(row), "trials")
-    if tuning.get("method") == "search":
+    if tuning.get("method") == "search" and "lr" in record.overrides:
+        label = f"search of {trials}, with lr held"
+    elif tuning.get("only_lr") and tuning.get("converged"):
+        label = f"another model's search, and {trials} of lr"
+    elif tuning.get("method") == "search":
         label = f"search of {trials}" if tuning.get("converged") else f"unfinished search of {trials}"
     elif tuning:
         label = trials
@@ -68,7 +73,7 @@ def confounds(leader: Row, other: Row) -> list[str]:
         is_larger = (size > SIZE_LIMIT and body > SLACK) or math.sqrt(size * body) > MEAN_SIZE_LIMIT
     else:
         is_larger = min(size, body) > SIZE_LIMIT
-    if is_larger:
+    if is_larger and not _has_equal_flops(leader, other):
         a, b = (row.name if same_vocabulary else f"{row.name} ({row.first.tokenizer})" for row in (leader, other))
         found.append(f"{a} has {size:,.1f} times the parameters of {b}, and {body:,.1f} without embeddings")
     if (_control(leader), _control(other)) == ("continuous cache", "unigram cache"):
@@ -80,10 +85,27 @@ def confounds(leader: Row, other: Row) -> list[str]:
     return found
 
 
+def _has_equal_flops(leader: Row, other: Row) -> bool:
+    """Where the user asked for that, more parameters are the idea, as in a mixture of experts."""
+    flops = None if leader.first.uncounted_operations else ratio(leader, other, "train_flops")
+    return matched(leader, other) == "FLOPs" and flops is not None and flops <= FLOPS_SLACK
+
+
+def matched(a: Row, b: Row) -> str:
+    """What the widths of two rows were chosen to make equal; empty if nothing was."""
+    if not a.first.kind == b.first.kind == "neural":
+        return ""
+    if match := a.first.match or b.first.match:
+        return "FLOPs" if match == "flops" else match
+    is_given = any((row.first.width_setting or "width") in row.first.overrides for row in (a, b))
+    return "" if is_given or not (a.width and b.width) else "parameters"
+
+
 def profile(row: Row) -> tuple[object, ...]:
     """All that `confounds` goes by: rows with one profile have the same advantages."""
     counts = [row.mean(field) for field in (*SIZES, "tokens_trained")]
-    model = row.first.model, row.first.kind, row.first.tokenizer, row.data.digest, _control(row)
+    counts.append(row.mean("train_flops") if row.first.match else None)
+    model = row.first.model, row.first.match, row.first.kind, row.first.tokenizer, row.data.digest, _control(row)
     return *model, *counts, tuning_effort(row), bool(row.unfinished)
 
 

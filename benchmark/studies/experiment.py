@@ -25,7 +25,6 @@ class Experiment:
     make_executor: Callable[[], Executor]
     limits: Limits
     workers: int = 1
-    published_baselines: bool = False
     rounds: int = 0
 
     def cells(self, task: AnyTask, seeds: int) -> list[Cell]:
@@ -40,11 +39,14 @@ class Experiment:
     def run(self, rows: Rows) -> Outcome:
         self.rounds += 1
         plan, first = self.plan(rows), self.rounds == 1
-        return run_plan(plan, self.out, self.make_executor, self.limits, self.published_baselines, False, first)
+        return run_plan(plan, self.out, self.make_executor, self.limits, self.grid.published_baselines, False, first)
 
     def has_result(self, cell: Cell) -> bool:
         """Stored here, or to be taken from the published board."""
-        return is_done(cell, Store(self.out)) or (self.published_baselines and published_result(cell) is not None)
+        return is_done(cell, Store(self.out)) or (self.grid.published_baselines and published_result(cell) is not None)
+
+    def is_done(self, task: AnyTask, seeds: int) -> bool:
+        return all(is_done(cell, Store(self.out)) for cell in self.cells(task, seeds))
 
     def records(self, task: AnyTask, seeds: int) -> list[Record]:
         stored = ((cell, Store(self.out).get(cell.slot)) for cell in self.cells(task, seeds))

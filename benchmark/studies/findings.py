@@ -1,13 +1,18 @@
 """What a study asks once it has its verdict: whether a cache would do as well, and about context and scale."""
 
+from collections.abc import Sequence
+
 from benchmark.planning.context_plan import default_lengths
 from benchmark.planning.presets import best_settings
 from benchmark.planning.tasks import AnyTask, Control, LimitContext, built_in_task
 from benchmark.records import checkpoints
+from benchmark.records.record import Record
+from benchmark.records.store import Store
 from benchmark.stats.context import context_curves
 from benchmark.stats.ladder import gather_ladders
+from benchmark.stats.rows import Row
 from benchmark.studies.experiment import Experiment, Rows
-from benchmark.studies.ladder import run_ladder, with_settings
+from benchmark.studies.ladder import run_ladder
 from benchmark.studies.report import Findings
 from benchmark.studies.rounds import Study
 
@@ -23,7 +28,8 @@ def _add_cache_and_context(study: Study, findings: Findings) -> bool:
     experiment, lengths = study.experiment, default_lengths(study.experiment.data, study.experiment.grid.context)
     seeds = [max(1, decision.seeds, len(decision.model.runs)) for decision in study.decisions]
     cached: Rows = [
-        (Control.on(task, "cache"), n) for task, n in zip(study.compared, [max(seeds), *seeds], strict=True)
+        (Control.on(task, "cache"), max(n for pair, n in zip(study.pairs, seeds, strict=True) if task in pair))
+        for task in study.compared
     ]
     limited: Rows = [(LimitContext.on(task, length), 1) for task in study.compared for length in lengths]
     rows = [row for row in (*cached, *limited) if not _needs_training(experiment, *row)]
@@ -39,8 +45,9 @@ def _add_cache_and_context(study: Study, findings: Findings) -> bool:
     failures = [record for record in outcome.failures if record.control]
     findings.gaps += dict.fromkeys(f"{record.name} has no score. {record.cause}" for record in failures)
     usable = {task.name for task, _ in rows} - {record.name for record in failures}
-    (ours, _), *others = cached
-    findings.cached = [study.decide(ours, task, n) if {ours.name, task.name} <= usable else None for task, n in others]
+    for pair, count in zip(study.pairs, seeds, strict=True):
+        ours, theirs = (Control.on(task, "cache") for task in pair)
+        findings.cached.append(study.decide(ours, theirs, count) if {ours.name, theirs.name} <= usable else None)
     findings.context = next(iter(context_curves(outcome.records)), None)
     return True
 
@@ -53,13 +60,28 @@ def _needs_training(experiment: Experiment, task: AnyTask, seeds: int) -> bool:
 
 def _add_ladder(study: Study, findings: Findings) -> bool:
     tasks = [
-        with_settings(task, best_settings(study.experiment.records(task, 1)[0].tuning) if task.searches else {})
+        task.starting_from(best_settings(study.experiment.records(task, 1)[0].tuning) if task.searches else {})
         for task in study.compared
         if task.kind == "neural"
     ]
-    if len(tasks) == 1 and study.model.model != "transformer":
+    if len(tasks) == 1 and tasks[0].model != "transformer":
         findings.gaps.append("A count model has no sizes, so on the ladder transformer stands in for it.")
         tasks.append(built_in_task("transformer"))
     records, finished = run_ladder(study.experiment, tasks)
     findings.ladders = next(iter(gather_ladders(records)), None)
     return finished
+
+
+def other_models_tried(store: Store, rows: Sequence[Row]) -> int:
+    """Those scored on the same test text, besides these and the plain baselines. An edit makes another."""
+
+    def model_of(record: Record) -> tuple[str, str]:
+        return record.name, record.code_digest
+
+    tried = {
+        model_of(record)
+        for record in (*store.load(), *store.load_superseded())
+        if record.test and record.data and record.data.text_digest == rows[0].data.text_digest and record.in_tables
+        if not record.input_keys and (record.overrides or not record.baseline)
+    }
+    return len(tried - {model_of(row.first) for row in rows})

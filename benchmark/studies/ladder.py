@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
 from benchmark.budgets import RUNG_SCALES
 from benchmark.errors import UsageError
+from benchmark.planning.plan import Plan
 from benchmark.planning.presets import best_settings
 from benchmark.planning.tasks import AnyTask, Train
 from benchmark.records.record import Record
@@ -19,7 +19,7 @@ def require_sizable(task: AnyTask) -> Train:
 
     if not isinstance(task, Train) or task.kind != "neural" or task.overrides.get("epochs"):
         raise UsageError(f"{task.name} cannot be on a ladder, which takes neural models that train on the budget.")
-    width = load_class(task.source).width_setting
+    width = load_class(task.source, task.parts).width_setting
     if not width:
         raise UsageError(f"A ladder cannot resize {task.name}. Give it an argument named `width`.")
     if width in task.overrides:
@@ -29,19 +29,33 @@ def require_sizable(task: AnyTask) -> Train:
 
 def run_ladder(experiment: Experiment, tasks: Sequence[Train], seeds: int = 1) -> tuple[list[Record], bool]:
     """The records, and False if time ran out. Each rung searches the learning rate alone."""
-    by_name, records = {task.name: replace(task, tuning="lr") for task in tasks}, []
+    by_name, records = {task.name: _checking_lr(task) for task in tasks}, []
     for rung in RUNG_SCALES:
-        grid = dataclasses.replace(experiment.grid, budget=experiment.grid.budget.at_rung(rung))
-        scaled = dataclasses.replace(experiment, grid=grid, rounds=experiment.rounds + rung - 1)
-        outcome = scaled.run([(task, seeds) for task in by_name.values()])
+        outcome = _at_rung(experiment, rung).run([(task, seeds) for task in by_name.values()])
         records += outcome.records
         if outcome.unfinished:
             return records, False
         for record in outcome.records:
-            by_name[record.name] = with_settings(by_name[record.name], best_settings(record.tuning))
+            by_name[record.name] = by_name[record.name].starting_from(
+                best_settings(record.tuning) if record.trials else {}
+            )
     return records, True
 
 
-def with_settings(task: Train, settings: dict[str, Any]) -> Train:
-    """Under the same name."""
-    return replace(task, overrides=task.overrides | settings)
+def plan_ladder(experiment: Experiment, tasks: Sequence[Train], seeds: int) -> Plan:
+    """All the rungs at once, each from the first one's learning rate."""
+    plan = Plan()
+    for rung in RUNG_SCALES:
+        plan.add(
+            _at_rung(experiment, rung).plan([(_checking_lr(task), seeds) for task in tasks]).cells, experiment.data
+        )
+    return plan
+
+
+def _checking_lr(task: Train) -> Train:
+    return replace(task, tuning=0 if "lr" in task.overrides else "lr")
+
+
+def _at_rung(experiment: Experiment, rung: int) -> Experiment:
+    grid = dataclasses.replace(experiment.grid, budget=experiment.grid.budget.at_rung(rung))
+    return dataclasses.replace(experiment, grid=grid, rounds=experiment.rounds + rung - 1)

@@ -1,29 +1,31 @@
 """A study's report: the answer, the evidence, and the command that reproduces it."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from benchmark.board import captions, context, ladder
 from benchmark.board.charts import Chart, breakdown_chart, table_charts
 from benchmark.board.comparison import breakdown_caption, breakdown_table
 from benchmark.board.costs import COSTS
-from benchmark.board.latex import chosen_rows
+from benchmark.board.latex import chosen_rows, wide_table
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section, TextTable, bullets, code_block, markdown
 from benchmark.common import formatting
 from benchmark.common.files import write_atomic
+from benchmark.records.record import TUNED_SETTINGS
 from benchmark.stats.comparison import BETTER
 from benchmark.stats.context import ContextCurves
 from benchmark.stats.ladder import Ladders
 from benchmark.stats.ranking import Table, gather_rows, try_to_compare
 from benchmark.stats.rows import Row
-from benchmark.stats.treatment import differences, ratio, timed_together, tuning_label
+from benchmark.stats.treatment import differences, matched, ratio, timed_together, tuning_label
 from benchmark.studies import sequential
 from benchmark.studies.sequential import UNSETTLED, Decision
 
-_TUNED = ("lr", "input_scale", "weight_decay", "dropout")
 _COST_METHOD = (
     "FLOPs are those of the forward and backward passes. Peak memory is that of the tensors in a training step. State "
     "is what decoding keeps after 2,048 tokens; a windowed model keeps only its window, and reads it again for each "
@@ -33,15 +35,20 @@ _COST_METHOD = (
 
 @dataclass
 class Findings:
-    decisions: list[Decision]  # one for each baseline
+    decisions: list[Decision]  # one for each model and baseline
     cached: list[Decision | None] = field(default_factory=list)  # the same, with a cache on both sides
     context: ContextCurves | None = None
     ladders: Ladders | None = None
     gaps: list[str] = field(default_factory=list)  # why some evidence is missing
+    others_tried: int = 0  # models that were scored on the same test set before
+
+    @staticmethod
+    def warnings_of(rows: Sequence[Row]) -> list[str]:
+        return [f"{row.name}: {warning}" for row in rows for warning in row.first.warnings]
 
     @property
     def rows(self) -> list[Row]:
-        """The model first."""
+        """The models first."""
         return _rows_of(self.decisions)
 
     def answers(self) -> list[str]:
@@ -49,13 +56,44 @@ class Findings:
         pairs = zip(self.decisions, self.cached, strict=False)
         paragraphs = [
             *map(sequential.sentence, self.decisions),
+            *(f"Warning: {warning}" for warning in self.warnings_of(self.rows)),
             " ".join(_cache_sentence(plain, cached) for plain, cached in pairs if cached),
             " ".join(map(context.sentence, self.context.curves)) if self.context else "",
             " ".join(map(_cost_sentence, self.decisions)),
             ladder.answer(self.ladders) if self.ladders else "",
             " ".join(self.gaps),
+            self.tried_sentence() if self.others_tried else "",
         ]
         return [paragraph.strip() for paragraph in paragraphs if paragraph.strip()]
+
+    def tried_sentence(self) -> str:
+        if not self.others_tried:
+            return "No other model was tried against this test set under this --out."
+        return (
+            f"Under this --out, {formatting.counted(self.others_tried, 'other models')} had been tried against this "
+            "test set. The interval does not allow for picking the best of them; --screen does not use test."
+        )
+
+    def changes(self) -> TextTable:
+        """Each baseline, and then the models that were set against it."""
+
+        def line(row: Row, *outcome: str) -> list[str]:
+            sizes = (captions.cost(row, name) for name in ("parameters", "non_embedding_parameters", "train_flops"))
+            return [row.name, captions.width(row), *sizes, formatting.perplexity(row.loss()), *outcome]
+
+        lines = []
+        for baseline in (row for row in self.rows if any(each.baseline.name == row.name for each in self.decisions)):
+            lines.append(line(baseline, *[formatting.NONE] * 3))
+            for each in (each for each in self.decisions if each.baseline.name == baseline.name):
+                change = f"{each.percent:+.1f}%" if math.isfinite(each.percent) else formatting.NONE
+                bounds = f"{each.percent_low:+.1f}% to {each.percent_high:+.1f}%"
+                lines.append(
+                    line(
+                        each.model, change, bounds if math.isfinite(each.percent_low) else formatting.NONE, each.verdict
+                    )
+                )
+        header = ["Model", "Width", "Parameters", "Without embeddings", "Training FLOPs", "Test perplexity"]
+        return TextTable([*header, "Change", "95% interval", "Verdict"], "lrrrrrrrl", lines)
 
     def scores(self) -> TextTable:
         lines = [
@@ -84,19 +122,25 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
         return chart.as_markdown(f"figures/{name}.png")
 
     charts = table_charts(table, palette)
-    title = f"{rows[0].name} against {' and '.join(row.name for row in rows[1:])} on {key.dataset}"
+    sides = zip(*((each.model.name, each.baseline.name) for each in findings.decisions), strict=True)
+    title = " against ".join(" and ".join(dict.fromkeys(names)) for names in sides) + f" on {key.dataset}"
     blocks = [f"# {markdown(title)}", *map(markdown, findings.answers())]
+    blocks += ["## Changes", findings.changes().as_markdown(), "This table as [LaTeX](changes.tex)."]
     blocks += ["## Scores", findings.scores().as_markdown(), figure(charts.get("intervals"), "differences")]
     blocks.append("The answer's own interval is wider than these, since it allows for a look after every seed.")
     blocks += [figure(charts.get("curves"), "curves"), figure(charts.get("drift"), "drift")]
     blocks += ["## Data", markdown(f"{table.title}. {captions.data_sentence(table)}")]
+    blocks += [markdown(" ".join(rows[0].data.notes)), "" if findings.others_tried else findings.tried_sentence()]
     audit = rows[0].data.audit.items()
     findings_of_audit = [f"{check.capitalize()}: {each['status']}. {each.get('evidence', '')}" for check, each in audit]
     blocks.append(bullets(findings_of_audit))
     blocks += ["## Size and tuning", captions.size_table(rows).as_markdown(), *_tuning(findings).as_markdown()]
     for number, decision in enumerate(findings.decisions, start=1):
         if (pair := try_to_compare(decision.model, decision.baseline)) and pair.breakdown:
-            blocks += [f"## {markdown(f'Against {pair.b.name}, by kind of token')}", markdown(breakdown_caption(pair))]
+            blocks += [
+                f"## {markdown(f'{pair.a.name} against {pair.b.name}, by kind of token')}",
+                markdown(breakdown_caption(pair)),
+            ]
             blocks += [breakdown_table(pair).as_markdown(), figure(breakdown_chart(pair, palette), f"tokens{number}")]
     if findings.context:
         blocks += ["## Does it use its context?", *context.section(findings.context).as_markdown()]
@@ -114,15 +158,30 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
         blocks.append(markdown(f"Taken from the published board: {', '.join(published)}."))
     blocks.append("The scores as [LaTeX](scores.tex).")
     write_atomic(folder / "scores.tex", chosen_rows([Table(key._replace(group="main"), table.rows)], (), ()).encode())
+    caption = f"{table.title}. Each change in test perplexity is from the line above that has none."
+    write_atomic(folder / "changes.tex", wide_table(caption, findings.changes()).encode())
     write_atomic(folder / "report.md", ("\n\n".join(filter(None, blocks)) + "\n").encode())
     return [folder / "report.md", *pictures]
 
 
+def comparison_json(decision: Decision) -> dict[str, Any]:
+    model, baseline = decision.model, decision.baseline
+    return decision.to_json() | {
+        "matched": matched(model, baseline) or None,
+        "differences": difference_texts(model, baseline),
+    }
+
+
+def difference_texts(model: Row, baseline: Row) -> list[str]:
+    return [f"{what}, {ours} against {theirs}" for what, ours, theirs in differences(model, baseline)]
+
+
 def _rows_of(decisions: Sequence[Decision | None]) -> list[Row]:
-    """The model with all the seeds that it came to, then each baseline."""
-    made = [decision for decision in decisions if decision]
-    models = sorted((decision.model for decision in made), key=lambda row: len(row.runs))
-    return [*models[-1:], *(decision.baseline for decision in made)]
+    """The models and then the baselines, each with all the seeds that it came to."""
+    made, rows = [decision for decision in decisions if decision], dict[str, Row]()
+    for row in [*(decision.model for decision in made), *(decision.baseline for decision in made)]:
+        rows[row.name] = max(rows.get(row.name, row), row, key=lambda each: len(each.runs))
+    return list(rows.values())
 
 
 def _cache_sentence(plain: Decision, cached: Decision) -> str:
@@ -132,8 +191,9 @@ def _cache_sentence(plain: Decision, cached: Decision) -> str:
         outcome = "the win survives" if cached.verdict == BETTER else "the win is gone"
     else:
         outcome = f"{plain.model.name} is {cached.verdict}"
-    scores = " against ".join(formatting.perplexity(row.loss()) for row in (cached.model, cached.baseline))
-    sentence = f"With a cache on both sides, {outcome}: {scores} for {plain.baseline.name}"
+    ours, theirs = (formatting.perplexity(row.loss()) for row in (cached.model, cached.baseline))
+    scores = f"{ours} for {plain.model.name} against {theirs} for {plain.baseline.name}"
+    sentence = f"With a cache on both sides, {outcome}: {scores}"
     if cached.percent_low < cached.percent_high:
         sentence += f", {cached.percent:+.1f}% ({cached.percent_low:+.1f}% to {cached.percent_high:+.1f}%)"
     if cached.verdict == UNSETTLED:
@@ -160,13 +220,14 @@ def _cost_sentence(decision: Decision) -> str:
 
 def _tuning(findings: Findings) -> Section:
     lines = [
-        [row.name, tuning_label(row), *(str(row.first.settings.get(name, formatting.NONE)) for name in _TUNED)]
+        [row.name, tuning_label(row), *(str(row.first.settings.get(name, formatting.NONE)) for name in TUNED_SETTINGS)]
         for row in findings.rows
         if row.first.kind == "neural"
     ]
-    blocks: list[str | TextTable] = [TextTable(["Model", "Tuning on valid", *_TUNED], "llrrrr", lines)] if lines else []
+    blocks: list[str | TextTable] = (
+        [TextTable(["Model", "Tuning on valid", *TUNED_SETTINGS], "llrrrr", lines)] if lines else []
+    )
     for decision in findings.decisions:
-        if found := differences(decision.model, decision.baseline):
-            listed = "; ".join(f"{what}, {ours} against {theirs}" for what, ours, theirs in found)
-            blocks.append(f"What differs from {decision.baseline.name} besides the architecture: {listed}.")
+        if found := difference_texts(decision.model, decision.baseline):
+            blocks.append(f"How else {decision.model.name} differs from {decision.baseline.name}: {'; '.join(found)}.")
     return Section(blocks)

@@ -11,6 +11,7 @@ from benchmark.records.record import Record, json_safe
 from benchmark.stats.comparison import BETTER, ROUNDING, TOO_SHORT, WORSE, common_measure, difference_over_documents
 from benchmark.stats.intervals import TAIL, Interval, moderated_seed_margin
 from benchmark.stats.rows import Row, to_percent
+from benchmark.stats.treatment import matched
 
 EQUIVALENT, UNSETTLED = "equivalent", "unsettled"
 FIRST_SEEDS, MOST_SEEDS = 2, 8
@@ -36,19 +37,23 @@ class Decision:
 
     def to_json(self) -> dict[str, Any]:
         names = ("verdict", "percent", "percent_low", "percent_high", "seeds", "final", "reason")
-        return json_safe({"against": self.baseline.name} | {name: getattr(self, name) for name in names})
+        return json_safe(
+            {"model": self.model.name, "against": self.baseline.name} | {name: getattr(self, name) for name in names}
+        )
 
 
 def decide(model: Sequence[Record], baseline: Sequence[Record], margin_percent: float, comparisons: int) -> Decision:
     """Call this after FIRST_SEEDS seeds a side, and after each further one until the decision is final.
 
-    `comparisons` is the number of baselines in the study. Raises BoardError for rows that cannot be compared.
+    `comparisons` is the number of pairs in the study. Raises BoardError for rows that cannot be compared.
     Only the scores are judged: equal size and tuning are the caller's to arrange.
     """
     if not 0 <= margin_percent < 100:
         raise BoardError(f"The margin is {margin_percent:g}%. Give at least 0, and less than 100.")
     a, b = Row(model), Row(baseline)
     common_measure(a, b)
+    if a.seeded and not a.first.allowance.is_slice and _are_one_model(a, b):
+        return Decision(a, b, margin_percent, comparisons, EQUIVALENT, 0.0, 0.0, 0.0, len(a.runs), True, "")
     tail = TAIL / comparisons  # Bonferroni's correction
     # Every look is at the same documents, so their margin needs no correction for looks.
     difference, documents = difference_over_documents(a, b, "tokens", tail)
@@ -90,10 +95,20 @@ def sentence(decision: Decision) -> str:
             f", a change of {decision.percent:+.1f}% (95% confidence interval {decision.percent_low:+.1f}% to "
             f"{decision.percent_high:+.1f}%, over {' and '.join(evidence)}{corrected})"
         )
+    if _are_one_model(a, b):
+        measured = "seed for seed, they have exactly the same losses"
     setting = f"{first.split} split, {first.tokenizer} tokens, {first.budget} budget"
     if first.context != "document":
         setting += f", {first.context} context"
+    if equal := matched(a, b):
+        setting += f", matched by {equal}"
     return f"On {first.dataset} ({setting}), {claim}: {measured}."
+
+
+def _are_one_model(a: Row, b: Row) -> bool:
+    """As a baseline is with a change that is switched off. No further seed would part them."""
+    pairs = list(zip(a.scores(), b.scores(), strict=False))
+    return len(pairs) >= FIRST_SEEDS and all(ours.unit_nats == theirs.unit_nats for ours, theirs in pairs)
 
 
 def _obstacle(a: Row, b: Row, difference: float, bounds: Interval | None) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pytorch_lightning as pl
@@ -14,8 +14,8 @@ from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import without_side_effects
 from benchmark.models.base.language_model import LanguageModel
-from benchmark.models.base.layer_adapter import LayerAdapter
 from benchmark.models.base.neural import NeuralModel
+from benchmark.models.base.parts import LayerModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.softmax import build_softmax
 
@@ -26,8 +26,10 @@ _TOTAL_RANGE = (0.6, 1.15)
 
 
 def parameter_targets(budget: Budget, data: Prepared) -> tuple[int, int]:
-    """All parameters, and those outside the embeddings."""
+    """All parameters, or 0 if the budget leaves those open; and those outside the embeddings."""
     body, width = budget.size_on(data.train.words)
+    if not width:
+        return 0, body
     sampled = "negatives" in TrainableModel.shared_presets.get(budget.presets, {})
     with torch.device("meta"):
         tables = build_softmax("auto", data.vocab_size, width, tied=True, sampled=sampled)
@@ -37,11 +39,28 @@ def parameter_targets(budget: Budget, data: Prepared) -> tuple[int, int]:
 def fitted_width(
     model_class: type[LanguageModel], settings: dict[str, Any], budget: Budget, data: Prepared
 ) -> int | None:
-    fit = functools.partial(_fit_width, model_class, settings, data.vocab_size, parameter_targets(budget, data))
-    width, name = fit(budget.width_step), model_class.width_setting
-    if width and width % _SAFE_WIDTH_STEP and _body_fails(model_class, settings | {name: width}, data.vocab_size):
-        return fit(_SAFE_WIDTH_STEP)
+    """None if the model refuses every width that is tried."""
+    name, targets = model_class.width_setting, parameter_targets(budget, data)
+
+    @functools.cache
+    def excess(width: int) -> float | None:
+        counts = parameter_counts(model_class, settings | {name: width}, data.vocab_size)
+        return counts and log_excess(counts, targets)
+
+    width = nearest_width(excess, budget.width_step)
+    if width and width % _SAFE_WIDTH_STEP and body_fails(model_class, settings | {name: width}, data.vocab_size):
+        return nearest_width(excess, _SAFE_WIDTH_STEP)
     return width
+
+
+def parameter_counts(
+    model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int
+) -> tuple[int, int] | None:
+    """None if it cannot be built."""
+    for device in ("meta", "cpu"):  # the second for a model that reads its tensors' values
+        with contextlib.suppress(Exception), without_side_effects(), torch.device(device):
+            return model_class(vocab_size, **settings).parameter_counts()
+    return None
 
 
 def build_model(
@@ -57,32 +76,24 @@ def build_model(
 
 def log_excess(counts: tuple[int, int], targets: tuple[int, int]) -> float:
     """The log of how many times too large a model with these parameter counts is; below zero if it is too small."""
-    total, body = (math.log(max(1, count) / target) for count, target in zip(counts, targets, strict=True))
+    body = math.log(max(1, counts[1]) / targets[1])
+    if not targets[0]:
+        return body
+    total = math.log(max(1, counts[0]) / targets[0])
     least, most = map(math.log, _TOTAL_RANGE)
     return min(max(body, total - most), total - least)
 
 
-def _fit_width(
-    model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int, targets: tuple[int, int], step: int
-) -> int | None:
-    """The width that comes nearest the targets. None if the model refuses every width that is tried."""
-
-    @functools.cache
-    def count(steps: int) -> tuple[int, int] | None:
-        arguments = {**settings, model_class.width_setting: steps * step}
-        for device in ("meta", "cpu"):  # the second for a model that reads its tensors' values
-            with contextlib.suppress(Exception), without_side_effects(), torch.device(device):
-                return model_class(vocab_size, **arguments).parameter_counts()
-        return None
-
+def nearest_width(excess_at: Callable[[int], float | None], step: int) -> int | None:
+    """The multiple of `step` whose excess is nearest zero. That is None for a width that the model refuses."""
     excess: dict[int, float] = {}
 
     def is_too_small(steps: int) -> bool:
         """Asks the next width that the model takes, such as one that its heads divide."""
         for taken in range(steps, steps + _MOST_REFUSED_WIDTHS):
-            if counts := count(taken):
-                excess[taken] = log_excess(counts, targets)
-                return excess[taken] < 0
+            if (found := excess_at(taken * step)) is not None:
+                excess[taken] = found
+                return found < 0
         return False
 
     low, high = 0, 1
@@ -94,9 +105,9 @@ def _fit_width(
     return step * min(sorted(excess), key=lambda steps: abs(excess[steps])) if excess else None
 
 
-def _body_fails(model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int) -> bool:
+def body_fails(model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int) -> bool:
     """A user's `body` may need a width that its heads divide, and not say so. The adapters run as they are built."""
-    is_ours = issubclass(model_class, LayerAdapter) or model_class.__module__.startswith(f"{PACKAGE}.")
+    is_ours = issubclass(model_class, LayerModel) or model_class.__module__.startswith(f"{PACKAGE}.")
     if is_ours or not issubclass(model_class, NeuralModel):
         return False
     with contextlib.suppress(Exception), without_side_effects(), torch.no_grad():

@@ -1,35 +1,116 @@
 """The settings that a cell's model is built with. `check`, the plan and the worker all take them from here."""
 
+import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from benchmark.budgets import LARGE_CORPUS, Budget
 from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.models.base.constructor import DEPTH
 from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.base.trainable import TrainableModel
 from benchmark.planning.cell import Cell
 from benchmark.planning.presets import tuned_settings
 from benchmark.records.record import TUNED_SETTINGS
 from benchmark.registry.builtin import built_ins
-from benchmark.training.build import fitted_width
+from benchmark.training.build import body_fails, fitted_width, parameter_counts
+
+_SMALL_CHANGE = 1.05  # in parameters outside the embeddings
+_LEAST_ROWS = 4  # in a batch
 
 
 def resolve_settings(model_class: type[LanguageModel], cell: Cell, data: Prepared) -> dict[str, Any]:
-    """From the weakest to the strongest: the budget's presets, a baseline's tuned settings, and the user's own."""
+    """From the weakest to the strongest: the budget's presets, a baseline's tuned settings, and the task's own."""
     _, inherited = inherited_settings(model_class, cell, data)
     tuned = {name: value for name, value in inherited.items() if value is not None}
-    return sized_settings(model_class, tuned | cell.task.overrides, cell.budget, data)
+    return sized_settings(model_class, _chosen(cell), cell.budget, data, tuned)
 
 
 def sized_settings(
-    model_class: type[LanguageModel], chosen: Mapping[str, Any], budget: Budget, data: Prepared
+    model_class: type[LanguageModel],
+    chosen: Mapping[str, Any],
+    budget: Budget,
+    data: Prepared,
+    tuned: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
-    """The presets under `chosen`, with the width that meets the budget. A recipe has neither."""
-    parent = _parent(model_class)
-    settings = (_presets(parent, budget, data) if parent else {}) | _presets(model_class, budget, data) | dict(chosen)
-    name = model_class.width_setting
-    if name and name not in settings and not budget.is_recipe:
-        settings |= {name: width} if (width := fitted_width(model_class, settings, budget, data)) else {}
+    """With the width that meets the budget, unless that is a recipe."""
+    settings, name = _starting_settings(model_class, budget, data, tuned) | dict(chosen), model_class.width_setting
+    if (
+        name
+        and name not in settings
+        and not budget.is_recipe
+        and (width := fitted_width(model_class, settings, budget, data))
+    ):
+        settings[name] = _shared_width(model_class, chosen, width, budget, data) or width
     return settings
+
+
+def _starting_settings(
+    model_class: type[LanguageModel], budget: Budget, data: Prepared, tuned: Mapping[str, Any] = {}
+) -> dict[str, Any]:
+    """The presets, carried to the budget's size."""
+    parent = _parent(model_class)
+    settings = (_presets(parent, budget, data) if parent else {}) | _presets(model_class, budget, data) | dict(tuned)
+    if not issubclass(model_class, TrainableModel):
+        return settings
+    whole = dataclasses.asdict(model_class.Settings()) | settings
+    if budget.size_ratio != 1:
+        settings["lr"] = float(f"{whole['lr'] * budget.size_ratio**-0.25:.2g}")
+        # A plain module keeps a depth of its own, unless it takes the baseline's.
+        for name in filter(DEPTH.fullmatch, whole if parent else list(settings)):
+            layers = whole[name] * budget.size_ratio ** (1 / 3)
+            settings[name] = max(2, 2 * round(layers / 2)) if whole[name] > 1 else max(1, round(layers))
+    if budget.batch_ratio != 1:
+        settings["batch_tokens"] = whole["batch_tokens"] * budget.batch_ratio
+    if budget.window and model_class.takes_budgets_window:
+        settings["window"] = budget.window
+    if budget.window:
+        settings["batch_tokens"] = max(whole["batch_tokens"] * budget.batch_ratio, _LEAST_ROWS * budget.window)
+    return settings
+
+
+def _shared_width(
+    model_class: type[LanguageModel], chosen: Mapping[str, Any], width: int, budget: Budget, data: Prepared
+) -> int | None:
+    """The width of the model without the settings and parts that change its size little, so that variants share it."""
+    name, plain_class = model_class.width_setting, getattr(model_class, "without_parts", model_class)
+
+    def size(kind: type[LanguageModel], settings: Mapping[str, Any], width: int) -> float:
+        counts = parameter_counts(
+            kind, _starting_settings(kind, budget, data) | {**settings, name: width}, data.vocab_size
+        )
+        return counts[1] if counts else math.nan
+
+    def is_near(kind: type[LanguageModel], settings: Mapping[str, Any], width: int) -> bool:
+        return (
+            1 / _SMALL_CHANGE
+            <= (size(kind, settings, width) or 1) / (size(model_class, chosen, width) or 1)
+            <= _SMALL_CHANGE
+        )
+
+    kind, kept = model_class, {key: value for key, value in chosen.items() if key not in TUNED_SETTINGS}
+    if not kept and plain_class is model_class:
+        return None
+    for key in list(kept):
+        if is_near(kind, without := {other: kept[other] for other in kept if other != key}, width):
+            kept = without
+    plain = {key: value for key, value in kept.items() if key in plain_class.Settings.__dataclass_fields__}
+    if is_near(plain_class, plain, width):
+        kind, kept = plain_class, plain
+    if size(kind, kept, width) == size(model_class, chosen, width):
+        return None
+    shared = fitted_width(kind, _starting_settings(kind, budget, data) | kept, budget, data)
+    ours = _starting_settings(model_class, budget, data) | {**chosen, name: shared}
+    return (
+        shared
+        if shared and is_near(kind, kept, shared) and not body_fails(model_class, ours, data.vocab_size)
+        else None
+    )
+
+
+def _chosen(cell: Cell) -> dict[str, Any]:
+    return getattr(cell.task, "start", {}) | cell.task.overrides
 
 
 def inherited_settings(model_class: type[LanguageModel], cell: Cell, data: Prepared) -> tuple[str, dict[str, Any]]:
@@ -41,7 +122,7 @@ def inherited_settings(model_class: type[LanguageModel], cell: Cell, data: Prepa
     else:  # a layer or a module takes those that it has presets for
         baseline, taken = getattr(model_class, "presets_from", ""), set(own)
     tuned = tuned_settings(baseline, cell)
-    names = [name for name in TUNED_SETTINGS if baseline and name in taken and name not in cell.task.overrides]
+    names = [name for name in TUNED_SETTINGS if baseline and name in taken and name not in _chosen(cell)]
     return baseline, {name: tuned.get(name) for name in names}
 
 

@@ -45,6 +45,8 @@ def bracket_search(defaults: dict[str, Any], loss_of: LossOf) -> Search:
     best = {name: defaults[name] for name in _MOST_MOVES if isinstance(defaults.get(name), float)}
     if best.get("input_scale") == 0:  # a module that keeps its own scale
         del best["input_scale"]
+    if not best:
+        return Search([{}])
     search = Search([])
     for _ in range(_MOST_ROUNDS):
         losses = []
@@ -89,10 +91,10 @@ def random_search(defaults: dict[str, Any], count: int) -> Search:
     """The model's own learning rate and dropout, then quasi-random points that are the same for every model."""
     from scipy.stats import qmc  # slow to import
 
-    names = ["lr", *(["dropout"] if isinstance(defaults.get("dropout"), float) else [])]
+    names = [name for name in ("lr", "dropout") if isinstance(defaults.get(name), float)]
     trials = [{name: defaults[name] for name in names}]
     for first, second in qmc.Halton(2, seed=0).random(count - 1):
-        values = {"lr": defaults["lr"] * _RANDOM_LR_RANGE ** (2 * first - 1), "dropout": DROPOUTS[-1] * second}
+        values = {"lr": defaults.get("lr", 0) * _RANDOM_LR_RANGE ** (2 * first - 1), "dropout": DROPOUTS[-1] * second}
         trials.append({name: float(f"{values[name]:.3g}") for name in names})
     return Search(trials)
 
@@ -141,7 +143,10 @@ class Trials:
                         raise
                     loss = math.inf
                 if leader:
-                    write_atomic(self._path(trial).with_suffix(".json"), json.dumps({"valid_loss": loss}).encode())
+                    write_atomic(
+                        self._path(trial).with_suffix(".json"),
+                        json.dumps({"settings": trial, "valid_loss": loss}).encode(),
+                    )
                     shutil.rmtree(self._path(trial), ignore_errors=True)
             finally:
                 if lock:

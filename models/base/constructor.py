@@ -80,7 +80,7 @@ class Constructor:
             raise ModelError(f"The factory returned {type(module).__name__}; it must return a torch.nn.Module.")
         return module
 
-    def model_class(self, base: Any, name: str, defaults: Mapping[str, Any]) -> Any:
+    def model_class(self, base: Any, name: str, defaults: Mapping[str, Any], *mixins: type) -> Any:
         """A subclass of the adapter `base` that calls this constructor, and has `defaults` as further settings."""
         fields = [(key, type(default), field(default=default)) for key, default in defaults.items()]
         members = {
@@ -89,7 +89,7 @@ class Constructor:
             "constructor": self,
             "Settings": make_dataclass("Settings", fields, bases=(base.Settings,), frozen=True),
         }
-        return type(name, (base,), members)
+        return type(name, (*(each for each in mixins if not issubclass(base, each)), base), members)
 
     def _clear_caches(self) -> None:
         """Sizing builds on the meta device, and a `functools.cache` would keep those tensors, which have no data."""

@@ -25,6 +25,7 @@ class LanguageModel(LightningModule):
 
     name: ClassVar[str]
     width_setting: ClassVar[str] = ""  # the setting that is fitted to a budget's parameter count
+    takes_budgets_window: ClassVar[bool] = True
     shared_presets: ClassVar[dict[str, dict[str, Any]]] = {}  # as `presets`, and under them; a subclass leaves it alone
     presets: ClassVar[dict[str, dict[str, Any]]] = {}  # settings by budget, over the defaults
 

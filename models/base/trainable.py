@@ -129,25 +129,25 @@ class TrainableModel(LanguageModel):
 
     def configure_optimizers(self) -> Any:
         settings = self.settings
-        params = [param for param in self.parameters() if param.requires_grad]
         if settings.optimizer == "sgd":
+            params = [param for param in self.parameters() if param.requires_grad]
             return torch.optim.SGD(params, settings.lr, weight_decay=settings.weight_decay, fused=True)
-        tables = {id(param) for param in self.embedding_parameters()}
-        vectors, matrices, others = [], [], []
-        for param in params:
-            if param.dim() < 2:
-                vectors.append(param)
-            elif id(param) in tables or param.is_complex() or min(param.flatten(1).shape) < 16:
-                others.append(param)
-            else:
-                matrices.append(param)
-        decay, matrix_lr = settings.weight_decay, settings.lr * settings.matrix_lr_share
-        groups: list[dict[str, Any]] = [
-            {"params": vectors, "weight_decay": 0.0},
-            {"params": others, "weight_decay": decay},
-            {"params": matrices, "weight_decay": decay, "muon": settings.optimizer == "muon", "lr": matrix_lr},
+        groups = [
+            group | {"muon": group["hidden"] and settings.optimizer == "muon"} for group in self.parameter_groups()
         ]
-        return MuonAdamW([group for group in groups if group["params"]], settings.lr, bf16=settings.precision != "fp32")
+        return MuonAdamW(groups, settings.lr, bf16=settings.precision != "fp32")
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Vectors, which take no weight decay; embeddings and other tables; and the matrices marked `hidden`."""
+        settings, tables = self.settings, {id(param) for param in self.embedding_parameters()}
+        vectors: dict[str, Any] = {"params": [], "weight_decay": 0.0, "hidden": False}
+        others: dict[str, Any] = {"params": [], "weight_decay": settings.weight_decay, "hidden": False}
+        hidden: dict[str, Any] = others | {"params": [], "hidden": True, "lr": settings.lr * settings.matrix_lr_share}
+        for param in (param for param in self.parameters() if param.requires_grad):
+            is_matrix = param.dim() > 1 and min(param.flatten(1).shape) >= 16 and not param.is_complex()
+            group = vectors if param.dim() < 2 else hidden if is_matrix and id(param) not in tables else others
+            group["params"].append(param)
+        return [group for group in (vectors, others, hidden) if group["params"]]
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.settings.clip:

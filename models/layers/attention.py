@@ -11,7 +11,7 @@ _ROTARY_BASE = 1000
 
 
 class Attention(nn.Module):
-    """A subclass changes one step by overriding `project`, `score_bias` or `output`.
+    """The Transformer's attention. A subclass changes one step by overriding `project`, `score_bias` or `output`.
 
     Args:
         span: Positions that each one attends to, itself among them. The keys and values are then carried from call
@@ -24,7 +24,7 @@ class Attention(nn.Module):
         self.head_size = max(2, width // heads // 2 * 2)  # even, since rotary positions turn pairs
         self.qkv_proj = nn.Linear(width, 3 * heads * self.head_size, bias=False)
         self.out_proj = output_projection(heads * self.head_size, width)
-        self.state_size = 3 if span else 0
+        self.recurrent, self.state_size = bool(span), 3 if span else 0
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The queries, keys and values, each [batch, time, heads, head_size], before rotary positions."""

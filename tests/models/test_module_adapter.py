@@ -15,7 +15,7 @@ from torch.nn import functional
 from benchmark import LSTM, Transformer
 from benchmark.datamodules.batches import Stream
 from benchmark.errors import ModelError, OutputError
-from benchmark.models.base.layer_adapter import adapt_layer
+from benchmark.models.base.parts import LayerModel, with_part
 from benchmark.models.base.module_adapter import adapt
 from benchmark.registry.presets import with_layer_presets, with_module_presets
 from benchmark.scoring.probes import probe
@@ -196,7 +196,11 @@ class Gru(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "model_class", [lambda: adapt(example("plain_lstm.py", "PlainLSTM")), lambda: adapt_layer(Gru, "Gru")]
+    "model_class",
+    [
+        lambda: adapt(example("plain_lstm.py", "PlainLSTM")),
+        lambda: with_part(LayerModel, "mixer", Gru, "Gru", "layer", named=True),
+    ],
 )
 def test_a_state_in_the_modules_own_form_is_carried(model_class):
     short, long = (build_model(model_class(), {"width": 16, "layers": 2, "window": n}, DATA, 0) for n in (7, 100))
@@ -211,7 +215,7 @@ def test_a_state_without_a_batch_dimension_is_explained():
             return x, (x[:, -1], 7)
 
     with pytest.raises(OutputError, match="The state holds a int"):
-        adapt_layer(Counts, "Counts")(VOCAB, width=16)
+        with_part(LayerModel, "mixer", Counts, "Counts", "layer", named=True)(VOCAB, width=16)
 
 
 def test_attention_as_a_layer_is_the_built_in_transformer():
@@ -231,7 +235,9 @@ def test_attention_as_a_layer_is_the_built_in_transformer():
                 functional.scaled_dot_product_attention(*parts, is_causal=True).transpose(1, 2).flatten(2)
             )
 
-    model = adapt_layer(Attention, "Attention")(VOCAB, width=WIDTH, positions="learned").eval()
+    model = with_part(LayerModel, "mixer", Attention, "Attention", "layer", named=True)(
+        VOCAB, width=WIDTH, positions="learned"
+    ).eval()
     weights = built_in.state_dict()
     model.load_state_dict({key: weights[key.replace("mixer.layer.", "mixer.")] for key in model.state_dict()})
     torch.testing.assert_close(model(TOKENS), built_in(TOKENS))
@@ -247,7 +253,7 @@ def recipe(model_class, budget):
 def test_a_twin_and_a_layer_get_their_baselines_recipe(budget):
     lstm = with_module_presets(adapt(example("plain_lstm.py", "PlainLSTM")))
     transformer = with_module_presets(adapt(example("plain_transformer.py", "PlainTransformer")))
-    layer = with_layer_presets(adapt_layer(Gru, "Gru"))
+    layer = with_layer_presets(with_part(LayerModel, "mixer", Gru, "Gru", "layer", named=True))
     assert recipe(lstm, budget) == recipe(LSTM, budget)
     assert recipe(transformer, budget) == recipe(layer, budget) == recipe(Transformer, budget)
     assert layer.Settings(**layer.presets[budget]).layer_window == 2

@@ -7,7 +7,7 @@ from torch import nn
 
 from benchmark.common.source import Source
 from benchmark.datamodules.batches import Stream
-from benchmark.models.base.layer_adapter import adapt_layer
+from benchmark.models.base.parts import LayerModel, with_part
 from benchmark.pipeline.costs import decoding_costs, training_costs
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.loading import load_class
@@ -27,7 +27,7 @@ def layer_model(forward):
             self.conv = nn.Conv1d(width, width, 4, padding=3, groups=width)
 
     Layer.forward = forward
-    return adapt_layer(Layer, "Layer")(VOCAB, width=WIDTH)
+    return with_part(LayerModel, "mixer", Layer, "Layer", "layer", named=True)(VOCAB, width=WIDTH)
 
 
 @pytest.mark.parametrize("name", [name for name, entry in built_ins().items() if entry.kind == "neural"])
@@ -94,5 +94,5 @@ def test_so_has_torchs_own_attention():
     def encoder_layer(width):
         return nn.TransformerEncoderLayer(width, 4, batch_first=True)
 
-    model = adapt_layer(encoder_layer, "Layer")(VOCAB, width=WIDTH)
+    model = with_part(LayerModel, "mixer", encoder_layer, "Layer", "layer", named=True)(VOCAB, width=WIDTH)
     assert decoding_costs(model, TEXT.tokens, adaptive=False)["state_bytes"] == 64 * (8 + 2 * 2 * WIDTH * 4)

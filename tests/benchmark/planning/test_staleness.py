@@ -76,7 +76,7 @@ def test_a_subclass_of_a_baseline_keeps_its_parents_presets_and_tuning(lab):
 def test_check_builds_what_run_builds(lab, monkeypatch):
     ship(lstm={"lr": 0.0123})
     built = []
-    monkeypatch.setattr("benchmark.pipeline.dry_run.build_model", lambda _, settings, *a, **k: built.append(settings))
+    monkeypatch.setattr("benchmark.pipeline.check_run.build_model", lambda _, settings, *a, **k: built.append(settings))
     lab.on_corpus("check", "mine.py:Same", status=1)
     assert built[0]["lr"] == 0.0123
 

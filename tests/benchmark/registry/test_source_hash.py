@@ -88,7 +88,8 @@ def test_moving_a_repository_changes_nothing(tmp_path, monkeypatch):
 # Every other file of these packages must be in some hash. No edit to these can move a score.
 HARMLESS = {
     "models/__init__.py", "pipeline/__init__.py", "scoring/__init__.py", "training/__init__.py",
-    "pipeline/check_settings.py", "pipeline/diagnostics.py", "pipeline/dry_run.py", "pipeline/inference.py",
+    "pipeline/check_settings.py", "pipeline/diagnostics.py", "pipeline/check_run.py", "pipeline/inference.py",
+    "pipeline/shape.py", "pipeline/variants.py",
     "pipeline/job.py", "pipeline/restore.py", "scoring/float64.py", "scoring/probes.py", "training/find_nan.py",
 }  # fmt: skip
 

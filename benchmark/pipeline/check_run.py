@@ -30,7 +30,7 @@ _SCORED_TOKENS = 4_000
 _FAIR_RATIO = 1.5
 
 
-class DryRun:
+class CheckRun:
     def __init__(self, cell: Cell, data: Prepared, device: torch.device) -> None:
         self.cell, self.data, self.budget, self.device = cell, data, cell.budget, device
         self.model: LanguageModel | None = None  # for explaining a failure
@@ -41,7 +41,7 @@ class DryRun:
 
     def run(self) -> str:
         """The report. Raises Refused if a probe fails."""
-        data, model_class = self.data, load_class(self.cell.task.source)
+        data, model_class = self.data, load_class(self.cell.task.source, self.cell.task.parts)
         settings = resolve_settings(model_class, self.cell, data)
         model = self.model = build_model(model_class, settings, data, seed=0)
         if isinstance(model, CountModel):
@@ -51,7 +51,7 @@ class DryRun:
         else:
             assert isinstance(model, TrainableModel)
             model.to(self.device)
-            if not self.budget.is_recipe:
+            if not self.budget.is_recipe and not self.cell.task.record_fields()["match"]:
                 self._check_size(model)
             try:
                 probe(model, data.valid.tokens, most_cuts=2, trained=False)  # the clearest message for a wrong shape

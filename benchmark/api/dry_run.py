@@ -1,0 +1,50 @@
+"""`--dry-run`: what a command would train."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from benchmark.api.results import DryRunResult
+from benchmark.board.text_table import Section, TextTable
+from benchmark.common.formatting import NONE, count, counted, flops
+from benchmark.planning.cell import Cell
+from benchmark.planning.plan import Plan
+from benchmark.planning.tasks import Train
+from benchmark.stats.ladder import MANY_EPOCHS
+
+_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "dataset": ("Dataset", str),
+    "rung": ("Rung", str),
+    "width": ("Width", str),
+    "layers": ("Layers", str),
+    "parameters": ("Parameters", count),
+    "non_embedding_parameters": ("Without embeddings", count),
+    "window": ("Window", str),
+    "batch_tokens": ("Batch", str),
+    "tokens": ("Tokens", count),
+    "epochs": ("Epochs", "{:.3g}".format),
+    "train_flops": ("FLOPs", flops),
+}
+
+
+def dry_run(plan: Plan, cells: Sequence[Cell], runs: int, most_runs: int = 0) -> DryRunResult:
+    """A line for each row of these cells that trains."""
+    from benchmark.pipeline.check_settings import check_settings  # these import torch
+    from benchmark.pipeline.shape import shape_of
+    from benchmark.scheduling.worker import silence_lightning
+
+    silence_lightning()
+    rows = []
+    for cell in {cell.version: cell for cell in cells if isinstance(cell.task, Train)}.values():
+        check_settings(cell.task)
+        rows.append(shape_of(cell, plan.data_of(cell)))
+    lines = [
+        [row["model"], *(show(row[name]) if row[name] else NONE for name, (_, show) in _COLUMNS.items())]
+        for row in rows
+    ]
+    table = TextTable.of_numbers(["Model", *(heading for heading, _ in _COLUMNS.values())], lines)
+    remarks = [f"That takes about {counted(runs, 'training runs')}"]
+    remarks[0] += f", and up to {most_runs} if the answer is close." if most_runs > runs else "."
+    if any(row["epochs"] >= MANY_EPOCHS for row in rows):
+        remarks.append(f"From {MANY_EPOCHS} epochs on, a result also measures resistance to overfitting.")
+    remarks += dict.fromkeys(f"{record.dataset} is {record.status}: {record.cause}" for record in plan.blocked)
+    return DryRunResult(rows=rows, runs=runs, _shown=Section([table, " ".join([*remarks, "Nothing was trained."])]))

@@ -1,0 +1,105 @@
+"""A screen: a quick look at valid alone, which says whether a model is worth a study."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from benchmark.common.formatting import counted, perplexity
+from benchmark.errors import CellError
+from benchmark.planning.plan import published_result, result_of
+from benchmark.planning.tasks import Screen, Train
+from benchmark.records.record import Record, json_safe
+from benchmark.records.store import Store
+from benchmark.stats.comparison import TOO_SHORT
+from benchmark.stats.intervals import moderated_seed_margin
+from benchmark.stats.rows import Row, to_percent
+from benchmark.stats.treatment import confounds
+from benchmark.studies.experiment import Experiment
+from benchmark.studies.report import difference_texts
+from benchmark.studies.sequential import MOST_SEEDS
+
+PROMISING, NOT_PROMISING, UNCLEAR = "promising", "not promising", "unclear"
+_TAIL = 0.1  # so about one useless idea in ten goes on to a study
+
+
+@dataclass
+class Screening:
+    model: Row
+    baseline: Row
+    margin_percent: float
+
+    def __post_init__(self) -> None:
+        self.difference = (self.model.loss("valid") or math.inf) - (self.baseline.loss("valid") or math.inf)
+        sides = [row.seed_losses("valid") for row in (self.model, self.baseline) if row.seeded]
+        noise = moderated_seed_margin(sides, _TAIL) if math.isfinite(self.difference) else 0.0
+        self.low, self.high = self.difference - noise, self.difference + noise
+
+    @property
+    def objection(self) -> str:
+        if self.model.first.allowance.is_slice:
+            return TOO_SHORT
+        if self.model.group != self.baseline.group:
+            return "only one of them learns from the text that it scores"
+        # The model is untuned, and yet ahead: only its own advantages count against that.
+        return "; ".join(confounds(self.model, self.baseline)) if self.high < 0 else ""
+
+    @property
+    def verdict(self) -> str:
+        if self.objection:
+            return UNCLEAR
+        if self.high < 0:
+            return PROMISING
+        return NOT_PROMISING if to_percent(self.low) > -self.margin_percent else UNCLEAR
+
+    def sentence(self) -> str:
+        model, baseline = self.model, self.baseline
+        percent, low, high = map(to_percent, (self.difference, self.low, self.high))
+        scores = " against ".join(perplexity(row.loss("valid")) for row in (model, baseline))
+        reason = f", since {self.objection}" if self.objection else ""
+        return (
+            f"On the valid set of {model.first.dataset}, {model.name} is {self.verdict} against {baseline.name}"
+            f"{reason}: perplexity {scores}, a change of "
+            f"{percent:+.1f}% (80% interval {low:+.1f}% to {high:+.1f}%, over {counted(len(model.runs), 'seeds')})."
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        percents = map(to_percent, (self.difference, self.low, self.high))
+        names = {"model": self.model.name, "against": self.baseline.name, "verdict": self.verdict}
+        more = {"seeds": len(self.model.runs), "differences": difference_texts(self.model, self.baseline)}
+        return json_safe(names | dict(zip(("percent", "percent_low", "percent_high"), percents, strict=True)) | more)
+
+
+def screen_rows(experiment: Experiment, models: Sequence[Train], against: Sequence[Train]) -> list[tuple[Screen, int]]:
+    """What must be trained: the models, and any baseline that is neither stored nor published."""
+    tasks = [*models, *(task for task in against if not _stored(experiment, task))]
+    return [(Screen.on(task), experiment.grid.seeds) for task in tasks]
+
+
+def run_screen(
+    experiment: Experiment, models: Sequence[Train], against: Sequence[Train], margin: float
+) -> list[Screening]:
+    """Empty if time ran out."""
+    outcome = experiment.run(screen_rows(experiment, models, against))
+    for record in outcome.failures:
+        raise CellError(f"The screen stops, since {record.name} is {record.status}: {record.cause}")
+    if outcome.unfinished:
+        return []
+
+    def screened(task: Train) -> list[Record]:
+        return experiment.records(Screen.on(task), experiment.grid.seeds)
+
+    baselines = [Row(_stored(experiment, task) or screened(task)) for task in against]
+    return [Screening(Row(screened(model)), baseline, margin) for model in models for baseline in baselines]
+
+
+def overall_verdict(screenings: Sequence[Screening]) -> str:
+    verdicts = {each.verdict for each in screenings} or {UNCLEAR}
+    return next(verdict for verdict in (NOT_PROMISING, UNCLEAR, PROMISING) if verdict in verdicts)
+
+
+def _stored(experiment: Experiment, task: Train) -> list[Record]:
+    store = Store(experiment.out)
+    found = (result_of(cell, store) or published_result(cell) for cell in experiment.cells(task, MOST_SEEDS))
+    return [record for record in itertools.takewhile(bool, found) if record and record.status == "ok"]

@@ -1,0 +1,217 @@
+"""Puts a user's mixer, feed-forward block, norm or optimizer in its slot of a model. All else stays the model's."""
+
+import contextlib
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.errors import ModelError
+from benchmark.models.base.constructor import (
+    WIDTH,
+    Constructor,
+    has_lazy_parameters,
+    on_any_device,
+    without_side_effects,
+)
+from benchmark.models.base.module_io import call, is_recurrent
+from benchmark.models.base.settings import require
+from benchmark.models.base.stack import StackModel
+from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.base.user_layer import LayerFacts, UserLayer, UserMLP, inspect_layer
+from benchmark.models.layers.attention import Attention
+from benchmark.models.layers.short_conv import ShortConv
+
+LAYER_WIDTH = re.compile(rf"{WIDTH.pattern}|embed_dim")
+_CONV_SIZE = 4
+
+
+class Part(NamedTuple):
+    constructor: Constructor
+    arguments: dict[str, str]  # for each of its own, the name of the model's setting
+    switches: dict[str, str]  # the same for what the harness adds to it
+
+    def values(self, settings: Any) -> dict[str, Any]:
+        return {argument: getattr(settings, name) for argument, name in self.arguments.items()}
+
+    def build(self, settings: Any) -> nn.Module:
+        return self.constructor(settings.width, self.values(settings), settings.window)
+
+    def has(self, switch: str, settings: Any) -> bool:
+        return getattr(settings, self.switches[switch])
+
+
+class LayerModel(StackModel):
+    """What `layer:` fills: the Transformer, without the settings of its attention."""
+
+    presets_from = "transformer"  # the built-in model whose presets it takes
+
+    def make_mixer(self, layer_idx: int) -> nn.Module:
+        return Attention(self.settings.width)
+
+
+class _WithModule(StackModel):
+    parts: ClassVar[dict[str, Part]]
+
+    def _build_part(self, slot: str, make_own: Callable[[], nn.Module]) -> nn.Module:
+        """The model's own part is built too, so that every other weight starts as it would have with that."""
+        own, self._parts_built = make_own(), getattr(self, "_parts_built", 0) + 1
+        with _own_random_numbers(self._parts_built):
+            part = self.parts[slot].build(self.settings)
+        if isinstance(part, type(own)) and torch.get_default_device().type != "meta":
+            with _own_random_numbers(self._parts_built):
+                untouched = make_own().state_dict()
+            for name, weight in part.state_dict().items():  # what a subclass left as it was drawn is the model's own
+                if name in untouched and torch.equal(weight, untouched[name]):
+                    weight.copy_(own.state_dict()[name])
+        return part
+
+    def _build_layer(self, slot: str, make_own: Callable[[], nn.Module], wrapper: type[UserLayer]) -> UserLayer:
+        settings, layer = self.settings, self._build_part(slot, make_own)
+        known = vars(self).setdefault("_facts", {})
+        facts = known[slot] = known.get(slot) or self._inspect(slot)
+        if has_lazy_parameters(layer):
+            with torch.no_grad():
+                call(layer, torch.zeros(2, settings.window, settings.width), is_recurrent(layer))
+        wrapped, zero = wrapper(layer, facts.layout), self.parts[slot].has("zero_output", settings)
+        if isinstance(layer, Attention):  # which starts at zero by itself
+            if not zero:
+                layer.out_proj.reset_parameters()
+        elif zero:
+            wrapped.start_at_zero(facts, settings.width)
+        return wrapped
+
+    def _inspect(self, slot: str) -> LayerFacts:
+        def run(device: torch.device) -> LayerFacts:
+            time = min(3, self.settings.window) if device.type == "meta" else self.settings.window
+            try:
+                return inspect_layer(throwaway, torch.randn(2, time, self.settings.width).to(device))
+            except Exception as error:
+                if device.type == "meta":
+                    raise RuntimeError("The layer does not run on the meta device.") from error
+                raise
+
+        with without_side_effects():
+            throwaway = self.parts[slot].build(self.settings)  # a layer may learn from what it reads
+            return on_any_device(throwaway, run)
+
+    def penalty(self) -> Tensor | None:
+        layers = [part for block in self.blocks for part in (block.mixer, block.mlp) if isinstance(part, UserLayer)]
+        losses = [loss for loss in (super().penalty(), *map(UserLayer.take_penalty, layers)) if loss is not None]
+        return sum(losses[1:], losses[0]) if losses else None
+
+
+@contextlib.contextmanager
+def _own_random_numbers(number: int) -> Iterator[None]:
+    """They follow from the seed, and leave the model's own stream where it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(torch.randint(2**31, (), device="cpu")) + number)
+        yield
+
+
+class WithMixer(_WithModule):
+    def make_mixer(self, layer_idx: int) -> nn.Module:
+        make_own = super().make_mixer
+        mixer = self._build_layer("mixer", lambda: make_own(layer_idx), UserLayer)
+        self.recurrent = mixer.layout is not None
+        return mixer
+
+    def make_conv(self) -> ShortConv | None:
+        size = _CONV_SIZE if isinstance(self, LayerModel) else getattr(self.settings, "conv", _CONV_SIZE)
+        wanted = size and self.parts["mixer"].has("short_conv", self.settings)
+        return ShortConv(self.settings.width, size) if wanted else None
+
+
+class WithMLP(_WithModule):
+    def make_mlp(self, layer_idx: int) -> nn.Module:
+        make_own = super().make_mlp
+        mlp = self._build_layer("mlp", lambda: make_own(layer_idx), UserMLP)
+        require(mlp.layout is None, "A feed-forward block carries no state. Give this one as a mixer, with `layer:`.")
+        return mlp
+
+
+class WithNorm(_WithModule):
+    def make_norm(self) -> nn.Module:
+        return self._build_part("norm", super().make_norm)
+
+
+class WithOptimizer(TrainableModel):
+    parts: ClassVar[dict[str, Part]]
+
+    def configure_optimizers(self) -> Any:
+        part: Any = self.parts["optimizer"]
+        optimizer = part.constructor.function(
+            self.parameter_groups(), lr=self.settings.lr, **part.values(self.settings)
+        )
+        require(isinstance(optimizer, torch.optim.Optimizer), "The factory must return a torch.optim.Optimizer.")
+        step, closure_argument = optimizer.step, inspect.signature(optimizer.step).parameters.get("closure")
+
+        def step_after_closure(closure: Callable[[], Any]) -> Any:
+            """Lightning computes the gradients in the closure, which many optimizers never call."""
+            loss = closure()
+            with torch.no_grad():
+                step()
+            return loss
+
+        if closure_argument is None or closure_argument.default is not closure_argument.empty:
+            optimizer.step = step_after_closure
+        return optimizer
+
+
+class _Slot(NamedTuple):
+    mixin: type[TrainableModel]
+    needs: type[TrainableModel]
+    switches: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()  # arguments that the harness fills
+
+
+_SLOTS = {
+    "mixer": _Slot(WithMixer, StackModel, ("short_conv", "zero_output")),
+    "mlp": _Slot(WithMLP, StackModel, ("zero_output",)),
+    "norm": _Slot(WithNorm, StackModel),
+    "optimizer": _Slot(WithOptimizer, TrainableModel, given=("lr", "weight_decay")),
+}
+
+
+def with_part(base: Any, slot: str, function: Callable[..., Any], label: str, prefix: str, named: bool) -> Any:
+    """A subclass of `base` that has the part's keywords as settings, after `prefix`.
+
+    If the model is `named` after the part, only those that `base` has too get the prefix.
+    """
+    mixin, needs, switches, given = _SLOTS[slot]
+    if not issubclass(base, needs) or slot in getattr(base, "parts", {}):
+        raise ModelError(f"{base.name} has no {slot} to replace. Put yours in transformer, or another of its stack.")
+    constructor, taken = Constructor(function, LAYER_WIDTH), set(base.Settings.__dataclass_fields__)
+    constructor.missing = [name for name in constructor.missing if name not in given]
+    own = {name: default for name, default in constructor.defaults.items() if name not in given}
+
+    def setting(name: str, others: set[str]) -> str:
+        return name if named and name not in others else f"{prefix}_{name}"
+
+    shared = {"dropout": "dropout"} if isinstance(own.get("dropout"), float) else {}
+    arguments = {name: setting(name, taken) for name in own if name not in shared}
+    switch_names = {name: f"{slot}_{name}_on" if name in own else setting(name, taken) for name in switches}
+    # Off by default, since older checkpoints have neither. Every budget switches them on.
+    defaults = {arguments[name]: own[name] for name in arguments} | dict.fromkeys(switch_names.values(), False)
+    if base is not LayerModel:
+        defaults[slot] = label
+    model = constructor.model_class(base, label if named else base.name, defaults, mixin)
+    model.parts = getattr(base, "parts", {}) | {slot: Part(constructor, arguments | shared, switch_names)}
+    on = dict.fromkeys(switch_names.values(), True)
+    model.shared_presets = {budget: base.shared_presets.get(budget, {}) | on for budget in (*BUDGETS, RECIPE)}
+    model.without_parts = getattr(base, "without_parts", base)
+    return model
+
+
+def replaced_settings(model_class: Any) -> set[str]:
+    """Those of the model's own parts that a user's have replaced, and which so have no effect."""
+    parts = getattr(model_class, "parts", {})
+    names = {"network", "expansion"} if "mlp" in parts else set()
+    if "mixer" in parts and not issubclass(model_class, LayerModel):
+        own = model_class.without_parts.Settings.__dataclass_fields__.keys()
+        names |= own - StackModel.Settings.__dataclass_fields__.keys() - {"conv"}
+    return names

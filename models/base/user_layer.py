@@ -1,0 +1,76 @@
+"""Fits a user's mixer or feed-forward block into a block: its state, its auxiliary loss, and a start at zero."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from benchmark.errors import OutputError
+from benchmark.models.base.language_model import State
+from benchmark.models.base.module_io import Output, StateLayout, call_with_state, is_recurrent, penalty_of
+
+
+class LayerFacts(NamedTuple):
+    layout: StateLayout | None
+    last_linear: str | None  # the name of the nn.Linear that gives its result, if one does
+    starts_at_zero: bool  # by itself; a second zero would then leave both without a gradient
+
+
+@torch.no_grad()
+def inspect_layer(layer: nn.Module, x: Tensor) -> LayerFacts:
+    """Runs a throwaway layer. Raises if it does not run on an input of this shape."""
+    layout = StateLayout.of(layer.eval(), x) if is_recurrent(layer) else None
+    calls: list[tuple[str, Tensor, Tensor]] = []  # of each nn.Linear: its name, input and result
+    names: dict[nn.Module, str] = {
+        module: name for name, module in layer.named_modules() if isinstance(module, nn.Linear)
+    }
+    for linear in names:
+        linear.register_forward_hook(lambda module, inputs, result: calls.append((names[module], inputs[0], result)))
+    y = _checked(layer, call_with_state(layer.eval(), x, layout, None), x).main
+    is_last = bool(calls) and (calls[-1][2] is y or calls[-1][2] is y._base)
+    is_last = is_last and [name for name, _, _ in calls].count(calls[-1][0]) == 1
+    start = [y, calls[-1][1]] if is_last else [y]
+    return LayerFacts(layout, calls[-1][0] if is_last else None, not x.is_meta and not all(map(Tensor.any, start)))
+
+
+def _checked(layer: nn.Module, output: Output, x: Tensor) -> Output:
+    if output.main.shape != x.shape:
+        raise OutputError(
+            f"forward returned {list(output.main.shape)}; a layer must return its input's shape, "
+            f"[batch, time, width], here {list(x.shape)}.",
+            layer.forward,
+        )
+    return output
+
+
+class UserLayer(nn.Module):
+    gain: nn.Parameter | None
+
+    def __init__(self, layer: nn.Module, layout: StateLayout | None) -> None:
+        super().__init__()
+        self.layer, self.layout, self.gain = layer, layout, None
+        self.state_size = sum(leaf is not None for leaf in layout.leaves) if layout else 0
+        self._penalty: Tensor | None = None
+
+    def start_at_zero(self, facts: LayerFacts, width: int) -> None:
+        """Through its last nn.Linear, as the baselines do, or else through a learnt gain on each channel."""
+        if facts.last_linear is None:
+            self.gain = nn.Parameter(torch.full([width], float(facts.starts_at_zero)))
+        elif not facts.starts_at_zero:
+            for param in self.layer.get_submodule(facts.last_linear).parameters():
+                nn.init.zeros_(param)
+
+    def forward(self, x: Tensor, state: State = None) -> Any:
+        output = _checked(self.layer, call_with_state(self.layer, x, self.layout, state), x)
+        if self.training:
+            self._penalty = penalty_of(self.layer, output)
+        return output.main if self.gain is None else output.main * self.gain, output.state
+
+    def take_penalty(self) -> Tensor | None:
+        penalty, self._penalty = self._penalty, None
+        return penalty
+
+
+class UserMLP(UserLayer):
+    def forward(self, x: Tensor, state: State = None) -> Any:
+        return super().forward(x)[0]

@@ -1,0 +1,101 @@
+"""Budgets of any size, what widths are matched by, and `--dry-run`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import benchmark
+from benchmark.budgets import BUDGETS
+from benchmark.common.formatting import exact_count, parse_count
+from tests.benchmark.lab import lab_in
+
+EXAMPLES = Path(__file__).parents[3] / "docs" / "examples" / "parts.py"
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with lab_in(tmp_path) as made:
+        made.write("parts.py", EXAMPLES.read_text("utf-8"))
+        yield made
+
+
+def planned(*models, **flags):
+    return {row["model"]: row for row in benchmark.run(models, "sotu", dry_run=True, **flags).rows}
+
+
+@pytest.mark.parametrize(("text", "count"), [("10M", 10**7), ("1.5m", 1_500_000), ("2e8", 2 * 10**8), ("1,024", 1024)])
+def test_a_count_is_read_as_people_write_it(text, count):
+    assert parse_count(text) == count == parse_count(exact_count(count))
+
+
+def test_each_size_holds_for_every_model_and_the_rest_follows(lab):
+    rows = planned("transformer", "lstm", "feedforward", parameters="2M", tokens="32M", window=256)
+    assert all(row["non_embedding_parameters"] == pytest.approx(2e6, rel=0.04) for row in rows.values())
+    assert {(row["tokens"], row["batch_tokens"]) for row in rows.values()} == {(32_000_000, 4096)}
+    assert [row["window"] for row in rows.values()] == [256, 256, benchmark.FeedForward.Settings().window]
+    assert rows["transformer"]["layers"] == 4 and rows["transformer"]["train_flops"] > 6 * 2e6 * 32e6
+    assert not Path("runs/results").exists()
+
+
+def test_one_size_alone_leaves_the_others(lab):
+    usual, longer = (planned("transformer", **flags)["transformer"] for flags in ({}, {"tokens": "1M"}))
+    assert {name for name in usual if usual[name] != longer[name]} == {"tokens", "epochs", "train_flops"}
+
+
+def test_a_resized_budget_has_its_own_table_and_a_dry_run_tells_its_shape(lab):
+    sizes = ["--model", "transformer", "--parameters", "5k", "--tokens", "2k", "--window", "16"]
+    output = lab.run(*sizes, "--dry-run", "--json")
+    plan = json.loads(output[output.index("{\n") :])
+    lab.run(*sizes)
+    lab.run("--model", "transformer")
+    resized = next(record for record in lab.records() if record.allowance != BUDGETS["smoke"])
+    assert resized.budget == "smoke[parameters=5k,tokens=2k,window=16]" and len(lab.records()) == 2
+    [row] = plan["rows"]
+    assert (row["parameters"], row["tokens"], row["window"]) == (resized.parameters, resized.tokens_trained, 16)
+    assert row["train_flops"] == pytest.approx(resized.train_flops, rel=0.02) and plan["runs"] == 1
+    data = ["--dataset", "corpus", "--split", "standard", "--wandb", "off"]
+    assert "0 to run" in lab.cli("run", "--model", "transformer", "--budget", resized.budget, *data)
+    assert len(json.loads(Path("runs/leaderboard.json").read_text())["tables"]) == 2
+    assert not any(row["stale"] for row in lab.rows().values())
+
+
+@pytest.mark.parametrize(("command", "rows", "runs"), [("study", 2, 15), ("ladder", 4, 16), ("check", 1, 1)])
+def test_every_command_has_a_dry_run(lab, command, rows, runs):
+    more = ["--against", "katz"] if command == "study" else []
+    output = lab.on_corpus(command, "rnn", *more, "--parameters", "5k", "--dry-run", "--json")
+    plan = json.loads(output[output.index("{\n") :])
+    assert len(plan["rows"]) == rows and plan["runs"] == pytest.approx(runs, abs=2) and not lab.records()
+
+
+@pytest.mark.parametrize(
+    "flags", [["--parameters", "10"], ["--tokens", "lots"], ["--window", "1M"], ["--budget", "quick[x=1]"]]
+)
+def test_a_size_out_of_range_is_refused(lab, flags):
+    assert lab.cli("run", "--model", "lstm", "--dataset", "sotu", *flags, status=2).startswith("error:")
+
+
+def test_variants_that_differ_little_keep_one_width(lab):
+    small = [
+        "layer:parts.py:Gated",
+        "Gated[gate=false]",
+        "transformer[conv=0]",
+        "transformer[conv=16]",
+        "norm:parts.py:DyT",
+    ]
+    for parameters in (40_000, 47_000, 54_000):
+        rows = planned("transformer", "transformer[expansion=4]", *small, parameters=parameters)
+        assert rows.pop("transformer[expansion=4]")["width"] < rows["transformer"]["width"]
+        assert len({row["width"] for row in rows.values()}) == 1
+
+
+def test_widths_can_match_flops_or_stay_as_they_are(lab):
+    models = "transformer", "mlp:parts.py:MoE"
+    baseline, by_parameters = planned(*models).values()
+    same, by_flops = planned(*models, match="flops").values()
+    _, by_width = planned(*models, match="width").values()
+    assert same == baseline and (by_flops["model"], by_width["model"]) == ("MoE[match=flops]", "MoE[match=width]")
+    assert by_parameters["train_flops"] < 0.75 * baseline["train_flops"]
+    assert by_flops["train_flops"] == pytest.approx(baseline["train_flops"], rel=0.03)
+    assert by_flops["non_embedding_parameters"] > 2 * baseline["non_embedding_parameters"]
+    assert by_width["width"] == baseline["width"]
