@@ -1,6 +1,5 @@
 """A dataset on the Hugging Face Hub, named as hf:owner/name[:config]."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from benchmark.datamodules.corpus import Corpus, Document, Finding
 from benchmark.datamodules.errors import DataError, DatasetUnavailable
 from benchmark.datamodules.readers.columns import Row, flattened
-from benchmark.datamodules.readers.download import HUB, TIMEOUT, offline
+from benchmark.datamodules.readers.download import why_hub_unreachable
 from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader
 from benchmark.datamodules.readers.sides import lacks_valid, side_named
 from benchmark.datamodules.request import DataRequest
@@ -61,24 +60,10 @@ class HubCorpus(Corpus):
         self.lacks_valid |= self._rows.lacks_valid
 
 
-def _why_unreachable() -> str | None:
-    """Asked first, since the library would retry an unreachable Hub for minutes."""
-    if offline():
-        return "PPLBOARD_OFFLINE forbids downloads"
-    import requests
-
-    endpoint = os.environ.get("HF_ENDPOINT", HUB)
-    try:
-        requests.head(endpoint, timeout=TIMEOUT[0])
-    except requests.RequestException:
-        return f"{endpoint} is out of reach"
-    return None
-
-
 def _load(repository: str, config: str | None) -> Any:
     import datasets
 
-    obstacle, before = _why_unreachable(), datasets.config.HF_HUB_OFFLINE
+    obstacle, before = why_hub_unreachable(), datasets.config.HF_HUB_OFFLINE
     datasets.config.HF_HUB_OFFLINE = before or obstacle is not None  # an earlier download still serves
     try:
         return datasets.load_dataset(repository, config)

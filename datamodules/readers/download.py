@@ -29,6 +29,20 @@ def offline() -> bool:
     return os.environ.get("PPLBOARD_OFFLINE", "").lower() not in ("", "0", "false", "no")
 
 
+def why_hub_unreachable() -> str | None:
+    """Asked first, since the library would retry an unreachable Hub for minutes."""
+    if offline():
+        return "PPLBOARD_OFFLINE forbids downloads"
+    import requests
+
+    endpoint = os.environ.get("HF_ENDPOINT", HUB)
+    try:
+        requests.head(endpoint, timeout=TIMEOUT[0])
+    except requests.RequestException:
+        return f"{endpoint} is out of reach"
+    return None
+
+
 def download(remote: Remote, target: Path) -> None:
     """`target` appears only once it is whole and right. The caller holds its lock."""
     if offline():
