@@ -1,5 +1,6 @@
 """The pipeline: documents, split, audit, tokenizer, tokens."""
 
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmark.common.files import json_digest
 from benchmark.common.formatting import counted
 from benchmark.datamodules.arrays import Ragged, line_offsets, offsets_of, segment_sums
 from benchmark.datamodules.corpus import Corpus
@@ -19,7 +21,7 @@ from benchmark.datamodules.splitting.duplicates import NormalizedWords
 from benchmark.datamodules.splitting.splits import Split, make_split
 from benchmark.datamodules.storage.interned import InternedCorpus, Selection
 from benchmark.datamodules.storage.prepared import EncodedDocuments, write_prepared
-from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
+from benchmark.datamodules.tokenizers.tokenizer import LabTokenizer, Tokenizer
 from benchmark.datamodules.tokenizers.training import TokenizerTrainer
 from benchmark.datamodules.tokenizers.words import UNKNOWN
 
@@ -27,7 +29,26 @@ SLICE_DOCUMENTS = 8  # a slice has about this many documents a side, or more
 LONG_LINE = 1000  # tokens; a slice may end within a longer line
 
 
-def build(corpus: Corpus, request: DataRequest, split_name: str, folder: Path) -> None:
+class _LineEncoder:
+    """Stands for the table of each chunk's ids. A block is kept on disk, to be counted and written from one pass."""
+
+    def __init__(self, tokenizer: LabTokenizer, interned: InternedCorpus, scratch: Path) -> None:
+        self._tokenizer, self._interned, self._scratch = tokenizer, interned, scratch
+
+    def expand(self, chunks: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        path = self._scratch / hashlib.sha256(chunks.tobytes()).hexdigest()
+        if not path.exists():
+            lines = self._interned.text(chunks).decode().split("\n")[:-1]
+            path.write_bytes(np.array(self._tokenizer.encode_lines(lines), np.int32).tobytes())
+        tokens = np.fromfile(path, np.int32)
+        return tokens, line_offsets(tokens)[np.searchsorted(line_offsets(chunks), offsets)]
+
+    def count(self, side: Selection) -> int:
+        blocks = self._interned.blocks(side, "Tokenizing")
+        return sum(len(self.expand(block.chunks, block.offsets)[0]) for block in blocks)
+
+
+def build(corpus: Corpus, request: DataRequest, split_name: str, folder: Path, lab: LabTokenizer | None = None) -> None:
     with TemporaryDirectory(dir=folder) as scratch:
         interned = InternedCorpus(corpus.batches(split_name), Path(scratch))
         if corpus.user_supplied:
@@ -37,18 +58,27 @@ def build(corpus: Corpus, request: DataRequest, split_name: str, folder: Path) -
 
         tokenizer_trainer = TokenizerTrainer(interned.chunks, corpus, request)
         counts = {name: interned.counts(selection) for name, selection in sides.items()}
-        tokenizer, table = tokenizer_trainer.learn(counts["train"])
+        if lab:
+            audit["notes"].append(
+                f"The vocabulary was not learnt from train: it is that of {lab.name} "
+                f"(digest {json_digest(lab.state()['lab'])[:8]}), whose makers may have seen valid and test."
+            )
+        tokenizer, table = (
+            (lab, _LineEncoder(lab, interned, Path(scratch))) if lab else tokenizer_trainer.learn(counts["train"])
+        )
         if corpus.user_supplied and not tokenizer.lossless:
             words = {name: tokenizer_trainer.word_counts(counts[name]) for name in SIDES}
             plausibility.check_vocabulary(tokenizer, words, request)
-        _add_tokens(audit, interned, counts, tokenizer, table)
+        _add_tokens(audit, interned, sides, counts, tokenizer, table)
 
         notes = list(audit["notes"])
         if request.limits:
             limits = {"train": request.limits[0], "valid": request.limits[1], "test": request.limits[1]}
             sides = {name: _slice(interned, sides[name], tokenizer_trainer.word_tokens, limits[name]) for name in SIDES}
-            tokenizer, table = tokenizer_trainer.learn(interned.counts(sides["train"]))
-            notes.append("This is a slice of each side, with a vocabulary of its own; the audit is of the whole split.")
+            if not lab:
+                tokenizer, table = tokenizer_trainer.learn(interned.counts(sides["train"]))
+            vocabulary = "" if lab else ", with a vocabulary of its own"
+            notes.append(f"This is a slice of each side{vocabulary}; the audit is of the whole split.")
         facts = {"name": audit["dataset"], "split": split_name, "split_id": corpus.split_id(split_name)}
         facts |= {"restarts_at_lines": corpus.restarts_at_lines, "notes": notes, "audit": audit}
         write_prepared(folder, tokenizer, {name: _parts(interned, sides[name], table) for name in SIDES}, facts)
@@ -94,16 +124,27 @@ def _ordered(corpus: Corpus, interned: InternedCorpus, split: Split, side: int) 
 
 
 def _add_tokens(
-    audit: dict[str, Any], interned: InternedCorpus, counts: dict[str, np.ndarray], tokenizer: Tokenizer, table: Ragged
+    audit: dict[str, Any],
+    interned: InternedCorpus,
+    sides: dict[str, Selection],
+    counts: dict[str, np.ndarray],
+    tokenizer: Tokenizer,
+    table: Ragged | _LineEncoder,
 ) -> None:
     audit |= {"tokenizer": tokenizer.name, "vocab_size": len(tokenizer.pieces)}
     for name, chunk_counts in counts.items():
-        totals = table.totals(chunk_counts, len(tokenizer.pieces))
-        unknown = 0 if tokenizer.unknown_id is None else int(totals[tokenizer.unknown_id])
+        if isinstance(table, Ragged):
+            totals = table.totals(chunk_counts, len(tokenizer.pieces))
+            tokens, unknown = (
+                int(totals.sum()),
+                0 if tokenizer.unknown_id is None else int(totals[tokenizer.unknown_id]),
+            )
+        else:
+            tokens, unknown = table.count(sides[name]), 0
         audit["splits"][name] |= {
-            "tokens": int(totals.sum()),
+            "tokens": tokens,
             "bytes": int(chunk_counts @ interned.chunk_bytes),
-            "unknown_rate": unknown / int(totals.sum()),
+            "unknown_rate": unknown / tokens,
         }
     if tokenizer.lossless:
         marks = sum(int(counts["test"][number]) for number, chunk in enumerate(interned.chunks) if UNKNOWN in chunk)
@@ -145,7 +186,7 @@ def _cut_points(chunks: np.ndarray, chunk_tokens: np.ndarray, long_line: int) ->
     return ends, before[ends] + 1
 
 
-def _parts(interned: InternedCorpus, selection: Selection, table: Ragged) -> Iterator[EncodedDocuments]:
+def _parts(interned: InternedCorpus, selection: Selection, table: Ragged | _LineEncoder) -> Iterator[EncodedDocuments]:
     for block in interned.blocks(selection, "Writing tokens"):
         tokens, offsets = table.expand(block.chunks, block.offsets)
         lines = line_offsets(block.chunks)

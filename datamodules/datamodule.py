@@ -46,8 +46,7 @@ class CorpusDataModule(LightningDataModule):
             self._corpus.documents = self.documents  # type: ignore[method-assign]
         elif not (dataset or self.dataset):
             raise DataError("Give a dataset's name or path, or subclass CorpusDataModule and write `documents`.")
-        if options.get("data_dir"):
-            options["data_dir"] = str(options["data_dir"])
+        options |= {name: str(options[name]) for name in ("data_dir", "tokenizer") if options.get(name)}
         self.request = DataRequest(str(dataset or self.dataset or type(self).__name__), **options)
         self.window, self.batch_tokens, self.seed = window, batch_tokens, seed
 

@@ -123,6 +123,7 @@ def _write(
         "split": f"leakage-{kind}",
         "split_id": f"leakage-{kind}",
         "restarts_at_lines": strict.restarts_at_lines,
+        "held_out_cap": strict.held_out_cap,
         "notes": [note, *strict.notes],
         "audit": audit,
     }

@@ -4,7 +4,7 @@ import errno
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from benchmark.common.paths import ROOT
 from benchmark.datamodules.corpora import open_corpus
 from benchmark.datamodules.corpus import Corpus
 from benchmark.datamodules.errors import DamagedCache, DataError, SplitViolation
-from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.readers.lab_tokenizer import read_lab_tokenizer
+from benchmark.datamodules.request import TOKENIZERS, DataRequest, tokenizer_name
 from benchmark.datamodules.storage.cache import cache_root, locked, set_aside, unwritable
+from benchmark.datamodules.storage.capped import kept_documents, write_capped
 from benchmark.datamodules.storage.prepared import MANIFEST, Prepared
 from benchmark.errors import FileError, is_disk_full
 
@@ -22,7 +24,7 @@ from benchmark.errors import FileError, is_disk_full
 def prepare(request: DataRequest, corpus: Corpus | None = None) -> Prepared:
     """Raises SplitViolation rather than return a strict split that is broken."""
     try:
-        return _prepare(request, corpus or open_corpus(request))
+        return _capped(_prepare(request, corpus or open_corpus(request)), request)
     except FileError as error:
         raise DataError(str(error)) from error
     except OSError as error:
@@ -55,20 +57,32 @@ def find_prepared(digest: str) -> Prepared | None:
 def _prepare(request: DataRequest, corpus: Corpus) -> Prepared:
     corpus.name = corpus.name or request.dataset
     split = request.split or "strict"
+    lab = None if request.tokenizer in TOKENIZERS else read_lab_tokenizer(request.tokenizer)
     content = corpus.fingerprint(split)
     settings = [corpus.name, corpus.cuts, corpus.pretokenized, corpus.min_count, corpus.heldout_words]
     settings += [corpus.drops_undated, corpus.keeps_order, corpus.restarts_at_lines]
-    asked = [split, request.tokenizer, request.vocab_size, request.limits]
+    asked = [split, lab.state() if lab else request.tokenizer, request.vocab_size, request.limits]
     key = json_digest([content, settings, corpus.findings(split), asked, code_digest()])
 
     def make(folder: Path) -> None:
         from benchmark.datamodules.build import build
 
-        build(corpus, request, split, folder)
+        build(corpus, request, split, folder, lab)
         if corpus.fingerprint(split) != content:
             raise DataError(f"{corpus.name} changed while it was being read: run again once it is complete.")
 
-    return cached(f"{corpus.name}-{split}-{request.tokenizer}", key, make)
+    return cached(f"{corpus.name}-{split}-{tokenizer_name(request.tokenizer)}", key, make)
+
+
+def _capped(whole: Prepared, request: DataRequest) -> Prepared:
+    """Cut from the whole, so that a cap that cuts nothing shares its entry, and another cap tokenizes nothing."""
+    if not (cap := request.most_held_out) or request.limits:
+        return whole
+    kept = {side.name: kept_documents(side, cap) for side in (whole.valid, whole.test)}
+    if all(mask.all() for mask in kept.values()):
+        return whole
+    key = json_digest([whole.folder.name, cap])
+    return cached(f"capped-{whole.name}", key, partial(write_capped, whole, kept, cap))
 
 
 def cached(label: str, key: str, make: Callable[[Path], None]) -> Prepared:

@@ -1,16 +1,32 @@
 """What a caller asks for: a dataset, a split and a tokenizer."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from benchmark.common.paths import absolute
 from benchmark.datamodules.cuts import parse_cuts
 from benchmark.datamodules.errors import DataError
 
 SIDES = ("train", "valid", "test")
 SPLITS = ("strict", "standard", "year-files")
-TOKENIZERS = ("word", "char", "unigram", "bpe")
+TOKENIZERS = ("word", "char", "unigram", "bpe")  # learnt from train; any other is a lab's
+TOKENIZER_FILE = "tokenizer.json"
 CHECKS = ("dates", "ids", "markup", "rows", "shares", "vocabulary")  # that --allow overrides
 MIN_LOSSLESS_VOCABULARY = 300  # the line end and the bytes take 257 ids
+
+
+def tokenizer_file(given: str) -> Path:
+    path = Path(absolute(Path(given).expanduser()))
+    return path if path.suffix.lower() == ".json" else path / TOKENIZER_FILE
+
+
+def tokenizer_name(given: str) -> str:
+    """What rows call a --tokenizer: no local path. It needs no file, and leaves a row's own name as it is."""
+    if given in (*TOKENIZERS, "own") or given.startswith("hf:"):  # a pretrained model's is called "own"
+        return given
+    path = tokenizer_file(given)
+    return f"{path.parent.name}/{path.name}" if path.name == TOKENIZER_FILE else path.name
 
 
 def _option(text: str) -> Any:
@@ -19,7 +35,10 @@ def _option(text: str) -> Any:
 
 @dataclass(frozen=True)
 class DataRequest:
-    """`split=None` is strict. `limits` caps train and each held-out side, in word tokens."""
+    """`split=None` is strict. `limits` caps train and each held-out side, in word tokens.
+
+    Without `limits`, `most_held_out` caps valid and test at that many words each, by whole documents.
+    """
 
     dataset: str
     split: str | None = None
@@ -38,6 +57,7 @@ class DataRequest:
     limits: tuple[int, int] | None = None
     split_column: str | None = _option("your corpus: the column that says train, valid or test, or 'none'")
     allow: str | None = _option(f"your corpus: go on where these checks would stop, among {','.join(CHECKS)}")
+    most_held_out: int | None = None
 
     def __post_init__(self) -> None:
         if not str(self.dataset).strip():
@@ -47,7 +67,14 @@ class DataRequest:
         if self.split == "year-files" and self.dataset not in ("billion-word", "billion-word-small"):
             raise DataError(f"Only Billion Word has --split year-files: leave it out for {self.dataset}.")
         if self.tokenizer not in TOKENIZERS:
-            raise DataError(f"Unknown tokenizer {self.tokenizer!r}: choose from {', '.join(TOKENIZERS)}.")
+            named = self.tokenizer.startswith("hf:") or self.tokenizer.lower().endswith(".json")
+            if not (named or tokenizer_file(self.tokenizer).parent.is_dir()):
+                raise DataError(
+                    f"Unknown tokenizer {self.tokenizer!r}: choose from {', '.join(TOKENIZERS)}, or give "
+                    f"hf:OWNER/NAME, a .json file, or a folder that holds a {TOKENIZER_FILE}."
+                )
+            if self.vocab_size is not None:
+                raise DataError(f"{self.tokenizer} has a vocabulary of its own: leave out --vocab-size.")
         smallest = 3 if self.tokenizer == "word" else MIN_LOSSLESS_VOCABULARY
         if self.vocab_size is not None and self.vocab_size < smallest:
             raise DataError(f"--vocab-size must be at least {smallest} for {self.tokenizer}, not {self.vocab_size}.")

@@ -128,7 +128,7 @@ class Output(Options):
 class RowFilters(Output):
     dataset: str | None = option(None, "its name on the board, or the path that `run` took")
     split: str | None = option(None, "", choices=(*SPLITS, *old_splits.REMARKS))
-    tokenizer: str | None = option(None, "", choices=TOKENIZERS)
+    tokenizer: str | None = option(None, "its name on the board, or what `run` took")
     budget: str | None = option(None, f"{', '.join(BUDGETS)} or {RECIPE}")
     context: str | None = option(None, "", choices=CONTEXTS)
 
@@ -151,7 +151,7 @@ CorpusOptions: Any = dataclasses.make_dataclass(
 @dataclass(kw_only=True)
 class Data(CorpusOptions, DataDir):
     split: str | None = option(None, "default: strict; year-files is for Billion Word", choices=SPLITS)
-    tokenizer: str = option("word", "", choices=TOKENIZERS)
+    tokenizer: str = option("word", f"{', '.join(TOKENIZERS)}, a tokenizer.json or hf:OWNER/NAME")
 
     def requests(self, datasets: Sequence[str]) -> list[DataRequest]:
         given = {each.name: value for each in _CORPUS_FIELDS if (value := getattr(self, each.name)) is not None}

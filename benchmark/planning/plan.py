@@ -11,7 +11,7 @@ from benchmark.common.paths import ROOT, absolute
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.errors import DatasetUnavailable, SplitViolation
 from benchmark.datamodules.prepare import prepare
-from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.request import DataRequest, tokenizer_name
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError
 from benchmark.planning.cell import Cell, Origin, data_info
@@ -83,7 +83,7 @@ def make_plan(grid: Grid, store: Store) -> Plan:
             if not grid.skip_unavailable or not (unavailable or request.dataset in LAPTOP_DATASETS):
                 raise
             for task in grid.tasks:
-                place = grid.place(task, request.dataset, request.split or "strict", request.tokenizer)
+                place = grid.place(task, request.dataset, request.split or "strict", tokenizer_name(request.tokenizer))
                 cell = Cell(task, place, task.budget_under(grid.budget))
                 plan.blocked.append(cell.record("unavailable" if unavailable else "failed", cause=str(error)))
             continue

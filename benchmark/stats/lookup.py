@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from itertools import product
 
 from benchmark.common.formatting import suggestion
+from benchmark.datamodules.request import tokenizer_name
 from benchmark.errors import BoardError
 from benchmark.records.record import Place, Record
 from benchmark.stats.comparison import Comparison, compare_pair
@@ -51,6 +52,8 @@ def _rows_called(
         raise BoardError("There are no results here yet. Make some with `run`, or name their folder with --out.")
     if unknown := sorted(set(filters) - set(FILTERS)):
         raise BoardError(f"Rows cannot be filtered by {unknown[0]}. Choose from {', '.join(FILTERS)}.")
+    if tokenizer := filters.get("tokenizer"):
+        filters = filters | {"tokenizer": tokenizer_name(tokenizer)}
     seed = None
     if all(record.name != name for record in records) and (match := re.fullmatch(r"(.+)@(\d+)", name)):
         name, seed = match[1], int(match[2])

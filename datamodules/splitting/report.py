@@ -8,7 +8,7 @@ from typing import Any
 from benchmark.common.formatting import one_line
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import EPOCH
-from benchmark.datamodules.request import SIDES
+from benchmark.datamodules.request import SIDES, TOKENIZERS
 
 WIDTH = 110
 _COLOURS = {"train": "#0072B2", "valid": "#E69F00", "test": "#009E73", "dropped": "#BBBBBB"}
@@ -61,7 +61,8 @@ def _sides(report: dict[str, Any]) -> list[str]:
         dates = f"{side['earliest'] or '?'} to {side['latest'] or '?'}" if side["earliest"] or side["latest"] else "-"
         lines.append(f"{name:<6}{side['documents']:>11,}{side['tokens']:>14,}{unknown:>9}  {dates}")
     if report["tokenizer"]:
-        return [*lines, f"Tokenizer {report['tokenizer']}, with a vocabulary of {report['vocab_size']:,} from train."]
+        origin = " from train" if report["tokenizer"] in TOKENIZERS else ", not learnt from train"
+        return [*lines, f"Tokenizer {report['tokenizer']}, with a vocabulary of {report['vocab_size']:,}{origin}."]
     return [*lines, "Tokens here are whitespace words and line ends."]
 
 

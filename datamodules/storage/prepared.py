@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
@@ -38,7 +39,7 @@ class Side:
     """
 
     def __init__(self, folder: Path, name: str, totals: dict[str, Any], restarts_at_lines: bool) -> None:
-        self.folder, self.name = folder, name
+        self.folder, self.name, self.totals = folder, name, totals
         self.tokens, self.offsets = self._map("tokens"), np.asarray(self._map("offsets"))
         self.line_bytes, self.line_words = np.asarray(self._map("line_bytes")), np.asarray(self._map("line_words"))
         self.earliest, self.latest = np.asarray(self._map("earliest")), np.asarray(self._map("latest"))
@@ -75,6 +76,7 @@ class Prepared:
         self.text_digest: str = manifest["text_digest"]
         self.vocab_size: int = manifest["vocab_size"]
         self.lossless: bool = manifest["lossless"]
+        self.held_out_cap: int = manifest.get("held_out_cap", 0)  # in words; 0 if valid and test are whole
         self.notes: list[str] = manifest["notes"]
         self.audit: dict[str, Any] = manifest["audit"]
         self.train, self.valid, self.test = (
@@ -114,10 +116,18 @@ class EncodedDocuments(NamedTuple):
 
 
 def write_prepared(
-    folder: Path, tokenizer: Tokenizer, sides: Mapping[str, Iterable[EncodedDocuments]], facts: dict[str, Any]
+    folder: Path,
+    tokenizer: Tokenizer,
+    sides: Mapping[str, Iterable[EncodedDocuments]],
+    facts: dict[str, Any],
+    train: Side | None = None,
 ) -> None:
-    """`facts` gives the name, split, split_id, restarts_at_lines, notes and audit."""
-    totals = {name: _write_side(folder, name, sides[name], tokenizer) for name in SIDES}
+    """`facts` gives the name, split, split_id, restarts_at_lines, notes and audit. A given `train` is copied."""
+    totals = {name: _write_side(folder, name, parts, tokenizer) for name, parts in sides.items()}
+    if train:
+        totals["train"] = train.totals
+        for file in (UNIGRAM_COUNTS, *(f"train.{column}" for column in COLUMNS)):
+            shutil.copyfile(train.folder / file, folder / file)
     tokenizer.save(folder)
     files = {
         path.name: {"bytes": path.stat().st_size, "sha256": file_digest(path)}

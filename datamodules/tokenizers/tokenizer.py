@@ -46,6 +46,8 @@ class Tokenizer:
         path = Path(folder) / _FILE
         try:
             state = json.loads(path.read_bytes())
+            if "lab" in state:
+                return LabTokenizer(state["name"], state["lab"])
             if state["name"] == "word":
                 return WordTokenizer(state["pieces"], state["pretokenized"], state.get("joiners", False))
             return LosslessTokenizer(state["name"], state["learnt"], state["scores"], state["merges"])
@@ -123,3 +125,58 @@ class LosslessTokenizer(Tokenizer):
 
     def state(self) -> dict[str, Any]:
         return {"name": self.name, "learnt": self._learnt, "scores": self._scores, "merges": self._merges}
+
+
+class LabTokenizer(Tokenizer):
+    """One of the `tokenizers` library, learnt elsewhere. Its ids keep their order, after the line end."""
+
+    lossless = True  # `encode_lines` refuses any text for which it is not
+
+    def __init__(self, name: str, lab: dict[str, Any]) -> None:
+        import tokenizers
+
+        self.name, self._lab = name, lab
+        model = lab["model"] | {"dropout": None}
+        if isinstance(model["vocab"], list):  # a unigram model would match a special token as one of its pieces
+            special = {token["content"] for token in lab.get("added_tokens", []) if token["special"]}
+            model["vocab"] = [[LINE_END * (piece in special) + piece, score] for piece, score in model["vocab"]]
+            lab = lab | {"added_tokens": [token for token in lab.get("added_tokens", []) if not token["special"]]}
+        plain = lab | {"model": model, "truncation": None, "padding": None}
+        self._model = tokenizers.Tokenizer.from_str(json.dumps(plain))
+        self._model.encode_special_tokens = True  # that is, as text
+        self._lab_ids = sorted(set(self._model.get_vocab().values()))
+        self._ids = {lab_id: number for number, lab_id in enumerate(self._lab_ids, 1)}
+        self.pieces = [LINE_END, *(self._model.id_to_token(lab_id) or "" for lab_id in self._lab_ids)]
+
+    def encode_lines(self, lines: list[str]) -> list[int]:
+        """Each line alone, and its line end. A lab's tokens may cross spaces, so chunks will not do."""
+        remedy = "Give one that keeps all text, such as a byte-level BPE, or learn one with --tokenizer bpe."
+        try:
+            rows = [each.ids for each in self._model.encode_batch_fast(lines, add_special_tokens=False)]
+        except Exception as error:  # the library raises no narrower kind
+            raise DataError(f"The tokenizer {self.name} cannot encode this text ({error}). {remedy}") from error
+        for line, back in zip(lines, self._model.decode_batch(rows, skip_special_tokens=False), strict=True):
+            if back != line:
+                shown = back.replace(LINE_END, "")
+                start = max(0, next((n for n, mark in enumerate(shown) if mark != line[n : n + 1]), len(shown)) - 20)
+                raise DataError(
+                    f"The tokenizer {self.name} does not give the text back, so its scores would be of other text: "
+                    f"{line[start : start + 50]!r} comes back as {shown[start : start + 50]!r}. {remedy}"
+                )
+        return [token for row in rows for token in (*map(self._ids.__getitem__, row), 0)]
+
+    def encode(self, line: str) -> list[int]:
+        if line.startswith(" ") and self.decode(self.encode("a") * 2) == "a a":  # it puts a space first by itself
+            line = line[1:]
+        return self.encode_lines(line.split(LINE_END))[:-1]
+
+    def decode(self, ids: Any) -> str:
+        return "".join(
+            self._model.decode([self._lab_ids[token - 1] for token in run], skip_special_tokens=False)
+            if is_text
+            else LINE_END * len(list(run))
+            for is_text, run in groupby(ids, bool)
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {"name": self.name, "lab": self._lab}
