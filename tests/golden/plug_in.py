@@ -1,6 +1,8 @@
-"""The plain module whose traces stand for every plug-in."""
+"""A plain module and some parts, whose traces stand for users' own."""
 
 from torch import nn
+
+import benchmark
 
 
 class Plain(nn.Module):
@@ -11,3 +13,23 @@ class Plain(nn.Module):
 
     def forward(self, tokens):
         return self.head(self.gru(self.dropout(self.embedding(tokens)))[0])
+
+
+class Projection(nn.Module):
+    """A mixer or a feed-forward block that ends in a linear layer."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
+
+    def forward(self, x):
+        return self.layers(x)
+
+
+class Gated(benchmark.Attention):
+    def __init__(self, width):
+        super().__init__(width)
+        self.gate = nn.Linear(width, self.heads)
+
+    def score_bias(self, x):
+        return self.gate(x).mT[:, :, None]

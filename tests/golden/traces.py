@@ -42,6 +42,7 @@ CORPUS_SIZES = ((350, 330_000), (10_000, 930_000), (33_278, 2_090_000), (63_922,
 SMALL = {"width": 32, "batch_tokens": 512, "precision": "fp32"}
 FORMS = GOLDEN.parent / "benchmark" / "stored" / "format-1-parts" / "own_models.py"
 OTHER_FORMS = {"plug-in": ["Plain", "factory", "Native", "LongerLSTM", "LongerTransformer"], "layer": ["Stateful"]}
+PARTS = ["layer:FILE:Gated", "mlp:FILE:Projection", "norm:torch.nn:RMSNorm", "optimizer:torch.optim:AdamW"]
 # Settings that no preset uses, so that their code is traced too.
 OPTIONS: dict[str, list[dict[str, Any]]] = json.loads((GOLDEN / "options.json").read_bytes())
 
@@ -69,6 +70,9 @@ def run_traces(every_case: bool = True) -> dict[str, dict[str, Any]]:
             for form in OTHER_FORMS.get(name, []) if every_case else []:
                 other = dataclasses.replace(sources["layer"], form=source.form, name=form)
                 cells[name, form] = cell_of(Train(form, other, SMALL))
+        for part in PARTS if every_case else []:
+            source = identify(part.replace("FILE", f"{GOLDEN}/plug_in.py"))[1]
+            cells["layer", part.replace(":", " ")] = cell_of(Train(source.name, source, SMALL, source.form))
         katz, lstm = built_in_task("katz"), Train("lstm", sources["lstm"], SMALL)
         transformer = Train("transformer", sources["transformer"], SMALL)
         cells["tuning", "three trials"] = cell_of(Train("rnn", sources["rnn"], SMALL).tuned(3))

@@ -15,8 +15,8 @@ from torch.nn import functional
 from benchmark import LSTM, Transformer
 from benchmark.datamodules.batches import Stream
 from benchmark.errors import ModelError, OutputError
-from benchmark.models.base.parts import LayerModel, with_part
 from benchmark.models.base.module_adapter import adapt
+from benchmark.models.base.parts import LayerModel, with_part
 from benchmark.registry.presets import with_layer_presets, with_module_presets
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import score
