@@ -27,6 +27,7 @@ from benchmark.models.layers.attention import Attention
 from benchmark.models.layers.short_conv import ShortConv
 
 LAYER_WIDTH = re.compile(rf"{WIDTH.pattern}|embed_dim")
+_PARAMETERS = re.compile(r".*(param|group).*")
 _CONV_SIZE = 4
 
 
@@ -185,7 +186,8 @@ def with_part(base: Any, slot: str, function: Callable[..., Any], label: str, pr
     mixin, needs, switches, given = _SLOTS[slot]
     if not issubclass(base, needs) or slot in getattr(base, "parts", {}):
         raise ModelError(f"{base.name} has no {slot} to replace. Put yours in transformer, or another of its stack.")
-    constructor, taken = Constructor(function, LAYER_WIDTH), set(base.Settings.__dataclass_fields__)
+    first = _PARAMETERS if slot == "optimizer" else LAYER_WIDTH
+    constructor, taken = Constructor(function, first), set(base.Settings.__dataclass_fields__)
     constructor.missing = [name for name in constructor.missing if name not in given]
     own = {name: default for name, default in constructor.defaults.items() if name not in given}
 
