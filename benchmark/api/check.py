@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchmark.api.dry_run import dry_run
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import Devices, DryRun, Models, OneDataset, matcher_for
+from benchmark.api.options import Devices, DryRun, Models, OneDataset
 from benchmark.api.results import CheckResult, DryRunResult
 from benchmark.board.text_table import Section, TextTable
 from benchmark.common import formatting
@@ -43,7 +43,7 @@ def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResu
         task = one_trainable_model("check", options.tasks(model_texts([model], Path(folder))))
         data, grid = (
             prepare(request_under(options.allowance, request)),
-            Grid(budget=options.allowance, fit_width=matcher_for([task])),
+            Grid(budget=options.allowance),
         )
         cell = make_cell(task, grid, data, 0, None)
         if options.dry_run:

@@ -1,13 +1,12 @@
 """`ladder`: whether a win holds as the models grow."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from benchmark.api.dry_run import dry_run
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import ExperimentOptions, listed, matcher_for
+from benchmark.api.options import ExperimentOptions, listed
 from benchmark.api.results import DryRunResult, LadderResult
 from benchmark.board import ladder as view
 from benchmark.board.palette import Palette
@@ -34,7 +33,6 @@ def ladder(models: Model | Sequence[Model], dataset: str | Path = "sotu", **flag
     if not (tasks := list(map(require_sizable, options.tasks(names, out=options.folder)))):
         raise UsageError("ladder takes one or more models.")
     experiment = options.experiment(options.command("ladder", *names), len(tasks) * options.seeds)
-    experiment.grid = replace(experiment.grid, fit_width=matcher_for(tasks))
     if options.dry_run:
         plan = plan_ladder(experiment, tasks, options.seeds)
         return dry_run(

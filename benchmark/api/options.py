@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 
@@ -25,7 +25,7 @@ from benchmark.planning.context_plan import LONGEST
 from benchmark.planning.model_name import ModelName
 from benchmark.planning.plan import Grid, make_plan
 from benchmark.planning.selection import choose_tasks, distinct
-from benchmark.planning.tasks import MATCHES, AnyTask, Train
+from benchmark.planning.tasks import MATCHES, AnyTask
 from benchmark.records import old_splits
 from benchmark.records.record import Place
 from benchmark.records.store import Store
@@ -36,9 +36,6 @@ from benchmark.scheduling.slurm import SlurmExecutor
 from benchmark.studies.experiment import Experiment
 from benchmark.tracking.runs import Run
 from benchmark.tracking.sync import Tracker
-
-if TYPE_CHECKING:
-    from benchmark.pipeline.variants import Matcher
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 CONTEXTS = ("document", "stream")
@@ -209,14 +206,6 @@ class Models(Options):
 
     def tasks(self, models: Sequence[str], out: Path | None = None, **more: Any) -> list[AnyTask]:
         return distinct(task for tasks in self.tasks_by_name(models, out, **more).values() for task in tasks)
-
-
-def matcher_for(tasks: Sequence[AnyTask], reference: Train | None = None) -> "Matcher | None":
-    if not any(isinstance(task, Train) and task.match for task in tasks):
-        return None
-    from benchmark.pipeline.variants import Matcher  # imports torch
-
-    return Matcher(reference)
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,7 @@ import msgspec
 
 from benchmark.api.dry_run import dry_run
 from benchmark.api.models import MODEL_HELP, Model, model_texts
-from benchmark.api.options import DryRun, Output, Published, Training, matcher_for, option, wandb_option
+from benchmark.api.options import DryRun, Output, Published, Training, option, wandb_option
 from benchmark.api.results import DryRunResult, Leaderboard
 from benchmark.board.text_table import Section, TextTable
 from benchmark.board.writer import Board
@@ -52,7 +52,7 @@ class GridOptions(Training):
             else:
                 datasets.append(name)
         tasks = self.tasks(self.models, out=self.folder, tune=self.tune, everything=everything, every_config_row=True)
-        more |= {"tasks": tasks, "mixtures": self.mix, "skip_unavailable": everything, "fit_width": matcher_for(tasks)}
+        more |= {"tasks": tasks, "mixtures": self.mix, "skip_unavailable": everything}
         return self.grid(datasets, self.command("run"), **more)
 
 

@@ -10,7 +10,7 @@ import msgspec
 from benchmark.api.check import check_model
 from benchmark.api.dry_run import dry_run
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import ExperimentOptions, listed, matcher_for, option
+from benchmark.api.options import ExperimentOptions, listed, option
 from benchmark.api.results import DryRunResult, StudyResult
 from benchmark.board import context as context_view
 from benchmark.board import ladder as ladder_view
@@ -61,7 +61,7 @@ def study(model: Model | Sequence[Model], dataset: str | Path = "sotu", **flags:
     models, against = _models_and_baselines(typed, options)
     experiment = options.experiment(options.command("study", *typed))
     reference = against[0] if against and against[0].kind == "neural" else None
-    experiment.grid = replace(experiment.grid, fit_width=matcher_for([*models, *against], reference))
+    experiment.grid = replace(experiment.grid, reference=reference)
     running = Study(experiment, models, against, options.margin, options.seeds)
     if options.screen:
         return _screen(running, options)
@@ -99,7 +99,11 @@ def _default_baselines(models: list[Train], options: StudyOptions) -> list[Train
     varied = distinct(map(varied_model, models))
     if len(varied) == 1 and varied[0].runs_users_code and len(models) > 1:
         return [next(filter(is_plain, models), varied[0])]
-    if len(varied) == 1 and not varied[0].runs_users_code and models != varied:
+    if (
+        len(varied) == 1
+        and not varied[0].runs_users_code
+        and any(task.overrides or task.runs_users_code for task in models)
+    ):
         return [varied[0]]
     return [built_in_task("transformer")] if any(task.match for task in models) else []
 

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from benchmark.api.check import one_trainable_model
-from benchmark.api.options import Data, Hardware, Models, Output, matcher_for
+from benchmark.api.options import Data, Hardware, Models, Output
 from benchmark.board.contemporary import contemporary_section
 from benchmark.board.leakage import leakage_report
 from benchmark.cli import options
@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
         data.name = f"{dataset} ({name})"
         plan.add(
             grid_cells(
-                Grid([task], [request], chosen.allowance, command=args.command_line, fit_width=matcher_for([task])),
+                Grid([task], [request], chosen.allowance, command=args.command_line),
                 data,
                 store,
             ),

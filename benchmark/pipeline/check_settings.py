@@ -11,6 +11,7 @@ from benchmark.registry.loading import load_class
 def check_settings(task: Task) -> None:
     """Raises if a setting is unknown or out of range."""
     model_class = PretrainedModel if task.kind == "pretrained" else load_class(task.source, task.parts)
-    if idle := replaced_settings(model_class) & task.overrides.keys():
+    filled = getattr(model_class, "parts", {}).keys() - task.parts.keys()  # by a prefix such as `norm:`
+    if idle := (replaced_settings(model_class) | (filled - {"mixer"})) & task.overrides.keys():
         raise UsageError(f"{task.name} sets {min(idle)}, which is of the part that yours replaces. Leave it out.")
     build_settings(model_class.Settings, task.overrides, task.model)

@@ -19,9 +19,10 @@ from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.cell_run import CellRun
 from benchmark.pipeline.costs import training_costs
 from benchmark.pipeline.diagnostics import mixer_warnings
-from benchmark.planning.presets import own_tuning
+from benchmark.pipeline.variants import varied_model
+from benchmark.planning.presets import own_tuning, shipped_tuning
 from benchmark.planning.tasks import Train
-from benchmark.records.record import Record
+from benchmark.records.record import TUNED_SETTINGS, Record
 from benchmark.registry.loading import load_class, loaded_version
 from benchmark.registry.plugins import package_versions
 from benchmark.scoring.aggregate import total
@@ -129,9 +130,16 @@ class TrainRun(CellRun):
 
         trials = Trials(self.job.trials_folder)
         best, tuning = trials.run(search, valid_loss, lambda: self.job.report("waiting for a trial", 0))
-        tuning |= {"only_lr": True} if task.tuning == "lr" else {}
+        if task.tuning == "lr":
+            tuning |= {"only_lr": True, "shares_search": self._starts_from_search(task)}
         method = "search" if task.searches else "random"
         return best, tuning | {"method": method, "dataset": self.cell.place.dataset, "shipped": False}
+
+    def _starts_from_search(self, task: Train) -> bool:
+        """Whether its other settings are those of a search, on this data, of the model that it varies."""
+        varied = varied_model(task)
+        shipped = {} if varied.runs_users_code else shipped_tuning(varied.model, self.cell)
+        return shipped.get("dataset") == self.cell.place.dataset or bool(task.start.keys() & {*TUNED_SETTINGS})
 
     def _fit(self, settings: dict[str, Any], seed: int, folder: Path, stage: str) -> tuple[TrainableModel, History]:
         budget = self.cell.budget

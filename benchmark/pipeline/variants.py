@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,10 +11,13 @@ from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
 from benchmark.models.layers.attention import Attention
 from benchmark.pipeline.shape import flops_per_token, full_settings
+from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Grid, make_cell
 from benchmark.planning.tasks import Train, built_in_task
 from benchmark.registry.loading import load_class
 from benchmark.training.build import nearest_width
+
+_widths: dict[tuple[str, str], dict[str, int]] = {}  # a study plans its cells many times
 
 
 def varied_model(task: Train) -> Train:
@@ -38,44 +40,36 @@ def is_plain(task: Train) -> bool:
     return not task.match and all(getattr(defaults, name, None) == value for name, value in task.overrides.items())
 
 
-class Matcher:
-    """Gives a task that has a `match` its width, for a grid's budget and data."""
+def matched_width(task: Train, grid: Grid, data: Prepared) -> dict[str, int]:
+    """The setting that gives a task the FLOPs or the width of the grid's reference, or of the model that it varies."""
+    varied = varied_model(task)
+    usual = varied if task.is_variant and not varied.runs_users_code else built_in_task("transformer")
+    plain_grid = dataclasses.replace(grid, reference=None)
+    ours, theirs = (
+        make_cell(each, plain_grid, data, 0, None) for each in (replace(task, match=""), grid.reference or usual)
+    )
+    key = ours.version, theirs.version
+    if key not in _widths:
+        _widths[key] = _fit(task.match, ours, theirs, data)
+    return _widths[key]
 
-    def __init__(self, reference: Train | None = None) -> None:
-        self.reference = reference
-        self._widths: dict[Any, dict[str, int]] = {}
 
-    def reference_of(self, task: Train) -> Train:
-        if self.reference:
-            return self.reference
-        varied = varied_model(task)
-        return built_in_task("transformer") if varied.runs_users_code or not task.is_variant else varied
+def _fit(match: str, ours: Cell, theirs: Cell, data: Prepared) -> dict[str, int]:
+    model_class, their_class = (load_class(cell.task.source, cell.task.parts) for cell in (ours, theirs))
+    for cell, kind in ((ours, model_class), (theirs, their_class)):
+        if not kind.width_setting:
+            raise UsageError(f"--match {match} needs a width. Give {cell.task.model} an argument named `width`.")
+    name, their_settings = model_class.width_setting, full_settings(their_class, theirs, data)
+    if match == "width":
+        return {name: their_settings[their_class.width_setting]}
+    settings, target = full_settings(model_class, ours, data), flops_per_token(their_class, their_settings, data)
 
-    def __call__(self, task: Train, grid: Grid, data: Prepared) -> Train:
-        key = task.name, grid.budget, data.digest
-        if key not in self._widths:
-            self._widths[key] = self._fit(task, dataclasses.replace(grid, fit_width=None), data)
-        return replace(task, start=task.start | self._widths[key])
+    @functools.cache
+    def excess(width: int) -> float | None:
+        flops = flops_per_token(model_class, settings | {name: width}, data)
+        return math.log(flops / target) if flops and target else None
 
-    def _fit(self, task: Train, grid: Grid, data: Prepared) -> dict[str, int]:
-        reference, model_class = self.reference_of(task), load_class(task.source, task.parts)
-        their_class, name = load_class(reference.source, reference.parts), model_class.width_setting
-        for each, kind in ((task, model_class), (reference, their_class)):
-            if not kind.width_setting:
-                raise UsageError(f"--match {task.match} needs a width. Give {each.model} an argument named `width`.")
-        theirs = full_settings(their_class, make_cell(reference, grid, data, 0, None), data)
-        if task.match == "width":
-            return {name: theirs[their_class.width_setting]}
-        ours = full_settings(model_class, make_cell(task, grid, data, 0, None), data)
-        target = flops_per_token(their_class, theirs, data)
-        if not target:
-            raise UsageError(f"The FLOPs of {reference.name} cannot be counted. Use `check` on it, or another --match.")
-
-        @functools.cache
-        def excess(width: int) -> float | None:
-            flops = flops_per_token(model_class, ours | {name: width}, data)
-            return math.log(flops / target) if flops else None
-
-        if not (width := nearest_width(excess, grid.budget.width_step)):
-            raise UsageError(f"The FLOPs of {task.name} cannot be counted. Use `check` on it, or another --match.")
-        return {name: width}
+    if not (width := target and nearest_width(excess, ours.budget.width_step)):
+        uncounted = (ours if target else theirs).task.name
+        raise UsageError(f"The FLOPs of {uncounted} cannot be counted. Use `check` on it, or another --match.")
+    return {name: int(width)}

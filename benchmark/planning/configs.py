@@ -13,7 +13,7 @@ from benchmark.common.paths import ROOT
 from benchmark.common.source import SLOTS
 from benchmark.common.text import TextFile
 from benchmark.errors import UsageError
-from benchmark.planning.model_name import is_part, setting_name, spelt
+from benchmark.planning.model_name import is_part, setting_name
 from benchmark.planning.tasks import ModelTask, model_task
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import identify
@@ -70,7 +70,7 @@ def with_files(task: ModelTask, settings: dict[str, Any], folder: Path) -> Model
     overrides, parts = task.overrides | settings, dict(task.parts)
     for key, value in settings.items():
         if is_part(key, value):
-            overrides[key], parts[key] = spelt(key, value), identify(f"{SLOTS[key]}:{value}", base=folder)[1]
+            overrides[key], parts[key] = Path(value).name, identify(f"{SLOTS[key]}:{value}", base=folder)[1]
         elif key == "vectors" and value:
             overrides[key] = str(path := (folder / Path(str(value)).expanduser()).resolve())
             if not path.is_file():

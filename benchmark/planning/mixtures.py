@@ -7,7 +7,7 @@ from benchmark.errors import UsageError
 from benchmark.planning.model_name import ModelName
 from benchmark.planning.names import is_called
 from benchmark.planning.selection import choose_tasks
-from benchmark.planning.tasks import CONTROLS, AnyTask, Control, Mix, task_of
+from benchmark.planning.tasks import CONTROLS, AnyTask, Control, Mix, named_task
 from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 
@@ -18,7 +18,7 @@ def mixture_task(text: str, planned: Sequence[AnyTask], store: Store, digest: st
     """A part is a row of this run; else one that is stored for the data with this digest; else a built-in model."""
     records = [each for each in store.load() if each.data and each.data.digest == digest and each.kind in _TRAINED]
     records.sort(key=lambda record: ((record.budget, record.context) == (budget, context), record.created))
-    planned, stored = [task for task in planned if task.kind in _TRAINED], list(map(task_of, reversed(records)))
+    planned, stored = [task for task in planned if task.kind in _TRAINED], list(map(named_task, reversed(records)))
     return Mix.on(tuple(_part(name.strip(), planned, stored) for name in _split(text, planned)))
 
 

@@ -66,8 +66,7 @@ def is_part(key: str, value: Any) -> bool:
 
 
 def spelt(key: str, value: Any) -> str:
-    """A file goes by its name alone."""
-    if key == "vectors" or is_part(key, value):
+    if key == "vectors":
         return Path(str(value)).name
     return str(value).lower() if isinstance(value, bool) else str(value)
 

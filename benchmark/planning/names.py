@@ -11,7 +11,7 @@ from benchmark.common.paths import absolute, relocate
 from benchmark.common.source import PART_FORMS, Source, split_prefix
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.errors import UsageError
-from benchmark.planning.model_name import ModelName, settings_label
+from benchmark.planning.model_name import ModelName, is_part, settings_label
 from benchmark.planning.tasks import CONTROLS, Train
 from benchmark.records.record import Record
 from benchmark.registry.plugins import identify, model_file
@@ -21,7 +21,9 @@ _CLASS_IN = re.compile(r"(.+\.py|[\w.]+):(\w+)")
 _ADDED_BY_STUDY = re.compile(r"(,match=\w+)?(,tuned(-lr)?)?\]$")
 
 
-def claim_name(out: Path, wanted: str, path: Path, suffix: str = "", taken: Mapping[str, Path] = {}) -> str:
+def claim_name(
+    out: Path, wanted: str, path: Path, suffix: str = "", taken: Mapping[str, Path] = {}, group: str = ""
+) -> str:
     """`wanted` for the first file to ask; for a later one, the end of its path and `suffix`.
 
     The claim is written down before anything is trained, so runs that start together agree. `taken` has names that
@@ -29,8 +31,8 @@ def claim_name(out: Path, wanted: str, path: Path, suffix: str = "", taken: Mapp
     """
     with locked(out, "names"):
         claims = read_state(out / NAMES)
-        group = claims.setdefault(suffix or "datasets", {})
-        owners = {**taken, **{name: Path(relocate(old, old_out, out)) for name, (old, old_out) in group.items()}}
+        claimed = claims.setdefault(group or suffix or "datasets", {})
+        owners = {**taken, **{name: Path(relocate(old, old_out, out)) for name, (old, old_out) in claimed.items()}}
         name = next((name for name, owner in owners.items() if owner == path), None)
         if name is None:
             others = [owner for owner in owners.values() if owner.exists()]
@@ -40,7 +42,7 @@ def claim_name(out: Path, wanted: str, path: Path, suffix: str = "", taken: Mapp
             # A file that is gone has most likely been moved here.
             vacated = [name for name in names if name in owners and owners[name] not in others]
             name = vacated[-1] if vacated else next(name for name in names if name not in owners)
-        group[name] = [str(path), absolute(out)]
+        claimed[name] = [str(path), absolute(out)]
         write_if_changed(out / NAMES, json_bytes(claims))
     if name != wanted:
         print(f"{path}{suffix} is called {name} on this board.")
@@ -70,11 +72,19 @@ def row_name(text: str, records: Sequence[Record]) -> str:
     if "]+" in typed and not typed.endswith(CONTROLS):  # a mixture
         return text
     name = ModelName.parse(typed)
-    row = Train(_board_model(name.model, records), Source.parse(""), variant=settings_label(name.settings))
+    parts = {slot: _part_label(slot, given, records) for slot, given in name.settings.items() if is_part(slot, given)}
+    row = Train(_board_model(name.model, records), Source.parse(""), variant=settings_label(name.settings | parts))
     row = replace(row.matched(name.match).tuned(name.tuning), model=row.model + (name.control and f"+{name.control}"))
     # A study adds to a variant's name how it was sized and tuned.
     longer = {record.name for record in records if _ADDED_BY_STUDY.sub("]", record.name) == row.name}
     return (longer.pop() if len(longer) == 1 else row.name) + seed
+
+
+def _part_label(slot: str, text: str, records: Sequence[Record]) -> str:
+    path, _, class_name = text.rpartition(":")
+    wanted = Path(path).expanduser().resolve(), class_name
+    parts = ((Source.parse(record.parts[slot]), record.overrides[slot]) for record in records if slot in record.parts)
+    return next((label for source, label in parts if (source.path, source.name) == wanted), text)
 
 
 def _board_model(text: str, records: Sequence[Record]) -> str:

@@ -1,10 +1,13 @@
 """Lays out a run's cells, and finds which of them the store already holds."""
 
 import itertools
+import pkgutil
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import msgspec
 
 from benchmark.budgets import BUDGETS, LAPTOP_DATASETS, Budget
 from benchmark.common.files import digest
@@ -22,7 +25,7 @@ from benchmark.planning.presets import tuned_settings
 from benchmark.planning.staleness import is_current
 from benchmark.planning.tasks import AnyTask, Train
 from benchmark.records import checkpoints
-from benchmark.records.record import Place, Record
+from benchmark.records.record import TUNED_SETTINGS, Place, Record
 from benchmark.records.store import Store, shipped_record
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.revisions import SCORER_VERSION
@@ -43,7 +46,7 @@ class Grid:
     skip_unavailable: bool = False
     command: str = ""
     published_baselines: bool = False  # a published row then brings all its seeds
-    fit_width: "Callable[[Train, Grid, Prepared], Train] | None" = None  # for a task with a `match`; it needs torch
+    reference: Train | None = None  # what a task with a `match` is matched to, if not the model that it varies
     out: str = ""  # as it was given, if it was
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
@@ -128,9 +131,10 @@ def make_cell(
     task: AnyTask, grid: Grid, data: Prepared, seed: int, store: Store | None, inputs: Sequence[Cell] = ()
 ) -> Cell:
     """The cells of its inputs are made too, unless they are given."""
-    if isinstance(task, Train) and task.match and grid.fit_width:
-        task = grid.fit_width(task, grid, data)
     inputs = inputs or [make_cell(each, grid, data, seed if each.is_seeded else 0, store) for each in task.inputs]
+    task = msgspec.structs.replace(task, inputs=tuple(each.task for each in inputs))
+    if isinstance(task, Train) and (task.match or task.tuning == "lr"):
+        task = _with_start(task, grid, data, store)
     budget, tokens = task.budget_under(grid.budget), len(data.train.tokens)
     cell = Cell(
         task,
@@ -152,6 +156,19 @@ def make_cell(
     stored = [store.get(cell.slot), shipped_record(cell.slot)] if store else []
     current = (record.key for record in stored if record and record.status in _FINAL and is_current(record, cell))
     return replace(cell, version=version, key=next(current, f"{version}-{seed}"))
+
+
+def _with_start(task: Train, grid: Grid, data: Prepared, store: Store | None) -> Train:
+    """A name does not say what a row started from, so that comes from its result in this very place."""
+    place = grid.place(task, data.name, data.split, data.tokenizer_name)
+    first_seed = Cell(task, place, grid.budget, split_id=data.split_id)
+    record = store.get(first_seed.slot) if store and not grid.reference else None
+    if record and record.code_digest == task.code(grid.budget) and not (task.start or grid.budget.rung):
+        return task.starting_from(record.start)
+    if task.match and task.start.keys() <= {*TUNED_SETTINGS}:
+        matched_width = pkgutil.resolve_name("benchmark.pipeline.variants:matched_width")  # it needs torch
+        return task.starting_from(matched_width(task, grid, data))
+    return task
 
 
 def result_of(cell: Cell, store: Store) -> Record | None:

@@ -14,7 +14,7 @@ from benchmark.errors import UsageError
 from benchmark.planning.configs import configured_tasks, shipped_configs, with_files
 from benchmark.planning.model_name import ModelName, parse_value, setting_name, settings_label
 from benchmark.planning.names import claim_name, is_called
-from benchmark.planning.tasks import AnyTask, Control, ModelTask, Task, Train, Tuning, model_task, task_of
+from benchmark.planning.tasks import AnyTask, Control, ModelTask, Task, Train, Tuning, model_task, named_task
 from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
 from benchmark.registry.plugins import entry_points, identify, model_file
@@ -47,11 +47,13 @@ def choose_tasks(
         names = {text: ModelName(text, {}) for text in [*built_ins(), *entry_points()]} | names
     names |= {text: ModelName(text, {}) for text in configured if every_config_row}
 
-    stored = {text: row for text, name in names.items() if name.control and (row := _stored_row(text, name, out))}
+    with_controls = {text: name for text, name in names.items() if name.control and name.model not in known}
+    stored = {text: row for text, name in with_controls.items() if (row := _stored_row(text, name, out))}
     if stored and tune:
         raise UsageError(f"{min(stored)} adds to a stored row, which --tune cannot change. Give its file.")
     typed: dict[str, ModelTask] = {}
-    for name in (name for text, name in names.items() if text not in stored):
+    new = [name for text, name in names.items() if text not in stored]
+    for name in sorted(new, key=lambda name: name.model.isidentifier()):  # a class with its file comes first
         typed[name.model] = typed.get(name.model) or known.get(name.model) or _find(name.model, typed, known, out)
     by_model: dict[str, ModelTask] = {}
     for task in typed.values():
@@ -64,7 +66,7 @@ def choose_tasks(
         is_plain = not (name.settings or text in stored or sweeps[typed[name.model].model])
         if not (text == reference if reference else is_plain and name.model in varied):
             name = name._replace(match=name.match or match)
-        rows = [stored[text]] if text in stored else _variants(typed[name.model], name, sweeps, tune)
+        rows = [stored[text]] if text in stored else _variants(typed[name.model], name, sweeps, tune, out)
         controls = [Control.on(row, name.control) for row in rows if name.control]
         chosen[text] = [*controls] if text in stored else [*rows, *controls]
     distinct(task for tasks in chosen.values() for task in tasks)
@@ -87,15 +89,15 @@ def _stored_row(text: str, name: ModelName, out: Path | None) -> AnyTask | None:
     records = [record for record in Store(out).load() if record.kind in ("count", "neural") and not record.control]
     wanted = text.replace(f"+{name.control}", "")
     records = [record for record in records if record.name == wanted]
-    return task_of(max(records, key=lambda record: record.created)) if records else None
+    return named_task(max(records, key=lambda record: record.created)) if records else None
 
 
 def _find(text: str, typed: dict[str, ModelTask], known: Iterable[str], out: Path | None) -> ModelTask:
-    """A class needs its file only once: later in the command, or on the same board, its name will do."""
+    """A class needs its file only once: elsewhere in the command, or on the same board, its name will do."""
     if text.isidentifier() and text not in (*built_ins(), *entry_points()):
         if earlier := [task for task in typed.values() if task.model == text]:
             return earlier[0]
-        records = [record for record in Store(out).load() if record.model == text] if out else []
+        records = [record for record in Store(out).load_all() if record.model == text] if out else []
         if records and (source := Source.parse(max(records, key=lambda record: record.created).source)).name == text:
             return model_task(text, source)
     task = model_task(*identify(text, [*known, *(each.model for each in typed.values())]))
@@ -103,6 +105,12 @@ def _find(text: str, typed: dict[str, ModelTask], known: Iterable[str], out: Pat
         return task
     taken = {task.model: ROOT} if task.model in (*built_ins(), *entry_points(), *shipped_configs()) else {}
     return replace(task, model=claim_name(out, task.model, file, f":{task.model}", taken))
+
+
+def _part_label(task: ModelTask, slot: str, out: Path | None) -> str:
+    """Its file's name and its class; with more of the path, if another file of that name is on the board."""
+    label, part = task.overrides[slot], task.parts[slot]
+    return claim_name(out, label, part.path, f":{part.name}", group=f"part:{part.name}") if out and part.path else label
 
 
 def _parse_assignments(assignments: Sequence[str], typed: dict[str, ModelTask]) -> dict[str, Sweep]:
@@ -129,7 +137,9 @@ def _parse_assignments(assignments: Sequence[str], typed: dict[str, ModelTask]) 
     return sweeps
 
 
-def _variants(task: ModelTask, name: ModelName, sweeps: dict[str, Sweep], tune: Tuning) -> list[AnyTask]:
+def _variants(
+    task: ModelTask, name: ModelName, sweeps: dict[str, Sweep], tune: Tuning, out: Path | None
+) -> list[AnyTask]:
     """What is in a name's brackets goes before --set and --tune."""
     sweep = dict(sorted((sweeps[task.model] | {key: [value] for key, value in name.settings.items()}).items()))
     combinations = list(itertools.islice(itertools.product(*sweep.values()), _MOST_ROWS + 1))
@@ -138,7 +148,9 @@ def _variants(task: ModelTask, name: ModelName, sweeps: dict[str, Sweep], tune: 
     variants: list[AnyTask] = []
     for values in combinations:
         chosen = dict(zip(sweep, values, strict=True))
-        variant = replace(with_files(task, chosen, Path.cwd()), variant=settings_label(chosen))
+        variant = with_files(task, chosen, Path.cwd())
+        labels = {slot: _part_label(variant, slot, out) for slot in chosen.keys() & variant.parts.keys()}
+        variant = replace(variant, overrides=variant.overrides | labels, variant=settings_label(chosen | labels))
         variants.append(
             variant.matched(name.match).tuned(name.tuning or tune) if isinstance(variant, Train) else variant
         )

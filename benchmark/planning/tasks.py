@@ -1,5 +1,6 @@
 """What a cell can be asked to compute. A task's seeds in one place make a row of the board."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -306,6 +307,11 @@ def built_in_task(name: str) -> Train:
 
 def model_task(model: str, source: Source, overrides: dict[str, Any] | None = None) -> ModelTask:
     return (Pretrained if kind_of(source) == "pretrained" else Train)(model, source, overrides or {})
+
+
+def named_task(record: Record) -> AnyTask:
+    """What its name stands for in any place: without the settings that it was given to start from in its own."""
+    return task_of(dataclasses.replace(record, start={}))
 
 
 def task_of(record: Record) -> AnyTask:

@@ -30,18 +30,21 @@ def upgraded(record: Record, cell: Cell) -> Record:
     """`cell` is in the record's row, and says where its code is now."""
     if record.pplboard_version not in _OLD_VERSIONS or record.presets_from or record.kind in ("mixture", "pretrained"):
         return record
-    if record.code_digest == _old_code(record, cell) and not _would_differ(record):
+    if record.code_digest == _old_code(record, cell) and not _would_differ(record, cell):
         record = replace(record, code_digest=cell.code)
     if record.kind == "neural" and record.status == "ok" and not record.input_keys:
         record = _with_inherited_settings(record, cell)
     return replace(record, shipped_config=task_of(record) == shipped_configs().get(record.name))
 
 
-def _would_differ(record: Record) -> bool:
+def _would_differ(record: Record, cell: Cell) -> bool:
     """Whether its settings may now be treated otherwise: searches hold them, and small changes keep one width."""
     names = record.overrides.keys()
     if record.kind != "neural":
         return False
+    plugin = plug_in(cell.task.source)
+    if plugin and plugin.named_baselines() and any(b"presets" in path.read_bytes() for path in plugin.own_files()):
+        return True  # a subclass's presets took the place of its parent's
     shared = pinned()["lstm"]["defaults"].keys() & pinned()["transformer"]["defaults"].keys()
     is_fitted = not (record.allowance.is_recipe or (record.width_setting or "width") in names)
     return (

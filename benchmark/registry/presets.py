@@ -11,7 +11,7 @@ from benchmark.budgets import BUDGETS
 from benchmark.models.base.constructor import DEPTH, OTHER_WIDTH, WIDTH, without_side_effects
 from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.neural import NeuralModel
-from benchmark.models.base.parts import LayerModel
+from benchmark.models.base.parts import WithMixer
 from benchmark.models.base.stack import StackModel
 from benchmark.models.recurrent import LSTM
 from benchmark.models.transformer import Transformer
@@ -19,10 +19,12 @@ from benchmark.models.transformer import Transformer
 _SAMPLE_VOCABULARY = 5003  # a prime, so that it is no layer's width
 
 
-def with_layer_presets(model_class: type[LayerModel]) -> type[LayerModel]:
+def with_layer_presets(model_class: type[WithMixer]) -> type[WithMixer]:
     shared = set(StackModel.Settings.__dataclass_fields__) - {"positions"}
+    short_conv = model_class.parts["mixer"].switches["short_conv"]
     model_class.presets = {
         budget: {name: value for name, value in settings.items() if name in shared and name != "width"}
+        | ({} if settings["conv"] else {short_conv: False})
         for budget, settings in _settings_by_budget(Transformer).items()
     }
     return model_class

@@ -89,7 +89,7 @@ def model_revisions(source: Source, presets: str) -> list[str]:
     harness = ["layer", "transformer"] if source.form in PART_FORMS else ["plug-in", "lstm", "transformer"]
     if plugin := plug_in(source):
         harness += plugin.named_baselines()
-        own = [plugin.class_name, *plugin.fingerprints()]
+        own = [source.form, plugin.class_name, *plugin.fingerprints()]
     elif source.form == SCRATCH:
         own = scratch_fingerprints(source)
     else:

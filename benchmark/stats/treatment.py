@@ -23,8 +23,9 @@ def tuning_label(row: Row) -> str:
     trials = counted(_own_trials(row), "trials")
     if tuning.get("method") == "search" and "lr" in record.overrides:
         label = f"search of {trials}, with lr held"
-    elif tuning.get("only_lr") and tuning.get("converged"):
-        label = f"another model's search, and {trials} of lr"
+    elif tuning.get("only_lr"):
+        label = f"a shared search, and {trials} of lr" if tuning.get("shares_search") else f"{trials} of lr alone"
+        label += "" if tuning.get("converged") else ", unfinished"
     elif tuning.get("method") == "search":
         label = f"search of {trials}" if tuning.get("converged") else f"unfinished search of {trials}"
     elif tuning:
@@ -48,7 +49,8 @@ def tuning_effort(row: Row) -> float:
     record = row.first
     if _carried_over(row) or _changed_preset(row):
         return max(row.sweep_size, PRESET_TRIALS)
-    if record.tuning.get("method") == "search" and record.tuning.get("converged"):
+    is_whole = not record.tuning.get("only_lr") or record.tuning.get("shares_search")
+    if record.tuning.get("method") == "search" and record.tuning.get("converged") and is_whole:
         return math.inf
     return max(row.sweep_size * max(1, _own_trials(row)), PRESET_TRIALS if record.baseline else 1)
 
@@ -87,16 +89,18 @@ def confounds(leader: Row, other: Row) -> list[str]:
 
 def _has_equal_flops(leader: Row, other: Row) -> bool:
     """Where the user asked for that, more parameters are the idea, as in a mixture of experts."""
-    flops = None if leader.first.uncounted_operations else ratio(leader, other, "train_flops")
-    return matched(leader, other) == "FLOPs" and flops is not None and flops <= FLOPS_SLACK
+    return matched(leader, other) == "FLOPs" and not leader.first.uncounted_operations
 
 
 def matched(a: Row, b: Row) -> str:
     """What the widths of two rows were chosen to make equal; empty if nothing was."""
     if not a.first.kind == b.first.kind == "neural":
         return ""
-    if match := a.first.match or b.first.match:
-        return "FLOPs" if match == "flops" else match
+    match, flops = a.first.match or b.first.match, ratio(a, b, "train_flops") or math.inf
+    if match == "flops":
+        return "FLOPs" if 1 / FLOPS_SLACK <= flops <= FLOPS_SLACK else ""
+    if match:
+        return "width" if a.width == b.width else ""
     is_given = any((row.first.width_setting or "width") in row.first.overrides for row in (a, b))
     return "" if is_given or not (a.width and b.width) else "parameters"
 

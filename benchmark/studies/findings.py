@@ -75,8 +75,8 @@ def _add_ladder(study: Study, findings: Findings) -> bool:
 def other_models_tried(store: Store, rows: Sequence[Row]) -> int:
     """Those scored on the same test text, besides these and the plain baselines. An edit makes another."""
 
-    def model_of(record: Record) -> tuple[str, str]:
-        return record.name, record.code_digest
+    def model_of(record: Record) -> tuple[str, ...]:
+        return record.name, record.code_digest, repr(record.overrides)
 
     tried = {
         model_of(record)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from benchmark.errors import CellError
+from benchmark.errors import CellError, UsageError
 from benchmark.planning.plan import training_runs
 from benchmark.planning.selection import distinct
 from benchmark.planning.tasks import AnyTask, Train, built_in_task
@@ -52,6 +52,8 @@ class Study:
             print(f"The best baseline on valid is {baselines[0].model}.")
         tuned = self.searches.tuned
         self.pairs = [(tuned(model), tuned(baseline)) for model in self.models for baseline in baselines]
+        if same := [model.name for model, baseline in self.pairs if model.name == baseline.name]:
+            raise UsageError(f"Once tuned, both sides are {same[0]}. Name another model with --against.")
         settled: dict[int, Decision] = {}  # by the pair's index
         for seeds in range(self.least_seeds, self.most_seeds + 1):
             tasks = distinct([task for index, pair in enumerate(self.pairs) if index not in settled for task in pair])
@@ -107,7 +109,8 @@ class Study:
         return [(task, seeds) for task in self.searches.first()] + [(task, 1) for task in unknown]
 
     def _candidates(self) -> list[Train]:
-        return [built_in_task(name) for name in built_ins() if all(name != model.name for model in self.models)]
+        plain = [model.model for model in self.models if not model.overrides]
+        return [built_in_task(name) for name in built_ins() if name not in plain]
 
     def _valid_loss(self, task: Train) -> float:
         if loss := self.searches.shipped_loss(task):

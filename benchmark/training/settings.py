@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from benchmark.budgets import LARGE_CORPUS, Budget
+from benchmark.budgets import BUDGETS, LARGE_CORPUS, Budget
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import DEPTH
 from benchmark.models.base.language_model import LanguageModel
@@ -56,10 +56,12 @@ def _starting_settings(
         return settings
     whole = dataclasses.asdict(model_class.Settings()) | settings
     if budget.size_ratio != 1:
-        settings["lr"] = float(f"{whole['lr'] * budget.size_ratio**-0.25:.2g}")
+        named = BUDGETS[budget.presets]  # whose presets for a large corpus are of a larger model
+        ratio = budget.size_ratio * named.parameters / named.size_on(data.train.words)[0]
+        settings["lr"] = float(f"{whole['lr'] * ratio**-0.25:.2g}")
         # A plain module keeps a depth of its own, unless it takes the baseline's.
         for name in filter(DEPTH.fullmatch, whole if parent else list(settings)):
-            layers = whole[name] * budget.size_ratio ** (1 / 3)
+            layers = whole[name] * ratio ** (1 / 3)
             settings[name] = max(2, 2 * round(layers / 2)) if whole[name] > 1 else max(1, round(layers))
     if budget.batch_ratio != 1:
         settings["batch_tokens"] = whole["batch_tokens"] * budget.batch_ratio

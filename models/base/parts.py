@@ -79,9 +79,13 @@ class _WithModule(StackModel):
             with torch.no_grad():
                 call(layer, torch.zeros(2, settings.window, settings.width), is_recurrent(layer))
         wrapped, zero = wrapper(layer, facts.layout), self.parts[slot].has("zero_output", settings)
-        if isinstance(layer, Attention):  # which starts at zero by itself
-            if not zero:
+        if isinstance(layer, Attention):
+            layer.rotary &= settings.positions != "learned"
+        if isinstance(layer, Attention) and isinstance(layer.out_proj, nn.Linear):
+            if not zero and not layer.out_proj.weight.is_meta and not layer.out_proj.weight.any():
                 layer.out_proj.reset_parameters()
+            for param in layer.out_proj.parameters() if zero else ():
+                nn.init.zeros_(param)
         elif zero:
             wrapped.start_at_zero(facts, settings.width)
         return wrapped
@@ -199,9 +203,9 @@ def with_part(base: Any, slot: str, function: Callable[..., Any], label: str, pr
     switch_names = {name: f"{slot}_{name}_on" if name in own else setting(name, taken) for name in switches}
     # Off by default, since older checkpoints have neither. Every budget switches them on.
     defaults = {arguments[name]: own[name] for name in arguments} | dict.fromkeys(switch_names.values(), False)
-    if base is not LayerModel:
-        defaults[slot] = label
-    model = constructor.model_class(base, label if named else base.name, defaults, mixin)
+    labels = {} if base is LayerModel else {slot: label}
+    model = constructor.model_class(base, label if named else base.name, defaults | labels, mixin)
+    model.presets = {budget: settings | labels for budget, settings in base.presets.items()}
     model.parts = getattr(base, "parts", {}) | {slot: Part(constructor, arguments | shared, switch_names)}
     on = dict.fromkeys(switch_names.values(), True)
     model.shared_presets = {budget: base.shared_presets.get(budget, {}) | on for budget in (*BUDGETS, RECIPE)}

@@ -2,12 +2,14 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import benchmark
 from benchmark.budgets import BUDGETS
 from benchmark.common.formatting import exact_count, parse_count
+from benchmark.training.settings import sized_settings
 from tests.benchmark.lab import lab_in
 
 EXAMPLES = Path(__file__).parents[3] / "docs" / "examples" / "parts.py"
@@ -99,3 +101,30 @@ def test_widths_can_match_flops_or_stay_as_they_are(lab):
     assert by_flops["train_flops"] == pytest.approx(baseline["train_flops"], rel=0.03)
     assert by_flops["non_embedding_parameters"] > 2 * baseline["non_embedding_parameters"]
     assert by_width["width"] == baseline["width"]
+
+
+def test_a_matched_row_keeps_its_width_wherever_it_is_used(lab):
+    row, short = "transformer[expansion=8,match=width]", ["--tokens", "2k"]
+    lab.run("--model", row, "--model", "transformer", *short)
+    first = {record.name: record for record in lab.records()}
+    assert first[row].settings["width"] == first["transformer"].settings["width"]
+    lab.run("--model", row, "--parameters", "40k", *short)
+    assert "1 to run, 1 already done" in lab.run("--model", f"{row}+cache", *short)
+    assert "2 to run, 2 already done" in lab.run("--mix", f"unigram+{row.replace('[', '+cache[')}", *short)
+    output = lab.run("--mix", f"unigram+{row}", "--out", "new", "--dry-run", "--json", *short)
+    assert json.loads(output[output.index("{\n") :])["rows"][1]["width"] == first[row].settings["width"]
+
+
+def test_a_control_follows_an_edit_of_its_config(lab):
+    lab.write("rows.toml", '[row]\nmodel = "rnn"\nlayers = 1\n')
+    command = ["--config", "rows.toml", "--model", "row+cache", "--tokens", "2k"]
+    lab.run(*command)
+    lab.edit("rows.toml", "1", "2")
+    assert "2 to run" in lab.run(*command)
+
+
+def test_on_a_large_corpus_the_budgets_own_size_keeps_its_depth():
+    data = SimpleNamespace(vocab_size=1000, train=SimpleNamespace(words=10**8))
+    budgets = BUDGETS["full"], BUDGETS["full"].resized(parameters=BUDGETS["full"].size_on(10**8)[0])
+    usual, resized = (sized_settings(benchmark.Transformer, {"width": 64}, budget, data) for budget in budgets)
+    assert usual == resized

@@ -12,9 +12,11 @@ import pytest
 
 from benchmark.budgets import BUDGETS
 from benchmark.common.paths import ROOT
-from benchmark.planning import configs, presets
+from benchmark.planning import configs, presets, upgrade
+from benchmark.planning.cell import Cell
 from benchmark.planning.staleness import stale_keys
 from benchmark.records.store import Store, shipped_records
+from benchmark.registry.plugins import identify
 from benchmark.registry.revisions import SOURCES, source_hash
 from tests.benchmark.lab import lab_in
 
@@ -136,11 +138,19 @@ def test_no_published_result_is_stale():
 def test_results_of_the_last_release_are_current_until_their_code_changes(sample, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(STORED / "format-1-parts")
     shutil.copytree(STORED / sample / "results", tmp_path / "results")
-    assert stale_names(tmp_path) == set()
+    layers = {"Stateless[width=8]", "Stateful[width=8]"} if "parts" in sample else set()  # which now get a convolution
+    assert stale_names(tmp_path) == layers
     changed = {*SOURCES} - {"tuning"}
     monkeypatch.setattr("benchmark.registry.revisions.source_hash", lambda name: name in changed or source_hash(name))
     records = Store(tmp_path).load_all()
     assert stale_names(tmp_path) == {each.name for each in records if each.input_keys or not each.baseline}
+
+
+def test_a_subclass_with_presets_of_its_own_would_now_differ_from_the_last_releases(lab, make):
+    lab.write("same.py", MINE.partition("class Deeper")[0])
+    for file, differs in (("mine.py", True), ("same.py", False)):
+        record = make("Same", source=str(identify(f"{file}:Same")[1]))
+        assert upgrade._would_differ(record, Cell.of(record)) == differs
 
 
 def test_a_subclass_that_the_last_release_left_untuned_is_stale(tmp_path, monkeypatch):

@@ -5,13 +5,16 @@ import json
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import benchmark
+from benchmark.budgets import BUDGETS
 from benchmark.registry.loading import load_class
 from benchmark.registry.plugins import identify
+from benchmark.training.settings import sized_settings
 from tests.benchmark.lab import lab_in
 
 EXAMPLES = Path(__file__).parents[3] / "docs" / "examples" / "parts.py"
@@ -143,6 +146,7 @@ def test_a_part_that_sees_the_future_is_refused(lab, model):
         ("mingru[mlp=gone.py:MoE]", "There is no file"),
         ("mlp:parts.py:MoE[expansion=4]", "the part that yours replaces"),
         ("transformer[mixer=parts.py:Gated,heads=2]", "the part that yours replaces"),
+        ("norm:parts.py:DyT[norm=rms]", "the part that yours replaces"),
         ("lstm[layers=1,2]", "For several values, use --set"),
     ],
 )
@@ -207,3 +211,26 @@ def test_python_objects_and_partials_name_the_same_rows(lab, monkeypatch):
     assert [row["model"] for row in planned.rows] == names
     with pytest.raises(benchmark.UsageError, match="cannot be a setting"):
         benchmark.check(functools.partial(parts.MoE, experts=[1]))
+
+
+def test_one_class_in_two_slots_gives_two_results(lab):
+    as_mixer = run(lab, "layer:parts.py:MoE")["MoE"]
+    assert run(lab, "mlp:parts.py:MoE")["MoE"].test.nats != as_mixer.test.nats
+
+
+def test_two_part_files_of_one_name_keep_their_rows(lab):
+    lab.write("other/parts.py", EXAMPLES.read_text("utf-8").replace("0.5", "0.9"))
+    models = ["transformer[norm=parts.py:DyT]", "transformer[norm=other/parts.py:DyT]"]
+    for model in models:
+        rows = run(lab, model)
+    assert set(rows) == set(models)
+    assert [benchmark.load(model.replace("=", "=./")).name for model in models] == models
+
+
+def test_on_a_large_corpus_a_part_keeps_its_name_and_gets_no_more_than_the_baseline(lab):
+    data = SimpleNamespace(vocab_size=1000, train=SimpleNamespace(words=10**8))
+    layer, optimizer, baseline = (
+        sized_settings(load_class(identify(text)[1]), {"width": 64}, BUDGETS["full"], data)
+        for text in ("layer:parts.py:Gated", "optimizer:parts.py:Signum", "transformer")
+    )
+    assert layer["short_conv"] == bool(baseline["conv"]) and optimizer["optimizer"] == "Signum"

@@ -64,6 +64,10 @@ def test_variants_share_one_search_and_make_one_table(lab):
     assert "## Changes" in result.report.read_text() and "matched by parameters" in result.answers[0]
     assert all(each["differences"] == [] or "tuning" in each["differences"][0] for each in result.comparisons)
     assert "Gated[gate=true,tuned-lr] against" in lab.cli("compare", "Gated[gate=true]", "Gated[gate=false]")
+    flags = [f"--{name}={value}" for name, value in DATA.items()]
+    assert "1 to run" in lab.cli("run", "--model", "Gated[gate=true,tuned-lr]", "--seeds", "3", *flags)
+    lab.cli("run", "--model", "lstm[tuned-lr]", *flags)
+    assert "alone" in lab.rows()["lstm[tuned-lr]"]["tuning"] and "shared" in lab.rows()[pairs(result)[0][0]]["tuning"]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +90,7 @@ def test_variants_share_one_search_and_make_one_table(lab):
             {"match": "flops"},
             ["mingru[mlp=parts.py:MoE,match=flops,tuned-lr]", "mingru[tuned]"],
         ),
+        (["lstm"], {"match": "flops"}, ["lstm[match=flops,tuned]", "transformer[tuned]"]),
         (["mlp:parts.py:MoE"], {"against": "lstm"}, ["MoE[tuned]", "lstm[tuned]"]),
     ],
 )
