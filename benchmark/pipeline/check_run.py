@@ -14,7 +14,7 @@ from benchmark.hardware import describe, peak_memory
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
-from benchmark.pipeline.diagnostics import trained_warnings, untrained_warnings
+from benchmark.pipeline.diagnostics import mixer_warnings, trained_warnings, untrained_warnings
 from benchmark.planning.cell import Cell
 from benchmark.registry.loading import load_class
 from benchmark.scoring.probes import probe
@@ -66,6 +66,7 @@ class CheckRun:
         adaptive = probe(model, data.valid.tokens, most_cuts=_CUTS)
         if self.refusal:
             raise self.refusal
+        self.warnings += mixer_warnings(model)
         started = time.perf_counter()
         sample = score(model, _first_lines(data.valid, _SCORED_TOKENS), adaptive=adaptive)
         seconds_per_token = (time.perf_counter() - started) / len(sample.nats)

@@ -43,7 +43,7 @@ def untrained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
 
 
 def trained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
-    warnings, (losses, state) = mixer_warnings(model), _losses(model, text)
+    warnings, (losses, state) = [], _losses(model, text)
     if state and _differ(losses, _losses(model, text, tuple(map(torch.zeros_like, state)))[0]):
         warnings.append(
             "A state of zeros and a state of None give different predictions. Training starts a document from zeros "

@@ -15,6 +15,7 @@ from benchmark.errors import CellError
 from benchmark.hardware import library_versions
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.base.user_layer import opened
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.cell_run import CellRun
 from benchmark.pipeline.costs import training_costs
@@ -46,7 +47,7 @@ class TrainRun(CellRun):
             fields = self._count(model)
         else:
             if cell.task.runs_users_code:
-                self.probe(model.to(self.device), 0)  # before hours are spent on it
+                self.probe(opened(model).to(self.device), 0)  # before hours are spent on it; training builds it again
             model, fields = self._train(dataclasses.asdict(model.settings))
         self.probe(model, 1)
         sample, _ = self.timed_score(model, _sample(data.train))

@@ -1,6 +1,6 @@
 """Fits a user's mixer or feed-forward block into a block: its state, its auxiliary loss, and a start at zero."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from benchmark.errors import OutputError
 from benchmark.models.base.language_model import State
 from benchmark.models.base.module_io import Output, StateLayout, call_with_state, is_recurrent, penalty_of
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 class LayerFacts(NamedTuple):
@@ -74,3 +76,12 @@ class UserLayer(nn.Module):
 class UserMLP(UserLayer):
     def forward(self, x: Tensor, state: State = None) -> Any:
         return super().forward(x)[0]
+
+
+@torch.no_grad()
+def opened(model: ModuleT) -> ModuleT:
+    """Gives random values to the weights of its users' layers that are zero, behind which no leak could be seen."""
+    for layer in (module for module in model.modules() if isinstance(module, UserLayer)):
+        for param in (param for param in layer.parameters() if not param.any()):
+            param.normal_(std=0.1)
+    return model

@@ -170,7 +170,7 @@ def test_what_cannot_reach_a_worker_is_named(tmp_path):
         ({"seeds": 0}, "--seeds cannot be"),
         ({"wandb": False}, "wandb"),
         ({"max_time": "soon"}, "not a length of time"),
-        ({"tokenizer": "words"}, "no tokenizer 'words'"),
+        ({"tokenizer": "words"}, "Unknown tokenizer"),
     ],
 )
 def test_a_bad_keyword_is_named(tmp_path, keywords, message):

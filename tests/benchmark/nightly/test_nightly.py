@@ -284,7 +284,7 @@ def test_the_workflow_calls_the_command_with_flags_that_it_has():
     words = [values.get(word.strip('"$'), word) for word in step["run"].split()]
     args = parse(words[words.index("nightly") :])
     assert args.push and parsed(args, NightlyOptions).folder.name == "leaderboards"
-    assert args.max_time < 60 * step["timeout-minutes"]
+    assert parsed(args, NightlyOptions).max_time < 60 * step["timeout-minutes"]
 
 
 def test_the_workflows_name_actions_that_run_on_node_24_and_files_that_exist():

@@ -129,8 +129,8 @@ def test_a_part_takes_settings_from_set_and_from_a_config(lab):
 @pytest.mark.parametrize(
     "model", ["mlp:more.py:Peeking", "mingru[mlp=more.py:Peeking]", "mamba2[norm=more.py:OverTime]"]
 )
-def test_a_part_that_sees_the_future_is_refused(lab, model):
-    assert "sees the future" in lab.on_corpus("check", model, status=1)
+def test_a_part_that_sees_the_future_is_refused_before_it_is_trained(lab, model, monkeypatch):
+    monkeypatch.setattr("benchmark.pipeline.train_run.train", None)
     assert [row.status for row in run(lab, model, status=1).values()] == ["refused"]
 
 

@@ -235,4 +235,4 @@ def test_the_command_gives_a_model_as_the_user_gave_it(make, source, typed):
 
 def test_the_command_keeps_the_architectures_settings_and_leaves_size_and_tuning_to_the_study(make):
     mine = make("Mine", overrides={"depth": 4, "n_embd": 512, "lr": 0.1}, width_setting="n_embd", **MINE)
-    assert study_command(mine, make()) == f"{COMMAND} --set '/my work/mine.py:Mine.depth=4'"
+    assert study_command(mine, make()) == COMMAND.replace(":Mine", ":Mine[depth=4]")

@@ -158,7 +158,7 @@ def test_a_study_that_runs_out_of_time_is_unsettled(lab):
         (["mine.py:Peeking"], 1, "sees the future"),
         (["mine.py:Learning"], 2, "Name another adaptive model"),
         (["lstm", "--against", "lstm"], 2, "against itself"),
-        (["lstm", "--set", "lstm.layers=1,2"], 2, "one value in each --set"),
+        (["lstm[epochs=2]"], 2, "train on the budget"),
     ],
 )
 def test_what_cannot_be_studied_is_refused_before_training(lab, arguments, status, message):
