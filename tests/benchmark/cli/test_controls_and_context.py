@@ -8,6 +8,7 @@ import pytest
 
 import benchmark
 from benchmark.pipeline import controls
+from benchmark.records import store
 from benchmark.records.store import Store
 from benchmark.training import tuning
 from tests.benchmark.lab import lab_in
@@ -94,16 +95,16 @@ def test_context_scores_the_same_tokens_and_says_what_a_model_cannot_take(lab):
     models = ["lstm", "mine.py:Positions", "mine.py:ShortMask", "kneser-ney"]
     lab.run(*(word for name in models for word in ("--model", name)), "--window", "16")
     board = lab.rows()
-    assert set(board) == {"lstm[window=16]", "Positions[window=16]", "ShortMask[window=16]", "kneser-ney"}
+    assert set(board) == {"lstm", "Positions", "ShortMask", "kneser-ney"}
     rows = {(row["model"], row["length"]): row for row in as_json(lab.cli("context", *models, "--json"))["rows"]}
     assert {length for _, length in rows} == {16, 32, 64}  # the documents have 61 tokens
-    for name in ("lstm[window=16]", "kneser-ney"):
+    for name in ("lstm", "kneser-ney"):
         assert rows[name, 64]["test_perplexity"] == pytest.approx(board[name]["test_perplexity"], rel=1e-5)
-    change = rows["lstm[window=16]", 64]
+    change = rows["lstm", 64]
     assert change["percent_low"] <= change["percent"] <= change["percent_high"]
-    assert rows["Positions[window=16]", 16]["status"] == "ok"
-    assert "cannot take 32 tokens" in rows["Positions[window=16]", 32]["cause"]
-    assert "sees the future" in rows["ShortMask[window=16]", 32]["cause"]
+    assert rows["Positions", 16]["status"] == "ok"
+    assert "cannot take 32 tokens" in rows["Positions", 32]["cause"]
+    assert "sees the future" in rows["ShortMask", 32]["cause"]
     assert lab.rows().keys() == board.keys() and "## Context" in Path("runs/leaderboard.md").read_text()
 
     lab.edit("mine.py", "/ 16", "/ 8")
@@ -111,6 +112,16 @@ def test_context_scores_the_same_tokens_and_says_what_a_model_cannot_take(lab):
     shutil.rmtree("runs/checkpoints")
     assert "Plan: 0 to run" in lab.cli("context", "lstm", "--lengths", "16,64")
     assert "but not its weights" in lab.cli("context", "lstm", "--lengths", "8", status=2)
+
+
+def test_published_baselines_bring_every_seed_and_their_context_curves(lab, monkeypatch):
+    lab.run("--model", "rnn", "--seeds", "3", "--out", "theirs")
+    curve = ["context", "rnn", "--lengths", "16,64", "--json"]
+    published = as_json(lab.cli(*curve, "--out", "theirs"))["rows"]
+    monkeypatch.setattr(store, "SHIPPED", lab.folder / "theirs/results")
+    assert "0 to run, 3 already done" in lab.run("--model", "rnn", "--published-baselines")
+    assert sorted(record.seed for record in lab.records()) == [0, 1, 2]
+    assert as_json(lab.cli(*curve))["rows"] == published
 
 
 def test_context_on_an_outdated_row_does_not_make_it_current(lab):
@@ -132,7 +143,7 @@ def test_a_mixture_takes_a_later_control_and_a_row_whose_name_begins_like_one(la
 def test_a_window_keeps_the_tokens_of_a_step_and_a_longer_prefix_is_pointed_out(lab):
     lab.run("--model", "transformer", "--model", "feedforward", "--window", "8")
     settings = {record.name: (record.settings["window"], record.settings["batch_tokens"]) for record in lab.records()}
-    assert settings == {"transformer[window=8]": (8, 256), "feedforward": (4, 256)}
+    assert settings == {"transformer": (8, 256), "feedforward": (4, 256)}
     assert "reads at most the last 8" in lab.cli("generate", "transformer", "w1 " * 9)
     assert "warning" not in lab.cli("generate", "transformer", "w1 " * 8)
 

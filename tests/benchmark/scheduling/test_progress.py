@@ -1,6 +1,9 @@
 import io
+import json
+import math
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from benchmark.pipeline.job import Job
@@ -28,15 +31,25 @@ def test_a_log_gets_a_plain_line_now_and_then_and_a_terminal_a_bar(terminal, smo
         assert stderr.getvalue() == f"{line}\n"
 
 
-def test_a_cell_that_waits_for_a_trial_keeps_its_progress(smoke_plan, tmp_path):
-    cells = smoke_plan(tmp_path, "lstm").cells
-    progress, job = Progress(cells), Job(tmp_path, cells[0])
+def test_seeds_share_one_search_whose_finished_trials_are_named(smoke_plan, tmp_path, capsys):
+    cells = [
+        replace(cell, task=msgspec.structs.replace(cell.task, tuning=3))
+        for cell in smoke_plan(tmp_path, "lstm", seeds=2).cells
+    ]
+    progress, job, one_run = Progress(cells), Job(tmp_path, cells[0]), cells[0].work
     job.create()
+    job.trials_folder.mkdir()
     with progress.bar() as bar:
-        for stage, share in (("trial 7", 0.6), ("waiting for a trial", 0)):
-            job.report(stage, share)
-            progress.show(bar, [job])
-        assert bar.desc.endswith("waiting for a trial 60%") and bar.n == pytest.approx(0.6 * bar.total)
+        job.report("trial 1", 0.6)
+        progress.show(bar, [job])
+        assert (bar.n, bar.total) == pytest.approx((0.6 * one_run, 5 * one_run))
+
+        trial = {"settings": {"lr": 0.01}, "valid_loss": math.log(50)}
+        (job.trials_folder / "first.json").write_text(json.dumps(trial))
+        job.report("waiting for a trial", 0)
+        progress.show(bar, [job])
+        assert (bar.n, bar.total) == pytest.approx((one_run, 5 * one_run))
+    assert capsys.readouterr().out == "  Trial 1 of lstm (lr=0.01): valid 50.00\n"
 
 
 def test_a_plan_tells_context_lengths_and_rungs_from_seeds(smoke_plan, tmp_path):
