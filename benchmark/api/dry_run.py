@@ -6,6 +6,7 @@ from typing import Any
 from benchmark.api.results import DryRunResult
 from benchmark.board.text_table import Section, TextTable
 from benchmark.common.formatting import NONE, count, counted, flops
+from benchmark.errors import CellError, UsageError
 from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Plan
 from benchmark.planning.tasks import Train
@@ -30,19 +31,24 @@ def dry_run(plan: Plan, cells: Sequence[Cell], runs: int, most_runs: int = 0) ->
     """A line for each row of these cells that trains."""
     from benchmark.pipeline.check_settings import check_settings  # these import torch
     from benchmark.pipeline.shape import shape_of
-    from benchmark.scheduling.worker import silence_lightning
+    from benchmark.scheduling.worker import cause_of, silence_lightning
 
     silence_lightning()
     rows = []
     for cell in {cell.version: cell for cell in cells if isinstance(cell.task, Train)}.values():
         check_settings(cell.task)
-        rows.append(shape_of(cell, plan.data_of(cell)))
+        try:
+            rows.append(shape_of(cell, plan.data_of(cell)))
+        except UsageError:
+            raise
+        except Exception as error:
+            raise CellError(cause_of(error, None, cell.task)) from error
     lines = [
         [row["model"], *(show(row[name]) if row[name] else NONE for name, (_, show) in _COLUMNS.items())]
         for row in rows
     ]
     table = TextTable.of_numbers(["Model", *(heading for heading, _ in _COLUMNS.values())], lines)
-    remarks = [f"That takes about {counted(runs, 'training runs')}"]
+    remarks = [f"That takes about {counted(runs, 'training runs')}" if runs else "The first runs are done already"]
     remarks[0] += f", and up to {most_runs} if the answer is close." if most_runs > runs else "."
     if any(row["epochs"] >= MANY_EPOCHS for row in rows):
         remarks.append(f"From {MANY_EPOCHS} epochs on, a result also measures resistance to overfitting.")

@@ -130,13 +130,11 @@ def _form_of(function: Any) -> str:
     """Of a class or a factory that has no mark; empty for a whole model."""
     import torch
 
-    from benchmark.models.base.constructor import VOCABULARY
-    from benchmark.models.base.parts import LAYER_WIDTH
+    from benchmark.registry.loading import takes_width_first
 
     if inspect.isclass(function) and issubclass(function, torch.optim.Optimizer):
         return OPTIMIZER
-    names = list(inspect.signature(function).parameters)
-    return LAYER if names and LAYER_WIDTH.fullmatch(names[0]) and not any(map(VOCABULARY.fullmatch, names)) else ""
+    return LAYER if takes_width_first(function) else ""
 
 
 def _prefixed_names(form: str) -> set[str]:

@@ -21,9 +21,10 @@ from benchmark.common.formatting import suggestion
 from benchmark.common.paths import PACKAGE, ROOT, is_installed
 from benchmark.common.source import LAYER, OPTIMIZER, PART_FORMS, SCRATCH, SLOTS, Source
 from benchmark.errors import UsageError
+from benchmark.models.base.constructor import VOCABULARY
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.module_adapter import adapt
-from benchmark.models.base.parts import LayerModel, with_part
+from benchmark.models.base.parts import LAYER_WIDTH, LayerModel, with_part
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.attention import Attention
 from benchmark.models.ngram.base import CountModel
@@ -114,11 +115,20 @@ def _with_part(base: type[LanguageModel], source: Source, named: bool) -> Any:
     return model_class
 
 
+def takes_width_first(function: Any) -> bool:
+    """And no vocabulary, as a part does."""
+    names = list(inspect.signature(function).parameters)
+    return bool(names and LAYER_WIDTH.fullmatch(names[0])) and not any(map(VOCABULARY.fullmatch, names))
+
+
 def _as_model(found: Any, plugin: PlugIn) -> type[LanguageModel]:
     label = f"{plugin.class_name} in {plugin.file}"
     _require_kind(found, plugin, nn.Module)
-    if _is_subclass(found, Attention):
-        raise UsageError(f"{label} is a layer. Name it as layer:FILE.py:Class.")
+    if _is_subclass(found, Attention) or takes_width_first(found):
+        raise UsageError(
+            f"{label} takes a width and no vocabulary, so it is a part of a model. Name it as layer:FILE.py:Class, "
+            "or with mlp: or norm:."
+        )
     if _is_subclass(found, TrainableModel | CountModel):
         try:
             inspect.signature(found).bind(2, any_setting=0)

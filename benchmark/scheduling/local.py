@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 
 from benchmark.budgets import LAPTOP_DATASETS
@@ -97,7 +98,7 @@ class LocalExecutor:
         if not on_cpu:
             self.workers.append(_Worker(["cpu"], threads, ("count",)))
             names.append("cpu")
-        self.description = ", ".join(names)
+        self.description = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(names).items())
 
     def start(self, job: Job) -> bool:
         if not (self.share_all or _is_small(job.cell)):

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -75,25 +76,26 @@ class Findings:
         )
 
     def changes(self) -> TextTable:
-        """Each baseline, and then the models that were set against it."""
+        """Each baseline, and then the models that were set against it on those seeds."""
 
         def line(row: Row, *outcome: str) -> list[str]:
             sizes = (captions.cost(row, name) for name in ("parameters", "non_embedding_parameters", "train_flops"))
-            return [row.name, captions.width(row), *sizes, formatting.perplexity(row.loss()), *outcome]
+            seeds = str(len(row.runs)) if row.seeded else formatting.NONE
+            return [row.name, captions.width(row), *sizes, seeds, formatting.perplexity(row.loss()), *outcome]
 
+        groups: dict[tuple[str, int], list[Decision]] = defaultdict(list)
+        for decision in self.decisions:
+            groups[decision.baseline.name, len(decision.baseline.runs)].append(decision)
         lines = []
-        for baseline in (row for row in self.rows if any(each.baseline.name == row.name for each in self.decisions)):
-            lines.append(line(baseline, *[formatting.NONE] * 3))
-            for each in (each for each in self.decisions if each.baseline.name == baseline.name):
+        for decisions in groups.values():
+            lines.append(line(decisions[0].baseline, formatting.NONE, formatting.NONE, "baseline"))
+            for each in decisions:
                 change = f"{each.percent:+.1f}%" if math.isfinite(each.percent) else formatting.NONE
-                bounds = f"{each.percent_low:+.1f}% to {each.percent_high:+.1f}%"
-                lines.append(
-                    line(
-                        each.model, change, bounds if math.isfinite(each.percent_low) else formatting.NONE, each.verdict
-                    )
-                )
-        header = ["Model", "Width", "Parameters", "Without embeddings", "Training FLOPs", "Test perplexity"]
-        return TextTable([*header, "Change", "95% interval", "Verdict"], "lrrrrrrrl", lines)
+                interval = f"{each.percent_low:+.1f}% to {each.percent_high:+.1f}%"
+                has_interval = each.percent_low < each.percent_high
+                lines.append(line(each.model, change, interval if has_interval else formatting.NONE, each.verdict))
+        header = ["Model", "Width", "Parameters", "Without embeddings", "Training FLOPs", "Seeds", "Test perplexity"]
+        return TextTable([*header, "Change", "95% interval", "Verdict"], "lrrrrrrrrl", lines)
 
     def scores(self) -> TextTable:
         lines = [
@@ -136,6 +138,8 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
     blocks.append(bullets(findings_of_audit))
     blocks += ["## Size and tuning", captions.size_table(rows).as_markdown(), *_tuning(findings).as_markdown()]
     for number, decision in enumerate(findings.decisions, start=1):
+        if sequential.are_one_model(decision.model, decision.baseline):
+            continue
         if (pair := try_to_compare(decision.model, decision.baseline)) and pair.breakdown:
             blocks += [
                 f"## {markdown(f'{pair.a.name} against {pair.b.name}, by kind of token')}",
@@ -158,7 +162,8 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
         blocks.append(markdown(f"Taken from the published board: {', '.join(published)}."))
     blocks.append("The scores as [LaTeX](scores.tex).")
     write_atomic(folder / "scores.tex", chosen_rows([Table(key._replace(group="main"), table.rows)], (), ()).encode())
-    caption = f"{table.title}. Each change in test perplexity is from the line above that has none."
+    margin = findings.decisions[0].margin_percent
+    caption = f"{table.title}. Each change is from the baseline above it. Equivalent means within {margin:g}%."
     write_atomic(folder / "changes.tex", wide_table(caption, findings.changes()).encode())
     write_atomic(folder / "report.md", ("\n\n".join(filter(None, blocks)) + "\n").encode())
     return [folder / "report.md", *pictures]

@@ -52,7 +52,7 @@ def decide(model: Sequence[Record], baseline: Sequence[Record], margin_percent: 
         raise BoardError(f"The margin is {margin_percent:g}%. Give at least 0, and less than 100.")
     a, b = Row(model), Row(baseline)
     common_measure(a, b)
-    if a.seeded and not a.first.allowance.is_slice and _are_one_model(a, b):
+    if a.seeded and not a.first.allowance.is_slice and are_one_model(a, b):
         return Decision(a, b, margin_percent, comparisons, EQUIVALENT, 0.0, 0.0, 0.0, len(a.runs), True, "")
     tail = TAIL / comparisons  # Bonferroni's correction
     # Every look is at the same documents, so their margin needs no correction for looks.
@@ -95,7 +95,7 @@ def sentence(decision: Decision) -> str:
             f", a change of {decision.percent:+.1f}% (95% confidence interval {decision.percent_low:+.1f}% to "
             f"{decision.percent_high:+.1f}%, over {' and '.join(evidence)}{corrected})"
         )
-    if _are_one_model(a, b):
+    if are_one_model(a, b):
         measured = "seed for seed, they have exactly the same losses"
     setting = f"{first.split} split, {first.tokenizer} tokens, {first.budget} budget"
     if first.context != "document":
@@ -105,7 +105,7 @@ def sentence(decision: Decision) -> str:
     return f"On {first.dataset} ({setting}), {claim}: {measured}."
 
 
-def _are_one_model(a: Row, b: Row) -> bool:
+def are_one_model(a: Row, b: Row) -> bool:
     """As a baseline is with a change that is switched off. No further seed would part them."""
     pairs = list(zip(a.scores(), b.scores(), strict=False))
     return len(pairs) >= FIRST_SEEDS and all(ours.unit_nats == theirs.unit_nats for ours, theirs in pairs)

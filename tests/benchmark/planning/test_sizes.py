@@ -26,6 +26,12 @@ def planned(*models, **flags):
     return {row["model"]: row for row in benchmark.run(models, "sotu", dry_run=True, **flags).rows}
 
 
+def test_a_dry_run_names_a_missing_prefix_and_the_line_that_fails(lab):
+    assert "with mlp: or norm:" in lab.run("--model", "parts.py:DyT", "--dry-run", status=2)
+    lab.write("mine.py", "def Broken(vocab_size):\n    return 1 / 0")
+    assert "mine.py:2" in lab.run("--model", "mine.py:Broken", "--dry-run", status=1)
+
+
 @pytest.mark.parametrize(("text", "count"), [("10M", 10**7), ("1.5m", 1_500_000), ("2e8", 2 * 10**8), ("1,024", 1024)])
 def test_a_count_is_read_as_people_write_it(text, count):
     assert parse_count(text) == count == parse_count(exact_count(count))

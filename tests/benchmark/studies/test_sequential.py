@@ -10,6 +10,7 @@ from scipy import stats
 from benchmark.errors import BoardError
 from benchmark.records.store import shipped_records
 from benchmark.stats.intervals import SEED_SPREAD, moderated_seed_margin
+from benchmark.studies.report import Findings
 from benchmark.studies.sequential import MOST_SEEDS, decide, sentence
 
 tool = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[3] / "tools" / "simulate_study.py")))
@@ -122,3 +123,14 @@ def test_a_placebo_is_seldom_called_better_or_worse(simulation, scenario):
 
 def test_a_gain_of_4_percent_is_found(simulation):
     assert tool.share_of("better", simulation.studies(tool.SCENARIOS["4% better than lstm"], 100)) >= 0.8
+
+
+def test_a_change_stands_under_the_baseline_of_its_own_seeds(seeds):
+    baseline = seeds("lstm", [100, 102, 95])
+    decisions = [
+        decide(seeds("on", [90, 91, 92]), baseline, 2, 2),
+        decide(seeds("off", [100, 102]), baseline[:2], 2, 2),
+    ]
+    lines = [(line[0], *line[5:8]) for line in Findings(decisions).changes().rows]
+    assert [line[:2] for line in lines] == [("lstm", "3"), ("on", "3"), ("lstm", "2"), ("off", "2")]
+    assert lines[3][2:] == (lines[2][2], "+0.0%")
