@@ -48,7 +48,7 @@ def dry_run(plan: Plan, cells: Sequence[Cell], runs: int, most_runs: int = 0) ->
         for row in rows
     ]
     table = TextTable.of_numbers(["Model", *(heading for heading, _ in _COLUMNS.values())], lines)
-    remarks = [f"That takes about {counted(runs, 'training runs')}" if runs else "The first runs are done already"]
+    remarks = [f"That takes about {counted(runs, 'training runs')}"]
     remarks[0] += f", and up to {most_runs} if the answer is close." if most_runs > runs else "."
     if any(row["epochs"] >= MANY_EPOCHS for row in rows):
         remarks.append(f"From {MANY_EPOCHS} epochs on, a result also measures resistance to overfitting.")
