@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_FLAGS)
 
-.PHONY: run test lint pin presets gpu-check
+.PHONY: run test lint pin presets exam gpu-check
 
 run: .venv/installed
 	$(BIN)/python -m benchmark run --all $(ARGS)
@@ -15,7 +15,12 @@ pin: .venv/installed
 
 presets: .venv/installed
 	$(BIN)/python -m benchmark run --all --tune search --wandb off --out runs/presets $(ARGS)
+	$(BIN)/python -m benchmark run --all --tune search --wandb off --out runs/presets --dataset sotu-1900 --tokenizer bpe \
+		--budget study --context window
 	$(BIN)/python -m tools.tune_presets runs/presets
+
+exam: .venv/installed
+	$(BIN)/python -m tools.exam $(ARGS)
 
 # Installs nothing, since a GPU machine may have no network. Without .venv, or if PYTHON is given, it uses PYTHON.
 gpu-check:

@@ -13,9 +13,11 @@ _EXPORTS = {
     "api.study": ["study"],
     "api.context": ["context"],
     "api.ladder": ["ladder"],
+    "api.recall": ["recall"],
     "api.models": ["layer", "mlp", "norm"],
     "api.results": [
         "Leaderboard", "CheckResult", "CompareResult", "StudyResult", "ContextResult", "LadderResult", "DryRunResult",
+        "RecallResult",
     ],
     "pipeline.inference": ["load", "TrainedModel", "TextScore"],
     "errors": ["UsageError", "BoardError", "CellError", "Refused"],

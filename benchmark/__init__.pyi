@@ -6,12 +6,14 @@ from benchmark.api.ladder import ladder as ladder
 from benchmark.api.models import layer as layer
 from benchmark.api.models import mlp as mlp
 from benchmark.api.models import norm as norm
+from benchmark.api.recall import recall as recall
 from benchmark.api.results import CheckResult as CheckResult
 from benchmark.api.results import CompareResult as CompareResult
 from benchmark.api.results import ContextResult as ContextResult
 from benchmark.api.results import DryRunResult as DryRunResult
 from benchmark.api.results import LadderResult as LadderResult
 from benchmark.api.results import Leaderboard as Leaderboard
+from benchmark.api.results import RecallResult as RecallResult
 from benchmark.api.results import StudyResult as StudyResult
 from benchmark.api.run import leaderboard as leaderboard
 from benchmark.api.run import run as run

@@ -8,6 +8,7 @@ from benchmark.common.formatting import exact_count
 
 LARGE_CORPUS = 5_000_000  # words
 LAPTOP_DATASETS = ("sotu", "ptb", "wikitext-2", "billion-word-small")
+STUDY_DATASET = "sotu-1900"
 RUNG_SCALES = {1: 0.25, 2: 0.5, 3: 1.0, 4: 2.0}
 """The rungs of a ladder, in multiples of a budget's tokens and of its parameters outside the embeddings."""
 
@@ -138,6 +139,10 @@ BUDGETS = {
             checks=3, most_held_out=250_000,
         ),
         Budget(
+            name="study", presets="study", parameters=66_000, embedding_width=64, tokens=10**6, most_words=10**6,
+            window=128, most_held_out=250_000,
+        ),
+        Budget(
             name="long", presets="long", parameters=1_638_400, embedding_width=320, epochs=24, most_words=24 * 10**6,
             checks=4, most_held_out=2_400_000, checkpoint_seconds=60, stall_seconds=1800,
         ),
@@ -149,6 +154,11 @@ BUDGETS = {
         ),
     )
 }  # fmt: skip
+
+
+def study_defaults(dataset: str) -> dict[str, str]:
+    is_own = dataset == STUDY_DATASET
+    return {"tokenizer": "bpe" if is_own else "word", "budget": "study" if is_own else "quick"}
 
 
 def budget_called(name: str, epochs: float = 0) -> Budget:

@@ -92,7 +92,7 @@ class CorpusDataModule(LightningDataModule):
 
     def _context_window(self) -> ContextWindow:
         model = self.trainer and self.trainer.lightning_module
-        return getattr(model, "context_window", None) or ContextWindow(self.window)
+        return getattr(model, "batching", None) or getattr(model, "context_window", None) or ContextWindow(self.window)
 
     def _batch_tokens(self) -> int:
         settings = getattr(self.trainer and self.trainer.lightning_module, "settings", None)

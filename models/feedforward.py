@@ -31,6 +31,7 @@ class FeedForward(NeuralModel):
         "smoke": {"lr": 0.02, "batch_tokens": 256},
         "quick": {"lr": 0.01, "weight_decay": 0.2, "dropout": 0.0},
         "quick-large": {"lr": 0.007, "weight_decay": 0.05, "dropout": 0.0},
+        "study": {"lr": 0.01, "weight_decay": 0.1, "dropout": 0.0},
         "long": {"lr": 0.007, "weight_decay": 0.3, "dropout": 0.3, "window": 6, "expansion": 1.5, "batch_tokens": 2048},
         "long-large": {"weight_decay": 0.05, "dropout": 0.0},
         "full": {"lr": 0.002, "weight_decay": 0.3, "dropout": 0.4, "window": 8},

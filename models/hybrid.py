@@ -4,27 +4,41 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from benchmark.models.base.settings import Positive
+from benchmark.models.base.settings import NonNegative, Positive
+from benchmark.models.base.stack import STACK_PRESETS
 from benchmark.models.gated_deltanet import GatedDeltaNet
 from benchmark.models.layers.attention import Attention
+from benchmark.models.layers.block import Block
+from benchmark.models.layers.short_conv import ShortConv
 
 
 class Hybrid(GatedDeltaNet):
     """Gated DeltaNet alternating with sliding-window attention.
 
-    Takes `vocab_size`, the settings of `GatedDeltaNet`, and `attention_heads`, `attention_span`.
+    Takes `vocab_size`, the settings of `GatedDeltaNet`, and `attention_heads`, `attention_span`, `attention_conv`.
     """
 
     name = "hybrid"
+    presets = STACK_PRESETS | {
+        "study": STACK_PRESETS["study"] | {"attention_conv": 4, "attention_span": 0, "attention_alibi": True}
+    }
 
     @dataclass(frozen=True)
     class Settings(GatedDeltaNet.Settings):
         attention_heads: Positive[int] = 4
-        attention_span: Positive[int] = 64  # positions that each one attends to, itself among them
+        attention_span: NonNegative[int] = 64  # positions that each one attends to, itself among them; 0 for `window`
+        attention_conv: NonNegative[int] = 0  # positions in a short convolution before attention; 0 for none
 
     settings: Settings
 
     def make_mixer(self, layer_idx: int) -> nn.Module:
         if layer_idx % 2 == 0:
             return super().make_mixer(layer_idx)
-        return Attention(self.settings.width, self.settings.attention_heads, span=self.settings.attention_span)
+        settings = self.settings
+        return Attention(settings.width, settings.attention_heads, span=settings.attention_span or settings.window)
+
+    def make_block(self, layer_idx: int) -> Block:
+        size = self.settings.attention_conv if layer_idx % 2 else 0
+        mixer, mlp = self.make_mixer(layer_idx), self.make_mlp(layer_idx)
+        conv = ShortConv(self.settings.width, size) if size else self.make_conv()
+        return Block(mixer, mlp, self.make_norm, conv, self.settings.dropout)

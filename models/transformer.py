@@ -15,12 +15,14 @@ class Transformer(StackModel):
     """Causal Transformer, with rotary or learned positions.
 
     Takes `vocab_size`, the settings of `NeuralModel`, and `layers`, `heads`, `expansion`, `positions`, `window`,
-    `conv`, `norm`, `network`.
+    `attention_alibi`, `conv`, `norm`, `network`.
     """
 
     name = "transformer"
     # The short convolution wins on valid. It is no default of `Settings`, since older checkpoints have none.
     presets = {budget: settings | {"conv": 4} for budget, settings in STACK_PRESETS.items()} | {
+        # Without ALiBi, it does worse with a longer window at this size.
+        "study": STACK_PRESETS["study"] | {"conv": 4, "attention_alibi": True},
         # The shape and optimizer of Transformer-XL base, without its memory, rounded to multiples of 8.
         "full-large": {
             "layers": 16, "heads": 8, "expansion": 5.0, "window": 152, "batch_tokens": 9728, "dropout": 0.1,

@@ -17,14 +17,17 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="the run's --out")
     records = Store(parser.parse_args().out).load()
     stale, place = stale_keys(records), ("model", "budget", "tokenizer", "dataset", "split")
-    searches = {tuple(search[name] for name in place): search for search in shipped_searches()}
+    searches = {(*(search[name] for name in place), *search["contexts"]): search for search in shipped_searches()}
     for record in records:
-        as_shipped = record.baseline and not record.overrides and record.context == "document"
+        as_shipped = record.baseline and not record.overrides and record.context != "stream"
         if as_shipped and record.trials and record.tuning.get("converged") and record.data and record.key not in stale:
             search = {name: getattr(record, name) for name in place}
-            searches[tuple(search.values())] = search | {
+            # The Transformer reads the same rows under both.
+            contexts = ["document", "window"] if record.model == "transformer" else [record.context]
+            searches[(*search.values(), *contexts)] = search | {
                 "data_digest": record.data.digest,
                 "tokens": record.data.tokens["train"],
+                "contexts": contexts,
                 "tuning": record.tuning,
             }
             print(f"{record.model} on {record.dataset}: {best_settings(record.tuning)}")

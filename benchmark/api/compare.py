@@ -35,11 +35,11 @@ def compare(
         pictures: Whether to draw where the two differ, under `out`.
     """
     out = Path(out).expanduser().absolute()
-    records = Store(out).load()
+    stored, records = Store(out).load_all(), Store(out).load()
     names = [row_name(row_text(model, out), records) for model in (a, b)]
     dataset = dataset_name(out, dataset, {record.dataset for record in records})
     filters = dict(zip(Place._fields, (dataset, split, tokenizer, budget, context), strict=True))
-    comparisons = compare_rows(records, names[0], names[1], stale_keys(records), **filters)
+    comparisons = compare_rows(stored, names[0], names[1], stale_keys(stored), **filters)
     rows, pages, blocks = [], [], list[str | TextTable]()
     for pair in comparisons:
         rows.append(pair.to_json())

@@ -14,7 +14,8 @@ from typing import Annotated, Any, Self
 
 import msgspec
 
-from benchmark.budgets import BUDGETS, RECIPE, Budget
+from benchmark.budgets import BUDGETS, RECIPE, STUDY_DATASET, Budget, study_defaults
+from benchmark.common.context_window import CONTEXTS
 from benchmark.common.formatting import parse_count, parse_duration, suggestion
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.request import SPLITS, TOKENIZERS, DataRequest
@@ -38,7 +39,9 @@ from benchmark.tracking.runs import Run
 from benchmark.tracking.sync import Tracker
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
-CONTEXTS = ("document", "stream")
+_TOKENIZER_HELP = f"{', '.join(TOKENIZERS)}, a tokenizer.json or hf:OWNER/NAME"
+_BUDGET_HELP = f"tokens and parameters: {', '.join(BUDGETS)}"
+_CONTEXT_HELP = "stream carries it across documents; window gives all models the same rows"
 WANDB_MODES = ("auto", "online", "offline", "off")
 _CORPUS_FIELDS = [each for each in dataclasses.fields(DataRequest) if "help" in each.metadata]
 _SIZES = ("parameters", "tokens", "window")
@@ -158,7 +161,7 @@ CorpusOptions: Any = dataclasses.make_dataclass(
 @dataclass(kw_only=True)
 class Data(CorpusOptions, DataDir):
     split: str | None = option(None, "default: strict; year-files is for Billion Word", choices=SPLITS)
-    tokenizer: str = option("word", f"{', '.join(TOKENIZERS)}, a tokenizer.json or hf:OWNER/NAME")
+    tokenizer: str = option("word", _TOKENIZER_HELP)
 
     def requests(self, datasets: Sequence[str]) -> list[DataRequest]:
         given = {each.name: value for each in _CORPUS_FIELDS if (value := getattr(self, each.name)) is not None}
@@ -178,7 +181,7 @@ class OneDataset(Data):
 
 @dataclass(kw_only=True)
 class Models(Options):
-    budget: str = option("quick", "tokens and parameters: " + ", ".join(BUDGETS), "NAME")
+    budget: str = option("quick", _BUDGET_HELP, "NAME")
     parameters: Annotated[int, msgspec.Meta(ge=1000, le=10**10)] | None = option(
         None, "outside the embeddings, in place of the budget's", "10M", parse=_count
     )
@@ -281,7 +284,7 @@ class Published(Options):
 @dataclass(kw_only=True)
 class Training(Models, Data, Hardware, Tracking):
     seeds: Positive = option(1, "runs of each neural model; in a study, the fewest", "N")
-    context: str = option("document", "stream carries it across documents", choices=CONTEXTS)
+    context: str = option("document", _CONTEXT_HELP, choices=CONTEXTS)
 
     def grid(self, datasets: Sequence[str], command: str, **more: Any) -> Grid:
         out = "" if self.out == Output.out else self.out
@@ -301,3 +304,17 @@ class ExperimentOptions(Training, OneDataset, Published, DryRun):
             workers = max(1, len(self.chosen_devices(cells_at_once)) // self.devices_per_cell)
         executor = functools.partial(self.make_executor, cells_at_once)
         return Experiment(grid, data, self.folder, executor, limits, workers)
+
+
+@dataclass(kw_only=True)
+class StudySetting(ExperimentOptions):
+    """A study has a text of its own, and on that a budget and a tokenizer of its own."""
+
+    dataset: str = option(STUDY_DATASET, "a name, a path or hf:OWNER/NAME")
+    tokenizer: str = option("", f"{_TOKENIZER_HELP} (default: bpe on {STUDY_DATASET}, else word)")
+    budget: str = option("", f"{_BUDGET_HELP} (default: study on {STUDY_DATASET}, else quick)", "NAME")
+    context: str = option("window", _CONTEXT_HELP, choices=CONTEXTS)
+
+    def __post_init__(self) -> None:
+        usual = study_defaults(self.dataset)
+        self.tokenizer, self.budget = self.tokenizer or usual["tokenizer"], self.budget or usual["budget"]

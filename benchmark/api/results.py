@@ -93,6 +93,14 @@ class ContextResult(Result):
 
 
 @dataclass(repr=False, kw_only=True)
+class RecallResult(Result):
+    """A row for each model and number of pairs."""
+
+    failed: bool
+    finished: bool
+
+
+@dataclass(repr=False, kw_only=True)
 class LadderResult(Result):
     """A row for each model and size.
 
@@ -115,10 +123,10 @@ class StudyResult(Result):
 
     Attributes:
         verdict: `better`, `worse`, `equivalent` or `unsettled`; of a screen, `promising`, `not promising` or `unclear`.
-        answers: The verdict as a sentence, then what was found of the cache, context, cost and scale.
+        answers: The verdict as a sentence, then what was found of the cache, context, recall, cost and scale.
         report: The markdown report; None if time ran out before there was anything to say, and for a screen.
         table: Of a study of several models, their changes as plain text.
-        evidence: The rows of `with_cache`, `context`, `rungs` and `multipliers`.
+        evidence: The rows of `with_cache`, `context`, `carried_state`, `recall`, `rungs` and `multipliers`.
     """
 
     model: str

@@ -10,12 +10,14 @@ import msgspec
 from benchmark.api.check import check_model
 from benchmark.api.dry_run import dry_run
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import ExperimentOptions, listed, option
+from benchmark.api.options import StudySetting, listed, option
 from benchmark.api.results import DryRunResult, StudyResult
 from benchmark.board import context as context_view
 from benchmark.board import ladder as ladder_view
+from benchmark.board import recall as recall_view
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section
+from benchmark.budgets import STUDY_DATASET
 from benchmark.common.files import digest, file_stem
 from benchmark.common.formatting import duration
 from benchmark.errors import UsageError
@@ -24,7 +26,9 @@ from benchmark.planning.selection import distinct
 from benchmark.planning.tasks import Train, built_in_task
 from benchmark.records.store import Store
 from benchmark.scheduling.refresh import refresh_board
+from benchmark.stats.rows import Row, to_percent, to_perplexity
 from benchmark.studies import screening
+from benchmark.studies.experiment import Experiment
 from benchmark.studies.findings import gather_findings, other_models_tried
 from benchmark.studies.ladder import require_sizable
 from benchmark.studies.report import Findings, comparison_json, write_report
@@ -32,11 +36,12 @@ from benchmark.studies.rounds import Study
 from benchmark.studies.sequential import FIRST_SEEDS, sentence
 from benchmark.tracking.runs import study_run
 
+_PLAIN_WINDOW = 64
 _LADDER_RUNS = 18  # for each model, in runs of the budget: four at each of the four sizes
 
 
 @dataclass(kw_only=True)
-class StudyOptions(ExperimentOptions):
+class StudyOptions(StudySetting):
     against: list[Any] = option([], "a baseline (default: the model that is varied, else the best on valid)", "MODEL")
     margin: Annotated[float, msgspec.Meta(ge=0, lt=100)] = option(
         2.0, "the least difference that counts", "PERCENT", parse=lambda value: str(value).removesuffix("%")
@@ -45,7 +50,9 @@ class StudyOptions(ExperimentOptions):
     screen: bool = option(False, "only say from valid, in minutes, whether a study is worth it; test is not scored")
 
 
-def study(model: Model | Sequence[Model], dataset: str | Path = "sotu", **flags: Any) -> StudyResult | DryRunResult:
+def study(
+    model: Model | Sequence[Model], dataset: str | Path = STUDY_DATASET, **flags: Any
+) -> StudyResult | DryRunResult:
     """Checks, sizes and tunes models, adds seeds until there is a verdict, and writes a report. A repeat resumes.
 
     Args:
@@ -55,21 +62,38 @@ def study(model: Model | Sequence[Model], dataset: str | Path = "sotu", **flags:
     options = StudyOptions.of(flags | {"dataset": dataset})
     if options.screen and options.ladder:
         raise UsageError("A screen never scores test, which a ladder does. Leave out --screen or --ladder.")
-    count, options.seeds = len(listed(model)), max(FIRST_SEEDS, options.seeds)
-    texts = model_texts([*listed(model), *options.against], options.folder)
-    typed, options.against = texts[:count], texts[count:]
-    models, against = _models_and_baselines(typed, options)
-    experiment = options.experiment(options.command("study", *typed))
-    reference = against[0] if against and against[0].kind == "neural" else None
-    experiment.grid = replace(experiment.grid, reference=reference)
-    running = Study(experiment, models, against, options.margin, options.seeds)
+    running = plan_study(listed(model), options)
     if options.screen:
         return _screen(running, options)
     if options.dry_run:
-        plan = experiment.plan([(task, 1) for task in running.likely_tasks()])
+        plan = running.experiment.plan([(task, 1) for task in running.likely_tasks()])
         return dry_run(plan, plan.cells, *_runs_left(running, options))
     _check_and_estimate(running, options)
     return _study(running, options)
+
+
+def plan_study(given: Sequence[Model], options: StudyOptions) -> Study:
+    options.seeds = max(FIRST_SEEDS, options.seeds)
+    texts = model_texts([*given, *options.against], options.folder)
+    typed, options.against = texts[: len(given)], texts[len(given) :]
+    models, against = _models_and_baselines(typed, options)
+    experiment = options.experiment(options.command("study", *typed))
+    if not options.window and (limited := _limited_to_plain_window(experiment, [*models, *against])):
+        print(f"{limited.name} takes at most {_PLAIN_WINDOW} tokens, so that is the window of all the models.")
+        experiment.grid = replace(experiment.grid, budget=replace(options, window=_PLAIN_WINDOW).allowance)
+    reference = against[0] if against and against[0].kind == "neural" else None
+    experiment.grid = replace(experiment.grid, reference=reference)
+    return Study(experiment, models, against, options.margin, options.seeds)
+
+
+def _limited_to_plain_window(experiment: Experiment, tasks: Sequence[Train]) -> Train | None:
+    """A user's model may have that many positions built in."""
+    from benchmark.pipeline.shape import runs_only_at  # imports torch
+
+    for task in (task for task in tasks if task.runs_users_code and "window" not in task.overrides):
+        if runs_only_at(experiment.cells(task, 1)[0], experiment.data, _PLAIN_WINDOW):
+            return task
+    return None
 
 
 def _models_and_baselines(typed: list[str], options: StudyOptions) -> tuple[list[Train], list[Train]]:
@@ -169,7 +193,7 @@ def _study(running: Study, options: StudyOptions) -> StudyResult:
         verdict=running.verdict,
         finished=finished,
         answers=answers,
-        warnings=Findings.warnings_of(findings.rows),
+        warnings=findings.warnings(),
         report=report,
         evidence=evidence,
         table=table.as_text() if table else None,
@@ -213,5 +237,12 @@ def _evidence(findings: Findings) -> dict[str, list[dict[str, Any]]]:
     return {
         "with_cache": [comparison_json(decision) for decision in findings.cached if decision],
         "context": context_view.to_json(findings.context)["rows"] if findings.context else [],
+        "carried_state": [_carried_json(*pair) for pair in findings.carried],
+        "recall": recall_view.to_json(list(findings.recall.values())),
         **{name: ladders.get(name, []) for name in ("rungs", "multipliers")},
     }
+
+
+def _carried_json(carried: Row, windowed: Row) -> dict[str, Any]:
+    percent = to_percent((carried.loss() or 0) - (windowed.loss() or 0))
+    return {"model": carried.name, "test_perplexity": to_perplexity(carried.loss()), "percent": percent}

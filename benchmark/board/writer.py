@@ -38,7 +38,8 @@ def write_board(out: Path, records: Sequence[Record], stale: Collection[str] = (
     """
     out = Path(out)
     stale = {record.key for record in records} & set(stale)
-    inputs = files.digest([_source_digest(), sorted(record.fingerprint for record in records), sorted(stale)])
+    fingerprints = sorted(record.fingerprint for record in records)
+    inputs = files.digest([_source_digest(), fingerprints, sorted(stale), _stamp(out / "exam.json")])
     state_path = files.state_folder(out) / "board.json"
     state = files.read_state(state_path)
     if not _is_current(out, state, inputs, pictures):
@@ -77,7 +78,7 @@ def _stamp(path: Path) -> list[int] | None:
 
 
 def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bool) -> tuple[list[str], str]:
-    from benchmark.board import context, ladder
+    from benchmark.board import context, exam, ladder, recall
     from benchmark.board.charts import Chart, table_charts
     from benchmark.board.exports import board_json, table_csv
     from benchmark.board.latex import latex_files
@@ -87,6 +88,7 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
     from benchmark.stats.context import context_curves
     from benchmark.stats.ladder import gather_ladders
     from benchmark.stats.ranking import build_tables
+    from benchmark.stats.recall import recall_tables
 
     tables, palette = build_tables(records, stale), Palette(records)
     exported = {f"{table.stem}.csv": table_csv(table) for table in tables} | latex_files(tables)
@@ -112,6 +114,11 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
         shown[table.stem] = [figure(chart, f"{table.stem}_{name}") for name, chart in charts.items()]
     in_order = sorted(records, key=lambda record: (record.baseline, record.model != "transformer", record.name))
     curves, ladders, sections = context_curves(in_order, stale), gather_ladders(in_order, stale), []
+    if taken := exam.read(out / exam.FILE):
+        sections += ["## Exam", *exam.section(taken).as_markdown()]
+    recalls = recall_tables(record for record in in_order if record.key not in stale)
+    for table in recalls:
+        sections += [f"## Recall: {markdown(table.title)}", *recall.section(table.rows).as_markdown()]
     for each in curves:
         sections += [f"## Context: {markdown(each.table.title)}", *context.section(each).as_markdown()]
         sections.append(figure(context.chart(each, palette), f"{each.table.stem}_context"))
@@ -123,6 +130,7 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
         (out / name).unlink(missing_ok=True)
     index = board_json(tables, written)
     index |= {"context": [context.to_json(each) for each in curves], "ladders": list(map(ladder.to_json, ladders))}
+    index["recall"] = [table.key.place._asdict() | {"rows": recall.to_json(table.rows)} for table in recalls]
     files.write_if_changed(out / INDEX, files.json_bytes(index))
     return written, terminal_text(tables)
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "check": "probe a model in seconds, and estimate its time and memory",
     "compare": "say whether one row is really better than another",
     "context": "score trained models with more and more context",
+    "recall": "train models on associative recall, with more and more pairs",
     "ladder": "train models at four sizes, and compare the compute that they need",
     "leaderboard": "write the board again from the stored results",
     "audit": "show what a dataset's split guarantees",

@@ -41,4 +41,5 @@ def _latex(args: argparse.Namespace, out: Path) -> str:
     known = {record.dataset for record in records}
     datasets = [dataset_name(out, name, known) or name for name in args.dataset]
     names = [row_name(name, records) for name in args.model]
-    return chosen_rows(build_tables(records, stale_keys(records)), names, datasets)
+    stored = Store(out).load_all()
+    return chosen_rows(build_tables(stored, stale_keys(stored)), names, datasets)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from benchmark.api import options as shared
 from benchmark.api.options import Options, RowFilters, flag_of
-from benchmark.api.results import ContextResult, DryRunResult, LadderResult
+from benchmark.api.results import ContextResult, DryRunResult, LadderResult, RecallResult
 from benchmark.records.record import json_safe
 
 if TYPE_CHECKING:
@@ -90,10 +90,10 @@ def print_dry_run(result: DryRunResult, args: argparse.Namespace) -> int:
     return 0
 
 
-def print_with_figure(result: ContextResult | LadderResult) -> None:
+def print_with_figure(result: ContextResult | LadderResult | RecallResult) -> None:
     print(f"\n{result!r}\n")
-    if result.figure:
-        print(f"The figure: {result.figure}")
+    if figure := getattr(result, "figure", None):
+        print(f"The figure: {figure}")
     if not result.finished:
         print("Time is up. The same command goes on from here.")
 

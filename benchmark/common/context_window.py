@@ -1,6 +1,9 @@
-"""The one thing that batching needs to know of a model."""
+"""The context that a run allows, and the one thing that batching needs to know of a model."""
 
 from typing import NamedTuple
+
+CONTEXTS = ("document", "stream", "window")
+"""How far context reaches. Under `window`, all neural models read the same rows, and their seeds are paired."""
 
 
 class ContextWindow(NamedTuple):

@@ -33,7 +33,7 @@ class CellRun:
         self.train, self.valid, self.test = (
             stream_of(side, job.cell.place.context) for side in (data.train, data.valid, data.test)
         )
-        self.reset = "document" if job.cell.place.context == "document" else "never"  # where context restarts
+        self.reset = "never" if job.cell.place.context == "stream" else "document"  # where context restarts
 
     def run(self) -> Record:
         raise NotImplementedError
@@ -71,7 +71,7 @@ class CellRun:
         valid, valid_seconds = self.timed_score(model, self.valid)
         test, test_seconds = self.timed_score(model, self.test)
         test_score, adaptive = (
-            total_in_parts(test.nats, data.test, test_seconds, facets),
+            total_in_parts(test.nats, data.test, test_seconds, facets, self.cell.place.context),
             valid.adaptive or test.adaptive,
         )
         fields = {

@@ -21,7 +21,8 @@ class ContextRun(DerivedRun):
         model = LimitedContext(trained.vocab_size, trained, length=length).to(trained.device)
         self._require_length(model, trained, length)
         scored, seconds = self.timed_score(model, self.test)
-        return {"test": total_in_parts(scored.nats, self.data.test, seconds, {}), **self.conditions(model, scored)}
+        test = total_in_parts(scored.nats, self.data.test, seconds, {}, self.cell.place.context)
+        return {"test": test, **self.conditions(model, scored)}
 
     def _require_length(self, model: LimitedContext, trained: LanguageModel, length: int) -> None:
         """Past its window a model may fail, or lose its causal mask."""

@@ -40,7 +40,7 @@ def training_costs(model: TrainableModel, train: Stream, tokens: int, micro_batc
     """Counts a few real steps of a copy. FLOPs are those of the forward and backward passes, for `tokens` tokens."""
     with _or_nothing(), torch.random.fork_rng(devices=[]), torch.autocast(model.device.type, enabled=False):
         twin = copy_of(model).train()
-        batches = TrainingBatches(train, twin.context_window, twin.settings.batch_tokens, micro_batches=micro_batches)
+        batches = TrainingBatches(train, twin.batching, twin.settings.batch_tokens, micro_batches=micro_batches)
         steps = [batch.to(model.device) for batch in itertools.islice(batches, _STEPS)]
         with _Watch(twin) as watch, _unfused_recurrences():
             per_token = _flops_per_token(twin, steps, progress=0.0)

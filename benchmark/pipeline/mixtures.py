@@ -69,7 +69,8 @@ def _score_mixture(cell: Cell, parts: Sequence[Record], data: Prepared, out: Pat
         data.tokenizer.save(folder)
     summed = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds")
     on_test, facets, run_id = mix(test, weights), facets_of(data.folder), cell.origin.run_id
-    test_score = total_in_parts(on_test, data.test, sum(part.test.seconds for part in parts if part.test), facets)
+    seconds = sum(part.test.seconds for part in parts if part.test)
+    test_score = total_in_parts(on_test, data.test, seconds, facets, parts[0].context)
     return cell.record(
         "ok",
         settings=settings,

@@ -33,7 +33,7 @@ class PretrainedRun(CellRun):
             data=info,
             settings=dataclasses.asdict(model.settings) | {"revision": model.revision},
             valid=total(on_valid.nats, data.valid, valid_seconds),
-            test=total_in_parts(on_test.nats, data.test, test_seconds, {}, line_ends),
+            test=total_in_parts(on_test.nats, data.test, test_seconds, {}, cell.place.context, line_ends),
             parameters=parameters,
             non_embedding_parameters=non_embedding,
             size_bytes=4 * parameters,

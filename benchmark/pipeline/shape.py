@@ -5,6 +5,8 @@ import dataclasses
 import io
 from typing import Any
 
+import torch
+
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import DEPTH, without_side_effects
 from benchmark.models.base.language_model import LanguageModel
@@ -39,6 +41,22 @@ def flops_per_token(model_class: type[LanguageModel], settings: dict[str, Any], 
         assert isinstance(model, TrainableModel)
         return training_costs(model, stream_of(data.train, "document"), _TOKENS, 1)["train_flops"] / _TOKENS
     return None
+
+
+def runs_only_at(cell: Cell, data: Prepared, window: int) -> bool:
+    """Whether its model reads a row of this length, and none of the longer one that the cell would give it."""
+    model_class = load_class(cell.task.source, cell.task.parts)
+
+    def reads_its_rows(cell: Cell) -> bool:
+        with contextlib.suppress(Exception), without_side_effects(), torch.no_grad():
+            settings = resolve_settings(model_class, cell, data)
+            model = model_class(data.vocab_size, **settings).eval()
+            model.features(torch.zeros(1, model.batching.window, dtype=torch.int64))
+            return model.batching.window >= settings.get("row_length", 0)
+        return False
+
+    shorter = dataclasses.replace(cell, budget=cell.budget.resized(window=window))
+    return cell.budget.window > window and not reads_its_rows(cell) and reads_its_rows(shorter)
 
 
 def shape_of(cell: Cell, data: Prepared) -> dict[str, Any]:

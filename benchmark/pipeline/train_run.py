@@ -16,6 +16,7 @@ from benchmark.hardware import library_versions
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.base.user_layer import opened
+from benchmark.models.layers.attention import Attention
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.cell_run import CellRun
 from benchmark.pipeline.costs import training_costs
@@ -109,6 +110,8 @@ class TrainRun(CellRun):
             "train_seconds": history.seconds,
             "curve": history.curve,
             "precision": training_precision(model, self.device),
+            "recurrent": model.context_window.recurrent,
+            "attends": any(isinstance(module, Attention) for module in model.modules()),
             "outside_data": model.outside_data,
             "tuning": tuning,
             "trials": len(tuning["trials"]) if trials else 0,

@@ -22,7 +22,7 @@ LONGEST = 32_768
 
 def default_lengths(data: Prepared, context: str) -> list[int]:
     """Up to the first that holds every test document whole."""
-    longest = int(np.diff(data.test.offsets).max()) if context == "document" else len(data.test.tokens)
+    longest = len(data.test.tokens) if context == "stream" else int(np.diff(data.test.offsets).max())
     return [length for length in LENGTHS if length == LENGTHS[0] or length // 2 < longest]
 
 

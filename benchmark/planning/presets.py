@@ -30,10 +30,21 @@ def shipped_tuning(baseline: str, cell: Cell) -> dict[str, Any]:
     ]
     if not searches:
         return {}
-    search = min(searches, key=lambda each: (each["data_digest"] != digest, abs(math.log(each["tokens"] / tokens))))
+    context = cell.place.context
+
+    def distance(search: dict[str, Any]) -> tuple[bool, float, bool]:
+        return (
+            search["data_digest"] != digest,
+            abs(math.log(search["tokens"] / tokens)),
+            context not in search["contexts"],
+        )
+
+    search = min(searches, key=distance)
     dataset = search["dataset"]
-    if search["data_digest"] != digest or cell.place.context != "document":
+    if search["data_digest"] != digest:
         dataset += f" ({search['split']} split)"
+    elif context not in search["contexts"]:
+        dataset += f" ({search['contexts'][0]} context)"
     elif search["budget"] != cell.budget.name:
         dataset += f" ({search['budget']} budget)"
     return search["tuning"] | {"dataset": dataset, "shipped": True}

@@ -1,6 +1,7 @@
 """What a cell can be asked to compute. A task's seeds in one place make a row of the board."""
 
 import dataclasses
+import re
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,7 +12,7 @@ from benchmark.budgets import Budget
 from benchmark.common.source import BUILT_IN, MIXTURE, PART_FORMS, Source
 from benchmark.datamodules.storage.cache import file_digest
 from benchmark.errors import UsageError
-from benchmark.records.record import Record
+from benchmark.records.record import TUNED_SETTINGS, Record
 from benchmark.registry.plugins import kind_of
 from benchmark.registry.revisions import joined, model_revisions, pretrained_revisions, revision
 
@@ -22,6 +23,7 @@ Tuning = int | Literal["search", "lr"]
 TUNING_LABELS: dict[Tuning, str] = {"search": "tuned", "lr": "tuned-lr"}
 MATCHES = ("flops", "width")
 
+_TUNING_LABEL = re.compile(r"tuned|tuned-lr|tune=\d+")
 _USUAL_TRIALS = {"search": 11, "lr": 3}
 _SCORING_EPOCHS, _COUNTING_EPOCHS = 0.2, 0.02  # about what they cost, in epochs of training
 
@@ -123,6 +125,11 @@ class Train(Task, frozen=True):
         model = record.model, Source.parse(record.source), record.overrides, record.variant, parts
         return cls(*model, (), tuning, record.start, record.match)
 
+    @classmethod
+    def on(cls, task: "Train") -> Self:
+        """The same model, for another kind of training."""
+        return cls(**msgspec.structs.asdict(task))
+
     def code(self, budget: Budget) -> str:
         ids = [each for source in self.sources for each in model_revisions(source, budget.presets)]
         if self.tuning:
@@ -144,6 +151,12 @@ class Train(Task, frozen=True):
         if not tuning or self.kind != "neural":
             return self
         return replace(self._labelled(TUNING_LABELS.get(tuning, f"tune={tuning}")), tuning=tuning)
+
+    def untuned(self) -> Self:
+        """The row that it was before `tuned`, which keeps the width that a `match` gave it."""
+        labels = [label for label in self.variant.split(",") if not _TUNING_LABEL.fullmatch(label)]
+        start = {name: value for name, value in self.start.items() if name not in TUNED_SETTINGS}
+        return replace(self, variant=",".join(labels), tuning=0, start=start)
 
     def matched(self, match: str) -> Self:
         """A row of its own, unless its size is not the harness's to choose."""
@@ -190,15 +203,31 @@ class Screen(Train, frozen=True):
     runner = "benchmark.pipeline.screen_run:ScreenRun"
 
     @classmethod
-    def on(cls, task: Train) -> Self:
-        return cls(**msgspec.structs.asdict(task))
-
-    @classmethod
     def of(cls, record: Record) -> Self | None:  # type: ignore[override]
         return super().of(record) if record.screen else None
 
     def record_fields(self) -> dict[str, Any]:
         return super().record_fields() | {"screen": True}
+
+
+class Recall(Train, frozen=True):
+    """Trains a model of the budget's size on associative recall, in place of text."""
+
+    runner = "benchmark.pipeline.recall_run:RecallRun"
+
+    @classmethod
+    def of(cls, record: Record) -> Self | None:  # type: ignore[override]
+        return None if record.recall is None else super().of(record)
+
+    def code(self, budget: Budget) -> str:
+        return joined([super().code(budget), revision("recall")])
+
+    @property
+    def label(self) -> str:
+        return f"recall of {self.name}"
+
+    def record_fields(self) -> dict[str, Any]:
+        return super().record_fields() | {"recall": {}}
 
 
 class Pretrained(Task, frozen=True):
@@ -297,7 +326,7 @@ class Mix(Task, frozen=True):
         return revision("mixture")
 
 
-AnyTask = Mix | LimitContext | Control | Pretrained | Screen | Train  # in the order in which they are offered a record
+AnyTask = Mix | LimitContext | Control | Pretrained | Screen | Recall | Train  # a record is offered to them in turn
 ModelTask = Train | Pretrained
 
 

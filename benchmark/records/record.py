@@ -168,6 +168,8 @@ class Record:
     width_setting: str = ""  # the setting that was fitted to the budget, if it is not `width`
     baseline: bool = False
     shipped_config: bool = False  # its name and overrides are those of a config that comes with pplboard
+    recurrent: bool = False  # it can carry a state, whether or not it was let to
+    attends: bool = False  # with the harness's own attention, and so with its positions
     outside_data: str | None = None
     adaptive: bool = False
     published: bool = False
@@ -191,6 +193,7 @@ class Record:
     context_length: int = 0  # the tokens of context that a trained row was given here
     rung: int = 0  # of a ladder, from 1
     screen: bool = False  # it was scored on valid alone
+    recall: dict[str, Any] | None = None  # of a test of recall: each number of pairs, its accuracy, and the trials
     train_flops: int | None = None
     uncounted_operations: list[str] = field(default_factory=list)  # that `train_flops` leaves out
     peak_memory_bytes: int | None = None
@@ -214,8 +217,8 @@ class Record:
 
     @property
     def in_tables(self) -> bool:
-        """False for a point of a context curve or of a ladder, and for a screen."""
-        return not (self.context_length or self.rung or self.screen)
+        """False for a point of a context curve or of a ladder, for a screen, and for a test of recall."""
+        return not (self.context_length or self.rung or self.screen) and self.recall is None
 
     @property
     def name(self) -> str:
@@ -228,13 +231,13 @@ class Record:
         parts += [
             f"{word}{number}" for word, number in (("length", self.context_length), ("rung", self.rung)) if number
         ]
-        parts += ["screen"] if self.screen else []
+        parts += ["screen"] if self.screen else [] if self.recall is None else ["recall"]
         return f"{file_stem(*parts)[:160]}_{digest(parts)[:8]}"
 
     @property
     def row(self) -> tuple[Any, ...]:
         """What its seeds have in common."""
-        return self.name, *self.place, self.context_length, self.rung, self.screen
+        return self.name, *self.place, self.context_length, self.rung, self.screen, self.recall is not None
 
     @property
     def input_keys(self) -> list[str]:
@@ -265,7 +268,8 @@ class Record:
             record.device = "cpu"
         if record.status not in STATUSES or record.kind not in KINDS:
             raise BoardError(f"there is no result of status {record.status!r} and kind {record.kind!r}")
-        if record.status == "ok" and (record.data is None or (record.valid if record.screen else record.test) is None):
+        result = record.recall or (record.valid if record.screen else record.test)
+        if record.status == "ok" and not (record.data and result):
             raise BoardError("status is 'ok', but the data or the test score is missing")
         if record.data and any("status" not in finding for finding in record.data.audit.values()):
             raise BoardError("a check of the audit has no status")

@@ -76,6 +76,8 @@ class Progress:
         scores = {side: score for side in ("valid", "test") if (score := getattr(record, side, None))}
         if scores:
             result = ", ".join(f"{side} {score.perplexity:.2f}" for side, score in scores.items())
+        elif record and record.recall:
+            result = "accuracy " + ", ".join(f"{share:.0%}" for share in record.recall["accuracy"])
         else:
             result = f"{record.status}. {record.cause}" if record else "failed, and its row could not be written"
         say(f"[{len(self.finished)}/{len(self.cells)}] {cell.label}: {result}")

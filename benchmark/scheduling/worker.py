@@ -141,7 +141,7 @@ def _with_conditions(record: Record, job: Job) -> Record:
 
 
 def _max_micro_batches(model: TrainableModel) -> float:
-    context = model.context_window
+    context = model.batching
     row = _SHORT_LINE if context.per_line else context.train_window or context.window
     return model.settings.batch_tokens // row / (distributed.get_world_size() if distributed.is_initialized() else 1)
 

@@ -9,6 +9,7 @@ from benchmark.records.record import Score
 from benchmark.scoring.breakdown import Facets
 
 _ENOUGH_DOCUMENTS = 30
+_ENOUGH_IN_A_STUDY = 5  # its verdict is about new documents, so it goes by them as long as they give an interval
 _BLOCKS = 40  # more would be shorter, and neighbours would be too alike for an honest interval
 
 
@@ -19,7 +20,12 @@ def total(nats: np.ndarray, side: Side | None = None, seconds: float = 0.0) -> S
 
 
 def total_in_parts(
-    nats: np.ndarray, side: Side, seconds: float, facets: Facets, line_ends: np.ndarray | None = None
+    nats: np.ndarray,
+    side: Side,
+    seconds: float,
+    facets: Facets,
+    context: str = "document",
+    line_ends: np.ndarray | None = None,
 ) -> Score:
     """`line_ends` counts the tokens up to the end of each line, if they are not the side's own tokens."""
     score = total(nats, side, seconds)
@@ -33,7 +39,7 @@ def total_in_parts(
         return np.diff(running[token_marks[lines]]).round(6).tolist()
 
     units = documents = np.searchsorted(own_line_ends, side.articles, side="right")
-    if len(documents) - 1 < _ENOUGH_DOCUMENTS:
+    if len(documents) - 1 < (_ENOUGH_IN_A_STUDY if context == "window" else _ENOUGH_DOCUMENTS):
         # Cut by bytes and at line ends, so that every tokenizer gets the same blocks.
         size, cuts = byte_marks[-1] / _BLOCKS, [documents]
         for start, end in zip(byte_marks[documents[:-1]], byte_marks[documents[1:]], strict=True):

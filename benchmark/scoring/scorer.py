@@ -60,7 +60,7 @@ class Scored:
 
 
 def stream_of(side: Side, context: str) -> Stream:
-    return Stream(side.tokens, side.offsets if context == "document" else side.offsets[[0, -1]])
+    return Stream(side.tokens, side.offsets[[0, -1]] if context == "stream" else side.offsets)
 
 
 def score(
@@ -81,10 +81,10 @@ def score(
         if not adaptive:
             original = None if is_built_in(model) else model
             reader = model if original is None else copy_of(model)
-            if (nats := _read(reader, stream, model.context_window, tokens, on_batch, original=original)) is not None:
-                return Scored(nats, model.context_window)
+            if (nats := _read(reader, stream, model.batching, tokens, on_batch, original=original)) is not None:
+                return Scored(nats, model.batching)
         # With overlapping windows it would learn each token again; in any other order, it would learn the future.
-        context_window = model.context_window._replace(overlap=0)
+        context_window = model.batching._replace(overlap=0)
         nats = _read(copy_of(model), stream, context_window, tokens, on_batch, in_order=True)
     assert nats is not None
     return Scored(nats, context_window, adaptive=True)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmark.common.formatting import perplexity
 from benchmark.errors import BoardError
 from benchmark.records.record import SHARED, Record, json_safe
 from benchmark.stats import intervals, treatment
@@ -130,7 +131,16 @@ class Comparison:
         return found
 
     def remarks(self) -> list[str]:
-        return [*self._seed_remarks(), *self._unit_remarks(), *self._training_remarks()]
+        return [*self._context_remarks(), *self._seed_remarks(), *self._unit_remarks(), *self._training_remarks()]
+
+    def _context_remarks(self) -> list[str]:
+        leader, other = (self.a, self.b) if self.difference < 0 else (self.b, self.a)
+        if self.measured == UNCLEAR or not (length := treatment.equal_context(leader, other)):
+            return []
+        if not (length in leader.at_length and length in other.at_length):
+            return [f"`context` with --lengths {length} scores both with equal context, without training them again."]
+        ours, theirs = (perplexity(row.at_length[length].loss()) for row in (self.a, self.b))
+        return [f"With {length:,} tokens of context for both, their test perplexities are {ours} and {theirs}."]
 
     def _seed_remarks(self) -> list[str]:
         single = self.single_seed_rows
@@ -206,10 +216,22 @@ def compare_pair(a: Row, b: Row) -> Comparison:
     per = common_measure(a, b)
     difference, bounds = paired_difference(a, b, per)
     measured = measured_verdict(difference, bounds)
-    confounds = []
+    found = []
     if measured != UNCLEAR and math.isfinite(difference):
-        confounds = treatment.confounds(a, b) if measured == BETTER else treatment.confounds(b, a)
-    return Comparison(a, b, per, difference, bounds, measured, confounds)
+        found = confounds(a, b) if measured == BETTER else confounds(b, a)
+    return Comparison(a, b, per, difference, bounds, measured, found)
+
+
+def confounds(leader: Row, other: Row) -> list[str]:
+    """What the row that scores better had that the other had not. More context is none if the lead survives without."""
+    found = treatment.confounds(leader, other)
+    if length := treatment.equal_context(leader, other):
+        ours, theirs = (row.at_length.get(length) for row in (leader, other))
+        if not (ours and theirs):
+            found.append(treatment.more_context(leader, other, f"they were not both scored with {length:,}"))
+        elif measured_verdict(*paired_difference(ours, theirs, common_measure(leader, other))) != BETTER:
+            found.append(treatment.more_context(leader, other, f"with {length:,} for both the lead is not clear"))
+    return found
 
 
 def measured_verdict(difference: float, bounds: Interval | None) -> str:
@@ -252,6 +274,8 @@ def _seed_margin(a: Row, b: Row, ours: list[float], theirs: list[float]) -> floa
     counts = sorted(map(len, sides))
     if not sides:
         return 0.0
+    if are_paired(a, b) and counts[0] > 1:
+        return intervals.paired_seed_margin(ours, theirs)
     if _same_model(a, b) and counts[0] == 1:  # all the seeds at hand show that model's spread
         seeds = [loss for losses in sides for loss in losses]
         return seed_margin(seeds) * math.sqrt(len(seeds) * sum(1 / count for count in counts))
@@ -262,6 +286,20 @@ def _seed_margin(a: Row, b: Row, ours: list[float], theirs: list[float]) -> floa
     if counts[0] == 2:
         return intervals.moderated_seed_margin(sides)
     return intervals.seed_margin_between(*sides) if len(sides) == 2 else seed_margin(sides[0])
+
+
+def are_paired(a: Row, b: Row) -> bool:
+    """Whether each seed of one was trained on the rows, and from the random numbers, of that seed of the other."""
+    seeds = [[run.seed for run in row.runs] for row in (a, b)]
+    return a.first.context == "window" and a.seeded and b.seeded and seeds[0] == seeds[1]
+
+
+def few_seeds_margin(a: Row, b: Row, tail: float = TAIL, side: str = "test") -> float:
+    """The seeds' margin of the difference in a study, which may have as few as two."""
+    sides = [row.seed_losses(side) for row in (a, b) if row.seeded]
+    if are_paired(a, b):
+        return intervals.paired_seed_margin(sides[0], sides[1], tail)
+    return intervals.moderated_seed_margin(sides, tail)
 
 
 def common_measure(a: Row, b: Row) -> Measure:

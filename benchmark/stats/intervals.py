@@ -17,6 +17,8 @@ MOST_TO_RESAMPLE = 400
 # sotu and ptb at `quick`. `python -m tools.simulate_study` measures it.
 SEED_SPREAD = 0.0021
 SEED_SPREAD_FREEDOM = 16  # half of the pool's 32, since its models are not equally noisy
+# The same for the difference between two models of one seed under the `window` context, pooled over the exam's pairs.
+PAIRED_SPREAD = 0.001
 
 
 class Interval(NamedTuple):
@@ -77,6 +79,12 @@ def moderated_seed_margin(sides: Sequence[Sequence[float]], tail: float = TAIL) 
         return 0.0
     error = math.sqrt(sum(map(moderated_variance_of_mean, sides)))
     return _t(min(map(len, sides)), tail) * error
+
+
+def paired_seed_margin(ours: Sequence[float], theirs: Sequence[float], tail: float = TAIL) -> float:
+    """The same over the differences of paired seeds, with the usual spread of those as one more degree of freedom."""
+    count, usual = len(ours), PAIRED_SPREAD * np.mean(theirs)
+    return _t(count, tail) * math.sqrt((usual**2 / count + np.var(np.subtract(ours, theirs))) / count)
 
 
 def moderated_variance_of_mean(losses: Sequence[float]) -> float:

@@ -48,6 +48,7 @@ def compare_rows(
 def _rows_called(
     records: Sequence[Record], name: str, stale: Collection[str], filters: dict[str, str | None]
 ) -> list[Row]:
+    others, records = records, [record for record in records if record.in_tables]
     if not records:
         raise BoardError("There are no results here yet. Make some with `run`, or name their folder with --out.")
     if unknown := sorted(set(filters) - set(FILTERS)):
@@ -74,7 +75,7 @@ def _rows_called(
     found = exact or [record for record in found if not record.variant] or found
     if len(names := sorted({record.name for record in found})) > 1:
         raise BoardError(f"{name} could be {' or '.join(names)}. Give the whole name, in quotes.")
-    return [row for _, row in gather_rows(found, stale, others=records)]
+    return [row for _, row in gather_rows(found, stale, others=others)]
 
 
 def _differences(rows: Sequence[Row]) -> dict[str, list[str]]:

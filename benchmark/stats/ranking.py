@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from benchmark.common.files import digest, file_stem
 from benchmark.errors import BoardError
 from benchmark.records.record import DataInfo, Place, Record
 from benchmark.stats import treatment
-from benchmark.stats.comparison import BETTER, Comparison, compare_pair
+from benchmark.stats.comparison import BETTER, Comparison, compare_pair, confounds
 from benchmark.stats.intervals import moderated_seed_margin
 from benchmark.stats.rows import Measure, Row
 
@@ -175,11 +175,11 @@ def _better_in_long_table(ranked: list[RankedRow]) -> Iterator[list[RankedRow]]:
         better = []
         for alike in ahead.values():
             # Any finite score is better than an infinite one, however it was reached.
-            if entry.row.zero_tokens or not treatment.confounds(alike[0].row, entry.row):
+            if entry.row.zero_tokens or not confounds(alike[0].row, entry.row):
                 better += alike
             else:
                 for above in alike:
-                    above.confound = above.confound or treatment.confounds(above.row, entry.row)[0]
+                    above.confound = above.confound or confounds(above.row, entry.row)[0]
         yield better
         bisect.insort(waiting, entry, key=_loss_with_seed_noise)
 
@@ -204,9 +204,9 @@ def try_to_compare(a: Row, b: Row) -> Comparison | None:
 
 
 def gather_rows(
-    records: Iterable[Record], stale: Collection[str] = (), others: Iterable[Record] = ()
+    records: Iterable[Record], stale: Collection[str] = (), others: Sequence[Record] = ()
 ) -> list[tuple[TableKey, Row]]:
-    """`others` are the rest of the board's records, which may belong to the same sweeps."""
+    """`others` are the rest of the board's records, which may belong to the same sweeps, or be their context curves."""
     records = sorted(records, key=lambda record: (record.status == "ok", record.created, record.slot))
     # A cell that failed may not know its data. It joins the newest table of its name.
     known = [_key(record) for record in records if record.status == "ok"]
@@ -219,12 +219,20 @@ def gather_rows(
             key = match
         gathered[key, record.name].append(record)
     variants = defaultdict(set)
-    for record in (*records, *others):
+    points = defaultdict(list)  # by the key of the trained cell
+    for record in others:
+        if record.context_length and record.status == "ok" and record.key not in stale:
+            points[record.input_keys[0]].append(record)
+    for record in (*records, *(other for other in others if other.in_tables)):
         variants[_sweep(record)].add(record.variant)
     rows = [
         (key, Row(seeds, stale, sweep_size=len(variants[_sweep(seeds[-1])])))
         for (key, _), seeds in sorted(gathered.items(), key=lambda item: item[0])
     ]
+    for _, row in rows:
+        own = [point for run in row.runs for point in points[run.key]]
+        for length in {point.context_length for point in own}:
+            row.at_length[length] = Row([point for point in own if point.context_length == length])
     return [(key._replace(group=row.group), row) for key, row in rows]
 
 
@@ -243,10 +251,10 @@ def gather_series(
     return [(table, [found[table.key][name] for name in names if name in found[table.key]]) for table in tables]
 
 
-def build_tables(records: Iterable[Record], stale: Collection[str] = ()) -> list[Table]:
-    records = [record for record in records if record.in_tables]
+def build_tables(records: Sequence[Record], stale: Collection[str] = ()) -> list[Table]:
+    rows = gather_rows([record for record in records if record.in_tables], stale, records)
     members: dict[TableKey, list[Row]] = defaultdict(list)
-    for key, row in sorted(gather_rows(records, stale), key=lambda pair: not pair[1].runs):
+    for key, row in sorted(rows, key=lambda pair: not pair[1].runs):
         if key.group != "pretrained":
             members[key].append(row)
         if key.group == "pretrained" or row.lossless:

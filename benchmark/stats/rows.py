@@ -31,6 +31,7 @@ class Row:
         self.name = self.first.name
         self.status = self.first.status
         self.sweep_size = sweep_size  # the rows of this model that were tried on this data, with this one
+        self.at_length: dict[int, Row] = {}  # the same weights, scored with a set length of context
 
     @property
     def data(self) -> DataInfo:

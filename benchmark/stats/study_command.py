@@ -2,10 +2,9 @@
 
 import shlex
 
+from benchmark.budgets import study_defaults
 from benchmark.common.source import Source, split_prefix
 from benchmark.records.record import TUNED_SETTINGS, Record
-
-_USUAL = {"split": "strict", "tokenizer": "word", "budget": "quick", "context": "document"}
 
 
 def study_command(a: Record, b: Record) -> str | None:
@@ -20,8 +19,9 @@ def study_command(a: Record, b: Record) -> str | None:
     flags = model.place._asdict() | request | ({"match": model.match} if model.match else {})
     if model.allowance.is_slice or model.allowance.is_recipe:  # neither can give a verdict
         del flags["budget"]
+    usual = study_defaults(model.dataset) | {"split": "strict"}
     for name, value in flags.items():
-        if name != "dataset" and value != _USUAL.get(name):
+        if name not in ("dataset", "context") and value != usual.get(name):
             words += [f"--{name.replace('_', '-')}", str(value)]
     return shlex.join(words)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from benchmark.common.formatting import NONE, count, counted
+from benchmark.common.formatting import NONE, count, counted, flops
 from benchmark.records.record import SHARED, control_name
 from benchmark.stats.rows import Row
 
@@ -87,6 +87,36 @@ def confounds(leader: Row, other: Row) -> list[str]:
     return found
 
 
+def equal_context(leader: Row, other: Row) -> int:
+    """The other's window, if the leader was scored with more context than that; else 0.
+
+    A cache is what its row is about, and so is the fixed context of a model that gives every token the same.
+    """
+    window, stride = (other.first.protocol.get(name) for name in ("window", "stride"))
+    if not leader.first.kind == other.first.kind == "neural" or leader.first.control or other.first.control:
+        return 0
+    if not window or (stride == 1 and "stride" not in other.first.settings) or _reach(leader) <= _reach(other):
+        return 0
+    # Where train's documents are that short, as single sentences are, both read them whole.
+    is_short = other.data.tokens.get("train", math.inf) <= window / 2 * other.data.documents.get("train", 1)
+    return 0 if is_short and other.first.context != "stream" else window
+
+
+def more_context(leader: Row, other: Row, outcome: str) -> str:
+    return f"{leader.name} had more context ({_context(leader)}) than {other.name} ({_context(other)}), and {outcome}"
+
+
+def _reach(row: Row) -> float:
+    protocol = row.first.protocol
+    return protocol.get("window") or (0 if protocol.get("reset") in (None, "line") else math.inf)
+
+
+def _context(row: Row) -> str:
+    if window := row.first.protocol.get("window"):
+        return counted(window, "tokens")
+    return {"line": "the line", "never": "all the text"}.get(row.first.protocol.get("reset", ""), "the whole document")
+
+
 def _has_equal_flops(leader: Row, other: Row) -> bool:
     """Where the user asked for that, more parameters are the idea, as in a mixture of experts."""
     return matched(leader, other) == "FLOPs" and not leader.first.uncounted_operations
@@ -110,7 +140,7 @@ def profile(row: Row) -> tuple[object, ...]:
     counts = [row.mean(field) for field in (*SIZES, "tokens_trained")]
     counts.append(row.mean("train_flops") if row.first.match else None)
     model = row.first.model, row.first.match, row.first.kind, row.first.tokenizer, row.data.digest, _control(row)
-    return *model, *counts, tuning_effort(row), bool(row.unfinished)
+    return *model, *counts, tuning_effort(row), bool(row.unfinished), _reach(row)
 
 
 def differences(a: Row, b: Row) -> list[tuple[str, str, str]]:
@@ -123,8 +153,11 @@ def differences(a: Row, b: Row) -> list[tuple[str, str, str]]:
     for field, what in (SIZES | {"tokens_trained": "tokens trained"}).items():
         if (times := ratio(a, b, field)) and max(times, 1 / times) > SLACK:
             found.append((what, count(a.mean(field)), count(b.mean(field))))
+    if (times := ratio(a, b, "train_flops")) and max(times, 1 / times) > SLACK:
+        found.append(("training FLOPs", flops(a.mean("train_flops")), flops(b.mean("train_flops"))))
     ours, theirs = _training(a), _training(b)
-    return found + [(what, _shown(ours[what]), _shown(theirs[what])) for what in ours if ours[what] != theirs[what]]
+    found += [(what, _shown(ours[what]), _shown(theirs[what])) for what in ours if ours[what] != theirs[what]]
+    return found
 
 
 def ratio(a: Row, b: Row, field: str) -> float | None:
@@ -142,6 +175,11 @@ def _training(row: Row) -> dict[str, Any]:
     settings = row.first.settings
     return {
         "control": _control(row),
+        "context": _context(row),
+        "batches": _batches(row),
+        "positions": _positions(row),
+        "short convolution": _convolution(row),
+        "starting weights": _starting_weights(row),
         "optimizer": settings.get("optimizer"),
         "tokens in a batch": settings.get("batch_tokens"),
         "schedule": settings.get("schedule"),
@@ -152,6 +190,47 @@ def _training(row: Row) -> dict[str, Any]:
         # Before this was a setting, only the models with our own softmax had it.
         "unigram start": settings.get("unigram_start", "softmax" in settings),
     }
+
+
+def _batches(row: Row) -> str:
+    settings = row.first.settings
+    if length := settings.get("row_length"):
+        return f"shuffled rows of {length}"
+    if row.first.protocol.get("reset") == "line":
+        return "shuffled lines"
+    if row.first.protocol.get("window"):
+        return f"shuffled rows of {settings.get('window')}" if row.first.protocol.get("stride") != 1 else "short rows"
+    return "contiguous rows, with the state carried"
+
+
+def _positions(row: Row) -> str:
+    """What the harness knows: a user's own mixer or module may do as it likes."""
+    record = row.first
+    attends = record.attends or (record.baseline and record.model.partition("+")[0] in ("transformer", "hybrid"))
+    alibi = " and ALiBi" if attends and record.settings.get("attention_alibi") else ""
+    if record.settings.get("positions") == "learned":
+        return f"learned{alibi}"
+    if attends:
+        return f"rotary{alibi}"
+    return "none" if record.baseline else "none from the harness"
+
+
+def _convolution(row: Row) -> str:
+    settings = row.first.settings
+    added = next((value for name, value in settings.items() if name.endswith("short_conv")), None)
+    size = settings.get("conv", 4 * bool(added)) if added is not False else 0
+    if "attention_conv" in settings and not settings["attention_conv"]:
+        return f"{size} positions, but none before attention"
+    return f"{size} positions" if size else "none" if row.first.baseline else "none from the harness"
+
+
+def _starting_weights(row: Row) -> str:
+    settings = row.first.settings
+    if limit := settings.get("init_range"):
+        return f"uniform within {limit:g}"
+    switches = [value for name, value in settings.items() if name.endswith("zero_output")]
+    is_stack = {"norm", "network", "positions"} <= settings.keys()
+    return "each block's output at zero" if is_stack and all(switches) else "as each layer draws them"
 
 
 def _control(row: Row) -> str:

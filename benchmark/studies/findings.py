@@ -1,15 +1,16 @@
-"""What a study asks once it has its verdict: whether a cache would do as well, and about context and scale."""
+"""What a study asks once it has its verdict: about recall, a cache, context and scale."""
 
 from collections.abc import Sequence
 
-from benchmark.planning.context_plan import default_lengths
+from benchmark.planning.context_plan import LONGEST, default_lengths
 from benchmark.planning.presets import best_settings
-from benchmark.planning.tasks import AnyTask, Control, LimitContext, built_in_task
+from benchmark.planning.tasks import AnyTask, Control, LimitContext, Recall, built_in_task
 from benchmark.records import checkpoints
 from benchmark.records.record import Record
 from benchmark.records.store import Store
 from benchmark.stats.context import context_curves
 from benchmark.stats.ladder import gather_ladders
+from benchmark.stats.recall import recall_rows
 from benchmark.stats.rows import Row
 from benchmark.studies.experiment import Experiment, Rows
 from benchmark.studies.ladder import run_ladder
@@ -20,8 +21,17 @@ from benchmark.studies.rounds import Study
 def gather_findings(study: Study, with_ladder: bool) -> tuple[Findings, bool]:
     """And False if time ran out. A failure here leaves a gap in the report, and the verdict stands."""
     findings = Findings(study.decisions)
-    finished = _add_cache_and_context(study, findings) and (not with_ladder or _add_ladder(study, findings))
-    return findings, finished
+    finished = _add_recall(study, findings) and _add_cache_and_context(study, findings)
+    return findings, finished and (not with_ladder or _add_ladder(study, findings))
+
+
+def _add_recall(study: Study, findings: Findings) -> bool:
+    tasks = {task.name: Recall.on(task.untuned()) for task in study.compared if task.kind == "neural"}
+    outcome = study.experiment.run([(task, 1) for task in tasks.values()])
+    findings.gaps += [f"The recall of {record.name} is unknown. {record.cause}" for record in outcome.failures]
+    rows = {row.name: row for row in recall_rows(outcome.records)}
+    findings.recall = {name: rows[task.name] for name, task in tasks.items() if task.name in rows}
+    return not outcome.unfinished
 
 
 def _add_cache_and_context(study: Study, findings: Findings) -> bool:
@@ -32,6 +42,8 @@ def _add_cache_and_context(study: Study, findings: Findings) -> bool:
         for task in study.compared
     ]
     limited: Rows = [(LimitContext.on(task, length), 1) for task in study.compared for length in lengths]
+    # A state that is carried through whole documents, which the verdict leaves out.
+    limited = [*limited, *((LimitContext.on(task, LONGEST), 1) for task in study.compared if _has_state(study, task))]
     rows = [row for row in (*cached, *limited) if not _needs_training(experiment, *row)]
     findings.gaps += dict.fromkeys(
         f"{task.inputs[0].name} has a result here but no weights, so some of its evidence is missing. For that, "
@@ -48,8 +60,15 @@ def _add_cache_and_context(study: Study, findings: Findings) -> bool:
     for pair, count in zip(study.pairs, seeds, strict=True):
         ours, theirs = (Control.on(task, "cache") for task in pair)
         findings.cached.append(study.decide(ours, theirs, count) if {ours.name, theirs.name} <= usable else None)
-    findings.context = next(iter(context_curves(outcome.records)), None)
+    whole = [record for record in outcome.records if record.context_length == LONGEST]
+    findings.context = next(iter(context_curves(record for record in outcome.records if record not in whole)), None)
+    trained = {record.key: record for record in outcome.records}
+    findings.carried = [(Row([each]), Row([trained[each.input_keys[0]]])) for each in whole if each.status == "ok"]
     return True
+
+
+def _has_state(study: Study, task: AnyTask) -> bool:
+    return study.experiment.grid.context == "window" and study.experiment.records(task, 1)[0].recurrent
 
 
 def _needs_training(experiment: Experiment, task: AnyTask, seeds: int) -> bool:

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from benchmark.board import captions, context, ladder
+from benchmark.board import captions, context, exam, ladder, recall
 from benchmark.board.charts import Chart, breakdown_chart, table_charts
 from benchmark.board.comparison import breakdown_caption, breakdown_table
 from benchmark.board.costs import COSTS
@@ -18,10 +19,11 @@ from benchmark.board.text_table import Section, TextTable, bullets, code_block, 
 from benchmark.common import formatting
 from benchmark.common.files import write_atomic
 from benchmark.records.record import TUNED_SETTINGS
-from benchmark.stats.comparison import BETTER
+from benchmark.stats.comparison import BETTER, WORSE, difference_over_documents
 from benchmark.stats.context import ContextCurves
 from benchmark.stats.ladder import Ladders
 from benchmark.stats.ranking import Table, gather_rows, try_to_compare
+from benchmark.stats.recall import accuracy, shortfall
 from benchmark.stats.rows import Row
 from benchmark.stats.treatment import differences, matched, ratio, timed_together, tuning_label
 from benchmark.studies import sequential
@@ -39,6 +41,8 @@ class Findings:
     decisions: list[Decision]  # one for each model and baseline
     cached: list[Decision | None] = field(default_factory=list)  # the same, with a cache on both sides
     context: ContextCurves | None = None
+    carried: list[tuple[Row, Row]] = field(default_factory=list)  # a seed with its state carried, and without
+    recall: dict[str, Row] = field(default_factory=dict)  # by the name of the row that was compared
     ladders: Ladders | None = None
     gaps: list[str] = field(default_factory=list)  # why some evidence is missing
     others_tried: int = 0  # models that were scored on the same test set before
@@ -46,6 +50,19 @@ class Findings:
     @staticmethod
     def warnings_of(rows: Sequence[Row]) -> list[str]:
         return [f"{row.name}: {warning}" for row in rows for warning in row.first.warnings]
+
+    def warnings(self) -> list[str]:
+        found = self.warnings_of(self.rows)
+        for decision in self.decisions:
+            sides = [(decision.model, decision.baseline, WORSE), (decision.baseline, decision.model, BETTER)]
+            for row, other, loses in sides:
+                tested = decision.verdict != loses and {row.name, other.name} <= self.recall.keys()
+                if tested and (shares := shortfall(self.recall[row.name], self.recall[other.name])):
+                    found.append(
+                        f"{row.name} recalls much less than {other.name}: {shares[0]:.0%} of keys against "
+                        f"{shares[1]:.0%}. Perplexity at this size hardly shows that, but at scale it does."
+                    )
+        return found
 
     @property
     def rows(self) -> list[Row]:
@@ -57,11 +74,14 @@ class Findings:
         pairs = zip(self.decisions, self.cached, strict=False)
         paragraphs = [
             *map(sequential.sentence, self.decisions),
-            *(f"Warning: {warning}" for warning in self.warnings_of(self.rows)),
+            *(f"Warning: {warning}" for warning in self.warnings()),
+            _recall_sentence(self.recall),
+            " ".join(_carried_sentence(*pair) for pair in self.carried),
             " ".join(_cache_sentence(plain, cached) for plain, cached in pairs if cached),
             " ".join(map(context.sentence, self.context.curves)) if self.context else "",
             " ".join(map(_cost_sentence, self.decisions)),
             ladder.answer(self.ladders) if self.ladders else "",
+            exam.quotation(self.rows[0].first.place) if self.decisions else "",
             " ".join(self.gaps),
             self.tried_sentence() if self.others_tried else "",
         ]
@@ -149,6 +169,8 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
     if findings.context:
         blocks += ["## Does it use its context?", *context.section(findings.context).as_markdown()]
         blocks.append(figure(context.chart(findings.context, palette), "context"))
+    if findings.recall:
+        blocks += ["## Does it recall?", *recall.section(list(findings.recall.values())).as_markdown()]
     blocks += ["## What does it cost?", captions.cost_table(rows).as_markdown()]
     blocks.append(markdown(" ".join([*captions.cost_remarks(rows), _COST_METHOD])))
     if findings.ladders:
@@ -208,6 +230,19 @@ def _cache_sentence(plain: Decision, cached: Decision) -> str:
         lesser = plain.baseline if continuous[0] else plain.model
         sentence += f"; {lesser.name} has no hidden state to compare, so its cache is the weaker, unigram kind"
     return f"{sentence}."
+
+
+def _recall_sentence(rows: dict[str, Row]) -> str:
+    shares = [f"{row.name} {fmean(accuracy(row).values()):.0%}" for row in rows.values()]
+    return f"On associative recall, the share of keys that each gets right is: {', '.join(shares)}." if rows else ""
+
+
+def _carried_sentence(carried: Row, windowed: Row) -> str:
+    change = captions.paired_change(*difference_over_documents(carried, windowed, "tokens"))
+    return (
+        f"With its state carried through each document, which the verdict leaves out, the perplexity of {carried.name} "
+        f"changes by {change} on its first seed."
+    )
 
 
 def _cost_sentence(decision: Decision) -> str:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from benchmark.errors import CellError, UsageError
 from benchmark.planning.plan import training_runs
 from benchmark.planning.selection import distinct
-from benchmark.planning.tasks import AnyTask, Train, built_in_task
+from benchmark.planning.tasks import AnyTask, LimitContext, Train, built_in_task
 from benchmark.registry.builtin import built_ins
 from benchmark.stats.comparison import BETTER, WORSE
-from benchmark.stats.treatment import confounds
+from benchmark.stats.treatment import confounds, equal_context, more_context
 from benchmark.studies.experiment import Experiment, Rows
 from benchmark.studies.searches import Searches
 from benchmark.studies.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, UNSETTLED, Decision, decide
@@ -97,9 +97,24 @@ class Study:
         records = self.experiment.records(model, seeds), self.experiment.records(baseline, seeds)
         decision = decide(*records, self.margin_percent, comparisons=len(self.pairs))
         leader, other = sorted((decision.model, decision.baseline), key=lambda row: row.loss() or 0.0)
-        if decision.verdict in (BETTER, WORSE) and (reasons := confounds(leader, other)):
+        if decision.verdict not in (BETTER, WORSE):
+            return decision
+        if reasons := confounds(leader, other):
             return replace(decision, verdict=UNSETTLED, final=True, reason="; ".join(reasons))
+        if length := equal_context(leader, other):
+            equal = self._decide_at(length, model, baseline, seeds)
+            if not equal or equal.verdict != decision.verdict:
+                reason = more_context(leader, other, f"with {length:,} for both the lead is not clear")
+                return replace(decision, verdict=UNSETTLED, final=bool(equal and equal.final), reason=reason)
         return decision
+
+    def _decide_at(self, length: int, model: AnyTask, baseline: AnyTask, seeds: int) -> Decision | None:
+        """With this much context for both. None if time ran out."""
+        tasks = [LimitContext.on(task, length) for task in (model, baseline)]
+        if not self._train([(task, seeds) for task in tasks]):
+            return None
+        ours, theirs = (self.experiment.records(task, seeds) for task in tasks)
+        return decide(ours, theirs, self.margin_percent, len(self.pairs))
 
     def _first_round(self) -> Rows:
         """The searches that others start from, and the baselines whose loss on valid is not known."""

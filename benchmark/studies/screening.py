@@ -12,10 +12,8 @@ from benchmark.planning.plan import published_result, result_of
 from benchmark.planning.tasks import Screen, Train
 from benchmark.records.record import Record, json_safe
 from benchmark.records.store import Store
-from benchmark.stats.comparison import TOO_SHORT
-from benchmark.stats.intervals import moderated_seed_margin
+from benchmark.stats.comparison import TOO_SHORT, confounds, few_seeds_margin
 from benchmark.stats.rows import Row, to_percent
-from benchmark.stats.treatment import confounds
 from benchmark.studies.experiment import Experiment
 from benchmark.studies.report import difference_texts
 from benchmark.studies.sequential import MOST_SEEDS
@@ -32,8 +30,7 @@ class Screening:
 
     def __post_init__(self) -> None:
         self.difference = (self.model.loss("valid") or math.inf) - (self.baseline.loss("valid") or math.inf)
-        sides = [row.seed_losses("valid") for row in (self.model, self.baseline) if row.seeded]
-        noise = moderated_seed_margin(sides, _TAIL) if math.isfinite(self.difference) else 0.0
+        noise = few_seeds_margin(self.model, self.baseline, _TAIL, "valid") if math.isfinite(self.difference) else 0.0
         self.low, self.high = self.difference - noise, self.difference + noise
 
     @property
@@ -90,7 +87,9 @@ def run_screen(
     def screened(task: Train) -> list[Record]:
         return experiment.records(Screen.on(task), experiment.grid.seeds)
 
-    baselines = [Row(_stored(experiment, task) or screened(task)) for task in against]
+    # Under the `window` context, further seeds of the baseline would only undo the pairing.
+    most = experiment.grid.seeds if experiment.grid.context == "window" else None
+    baselines = [Row((_stored(experiment, task) or screened(task))[:most]) for task in against]
     return [Screening(Row(screened(model)), baseline, margin) for model in models for baseline in baselines]
 
 
@@ -102,4 +101,5 @@ def overall_verdict(screenings: Sequence[Screening]) -> str:
 def _stored(experiment: Experiment, task: Train) -> list[Record]:
     store = Store(experiment.out)
     found = (result_of(cell, store) or published_result(cell) for cell in experiment.cells(task, MOST_SEEDS))
-    return [record for record in itertools.takewhile(bool, found) if record and record.status == "ok"]
+    records = [record for record in itertools.takewhile(bool, found) if record and record.status == "ok"]
+    return records if len(records) >= experiment.grid.seeds else []

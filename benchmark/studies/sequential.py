@@ -8,15 +8,24 @@ from typing import Any
 from benchmark.common.formatting import counted, perplexity
 from benchmark.errors import BoardError
 from benchmark.records.record import Record, json_safe
-from benchmark.stats.comparison import BETTER, ROUNDING, TOO_SHORT, WORSE, common_measure, difference_over_documents
-from benchmark.stats.intervals import TAIL, Interval, moderated_seed_margin
+from benchmark.stats.comparison import (
+    BETTER,
+    ROUNDING,
+    TOO_SHORT,
+    WORSE,
+    are_paired,
+    common_measure,
+    difference_over_documents,
+    few_seeds_margin,
+)
+from benchmark.stats.intervals import TAIL, Interval
 from benchmark.stats.rows import Row, to_percent
 from benchmark.stats.treatment import matched
 
 EQUIVALENT, UNSETTLED = "equivalent", "unsettled"
-FIRST_SEEDS, MOST_SEEDS = 2, 8
+FIRST_SEEDS, MOST_SEEDS = 2, 16
 # The seeds' error rate is divided by this. Looks share most of their seeds, so it is less than their number.
-LOOK_CORRECTION = 3
+LOOK_CORRECTION = 4
 
 
 @dataclass(frozen=True)
@@ -57,20 +66,21 @@ def decide(model: Sequence[Record], baseline: Sequence[Record], margin_percent: 
     tail = TAIL / comparisons  # Bonferroni's correction
     # Every look is at the same documents, so their margin needs no correction for looks.
     difference, documents = difference_over_documents(a, b, "tokens", tail)
-    sides = [row.seed_losses() for row in (a, b) if row.seeded]
+    seeds = min((len(row.runs) for row in (a, b) if row.seeded), default=0)
     obstacle = _obstacle(a, b, difference, documents)
     verdict, final, reason, bounds = UNSETTLED, True, obstacle, None
     if documents:
-        bounds = documents.widened(difference, moderated_seed_margin(sides, tail / LOOK_CORRECTION))
+        bounds = documents.widened(difference, few_seeds_margin(a, b, tail / LOOK_CORRECTION))
         if not obstacle:
             margin = Interval(math.log1p(-margin_percent / 100), math.log1p(margin_percent / 100))
-            verdict, final, reason = _look(difference, documents, bounds, margin, sides)
+            verdict, final, reason = _look(
+                difference, documents, bounds, margin, seeds or MOST_SEEDS, few_seeds_margin(a, b)
+            )
     elif not obstacle:  # one score is infinite
         verdict = BETTER if difference < 0 else WORSE
     if verdict == EQUIVALENT and (a.unfinished or b.unfinished):
         verdict, reason = UNSETTLED, "some seeds did not finish"
     percent, low, high = map(to_percent, (difference, *(bounds or (math.nan, math.nan))))
-    seeds = min(map(len, sides), default=0)
     return Decision(a, b, margin_percent, comparisons, verdict, percent, low, high, seeds, final, reason)
 
 
@@ -85,8 +95,10 @@ def sentence(decision: Decision) -> str:
     }[decision.verdict]
     measured = f"test perplexity {perplexity(a.loss())} against {perplexity(b.loss())}"
     if math.isfinite(decision.percent_low):
-        evidence = [counted(len(a.unit_sizes("tokens")), f"test {a.scores()[0].unit}")]
-        if a.seeded and b.seeded and len(a.runs) == len(b.runs):
+        evidence = [counted(a.data.documents.get("test", 0), "test documents")]
+        if are_paired(a, b):
+            evidence.append(counted(len(a.runs), "paired seeds"))
+        elif a.seeded and b.seeded and len(a.runs) == len(b.runs):
             evidence.append(f"{counted(len(a.runs), 'seeds')} of each model")
         else:
             evidence += [f"{counted(len(row.runs), 'seeds')} of {row.name}" for row in (a, b) if row.seeded]
@@ -98,11 +110,17 @@ def sentence(decision: Decision) -> str:
     if are_one_model(a, b):
         measured = "seed for seed, they have exactly the same losses"
     setting = f"{first.split} split, {first.tokenizer} tokens, {first.budget} budget"
-    if first.context != "document":
+    windows = {row.first.protocol.get("window") for row in (a, b) if row.seeded}
+    if first.context == "window" and len(windows) == 1:
+        setting += f", windows of {windows.pop()} tokens"
+    elif first.context != "document":
         setting += f", {first.context} context"
     if equal := matched(a, b):
         setting += f", matched by {equal}"
-    return f"On {first.dataset} ({setting}), {claim}: {measured}."
+    answer = f"On {first.dataset} ({setting}), {claim}: {measured}."
+    if math.isfinite(decision.percent_low) and a.scores()[0].unit != "documents":
+        answer += " So few documents say nothing of others, and the interval holds for this test text only."
+    return answer
 
 
 def are_one_model(a: Row, b: Row) -> bool:
@@ -127,14 +145,13 @@ def _obstacle(a: Row, b: Row, difference: float, bounds: Interval | None) -> str
 
 
 def _look(
-    difference: float, documents: Interval, bounds: Interval, margin: Interval, sides: list[list[float]]
+    difference: float, documents: Interval, bounds: Interval, margin: Interval, seeds: int, seed_margin: float
 ) -> tuple[str, bool, str]:
     """The verdict, whether it is final, and the reason if it is unsettled."""
-    seeds = min(map(len, sides), default=MOST_SEEDS)
     if seeds < FIRST_SEEDS:
         return UNSETTLED, False, "it needs more seeds"
     # How far the seeds still to come could move the estimate. An early verdict must survive that.
-    drift = moderated_seed_margin(sides) * math.sqrt(max(0.0, 1 - seeds / MOST_SEEDS))
+    drift = seed_margin * math.sqrt(max(0.0, 1 - seeds / MOST_SEEDS))
     if verdict := _verdict(difference, bounds, Interval(margin.low - drift, margin.high + drift), margin):
         return verdict, True, ""
     if seeds >= MOST_SEEDS:

@@ -107,9 +107,10 @@ class Tracker:
         return cell_run(record, self.group if record.run_id == self.run_id else "")
 
     def _missing(self, others: Sequence[Run], ledgers: Sequence[Path]) -> list[Run]:
-        """A point of a context curve has no run of its own: it is in a figure."""
+        """A point of a context curve, or a test of recall, has no run of its own: it is in a figure or a table."""
         stored, index = Store(self.out).load_all(), read_state(self.out / INDEX)
-        records = [record for record in stored if record.status != "unavailable" and not record.context_length]
+        records = [record for record in stored if record.status != "unavailable"]
+        records = [record for record in records if not record.context_length and record.recall is None]
         if not (records or index.get("rows")):
             return []
         known = self._asked.union(*map(read_state, ledgers))

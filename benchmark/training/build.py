@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 
@@ -18,6 +19,7 @@ from benchmark.models.base.neural import NeuralModel
 from benchmark.models.base.parts import LayerModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.softmax import build_softmax
+from benchmark.training.pairing import with_paired_weights
 
 _SAFE_WIDTH_STEP = 16
 _MOST_REFUSED_WIDTHS = 32  # in a row
@@ -66,12 +68,23 @@ def parameter_counts(
 def build_model(
     model_class: type[LanguageModel], settings: Mapping[str, Any], data: Prepared, seed: int
 ) -> LanguageModel:
-    pl.seed_everything(seed, verbose=False)
-    model = model_class(data.vocab_size, **settings)
-    if isinstance(model, TrainableModel):
-        model.load_state_dict(model.state_dict())  # makes every tensor writable, and fails now if it would later
-        model.start_from(data.unigram_counts, data.tokenizer.pieces)
-    return model
+    return seeded_model(model_class, settings, data.unigram_counts, data.tokenizer.pieces, seed)
+
+
+def seeded_model(
+    model_class: type[LanguageModel], settings: Mapping[str, Any], counts: np.ndarray, pieces: Sequence[str], seed: int
+) -> LanguageModel:
+    """`counts` has train's count of each token, and `pieces` its text."""
+
+    def build() -> LanguageModel:
+        pl.seed_everything(seed, verbose=False)
+        model = model_class(len(counts), **settings)
+        if isinstance(model, TrainableModel):
+            model.load_state_dict(model.state_dict())  # makes every tensor writable, and fails now if it would later
+            model.start_from(counts, pieces)
+        return model
+
+    return with_paired_weights(build, seed) if settings.get("row_length") else build()
 
 
 def log_excess(counts: tuple[int, int], targets: tuple[int, int]) -> float:

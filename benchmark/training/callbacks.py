@@ -12,12 +12,14 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, distributed
+from torch.utils.hooks import RemovableHandle
 
 from benchmark.datamodules.batches import Batch
 from benchmark.errors import NotFinite
 from benchmark.models.optim.averaging import averaged_weights
 from benchmark.scoring.scorer import score
 from benchmark.training.config import History, TrainConfig
+from benchmark.training.pairing import pair_dropout
 
 _POINTS_PER_CHECK = 8  # of the training loss, on the curve
 
@@ -35,10 +37,19 @@ class SeedEachStep(pl.Callback):
     """Makes dropout depend on the step alone, so that a resumed run draws the same masks."""
 
     def __init__(self, config: TrainConfig) -> None:
-        self.config = config
+        self.config, self.seed = config, 0
+        self._hooks: list[RemovableHandle] = []
+
+    def on_train_start(self, trainer: pl.Trainer, model: Any) -> None:
+        if model.settings.row_length and getattr(model.settings, "dropout", 0):
+            self._hooks = pair_dropout(model, lambda: self.seed)
+
+    def on_train_end(self, trainer: pl.Trainer, model: Any) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
 
     def on_train_batch_start(self, trainer: pl.Trainer, model: Any, batch: Batch, index: int) -> None:
-        seed = hash((self.config.seed, batch.step, batch.micro_batch, trainer.global_rank)) % 2**32
+        seed = self.seed = hash((self.config.seed, batch.step, batch.micro_batch, trainer.global_rank)) % 2**32
         random.seed(seed)
         np.random.seed(seed)
         torch.default_generator.manual_seed(seed)

@@ -83,7 +83,7 @@ class Resume(pl.callbacks.Checkpoint):
     def _reshard_hidden_state(self, trainer: pl.Trainer, model: Any, state: list[Tensor]) -> None:
         """Gives each micro-batch the state of its own rows of the batch."""
         world, micro_batches = trainer.world_size, self.config.micro_batches
-        shards, context = micro_batches * world, model.context_window
+        shards, context = micro_batches * world, model.batching
         rows = max(1, model.settings.batch_tokens // (context.train_window or context.window))
         padded = [
             torch.cat([x[:rows], x.new_zeros(-rows % shards, *x.shape[1:])]).to(self.config.device) for x in state

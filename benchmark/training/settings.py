@@ -10,6 +10,7 @@ from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import DEPTH
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.transformer import Transformer
 from benchmark.planning.cell import Cell
 from benchmark.planning.presets import tuned_settings
 from benchmark.records.record import TUNED_SETTINGS
@@ -24,7 +25,18 @@ def resolve_settings(model_class: type[LanguageModel], cell: Cell, data: Prepare
     """From the weakest to the strongest: the budget's presets, a baseline's tuned settings, and the task's own."""
     _, inherited = inherited_settings(model_class, cell, data)
     tuned = {name: value for name, value in inherited.items() if value is not None}
-    return sized_settings(model_class, _chosen(cell), cell.budget, data, tuned)
+    return sized_settings(model_class, _shared_rows(model_class, cell, data) | _chosen(cell), cell.budget, data, tuned)
+
+
+def _shared_rows(model_class: type[LanguageModel], cell: Cell, data: Prepared) -> dict[str, int]:
+    """Under the `window` context, every neural model takes the Transformer's window and batch."""
+    if cell.place.context != "window" or not issubclass(model_class, TrainableModel):
+        return {}
+    theirs = dataclasses.asdict(Transformer.Settings()) | _starting_settings(Transformer, cell.budget, data)
+    shared = {"row_length": theirs["window"], "batch_tokens": theirs["batch_tokens"]}
+    if model_class.takes_budgets_window and "window" in model_class.Settings.__dataclass_fields__:
+        shared["window"] = shared["row_length"] = _chosen(cell).get("window", theirs["window"])
+    return shared
 
 
 def sized_settings(
@@ -63,11 +75,9 @@ def _starting_settings(
         for name in filter(DEPTH.fullmatch, whole if parent else list(settings)):
             layers = whole[name] * ratio ** (1 / 3)
             settings[name] = max(2, 2 * round(layers / 2)) if whole[name] > 1 else max(1, round(layers))
-    if budget.batch_ratio != 1:
-        settings["batch_tokens"] = whole["batch_tokens"] * budget.batch_ratio
     if budget.window and model_class.takes_budgets_window:
         settings["window"] = budget.window
-    if budget.window:
+    if budget.window or budget.batch_ratio != 1:
         settings["batch_tokens"] = max(whole["batch_tokens"] * budget.batch_ratio, _LEAST_ROWS * budget.window)
     return settings
 
@@ -136,4 +146,6 @@ def _parent(model_class: type[LanguageModel]) -> type[LanguageModel] | None:
 
 def _presets(model_class: type[LanguageModel], budget: Budget, data: Prepared) -> dict[str, Any]:
     large = model_class.presets.get(f"{budget.presets}-large", {}) if data.train.words >= LARGE_CORPUS else {}
-    return model_class.shared_presets.get(budget.presets, {}) | model_class.presets.get(budget.presets, {}) | large
+    nearest = model_class.presets.get("quick", {}) if budget.presets == "study" else {}
+    own = model_class.presets.get(budget.presets, nearest)
+    return model_class.shared_presets.get(budget.presets, {}) | own | large

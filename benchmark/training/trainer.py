@@ -1,5 +1,7 @@
 """Trains one neural model on its token budget with Lightning, resumably, and keeps the weights best on valid."""
 
+from typing import Any
+
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import CSVLogger
@@ -21,6 +23,20 @@ def training_precision(model: TrainableModel, device: torch.device) -> str:
     return "bf16" if has_fast_bf16(device.type) else "fp32"
 
 
+def quiet_trainer(model: TrainableModel, device: torch.device, **options: Any) -> pl.Trainer:
+    return pl.Trainer(
+        accelerator=device.type,
+        devices=1 if device.type != "cuda" else [device.index or 0],
+        precision="bf16-mixed" if training_precision(model, device) == "bf16" else "32-true",
+        max_epochs=1,  # the batches span the whole budget
+        limit_val_batches=0,  # `Validate` uses the harness's scorer
+        use_distributed_sampler=False,
+        enable_progress_bar=False,  # a worker has no terminal: the runner draws one bar for all of them
+        enable_model_summary=False,
+        **options,
+    )
+
+
 def train(model: TrainableModel, config: TrainConfig) -> History:
     snapshots = SnapshotIO(config.folder) if config.folder else None
     saved = snapshots.read() if snapshots else None
@@ -36,7 +52,7 @@ def train(model: TrainableModel, config: TrainConfig) -> History:
 
 def _fit(model: TrainableModel, config: TrainConfig, history: History, snapshots: SnapshotIO | None) -> None:
     device, shared = config.device, distributed.is_initialized()
-    batches = TrainingBatches(config.train, model.context_window, model.settings.batch_tokens, config.tokens)
+    batches = TrainingBatches(config.train, model.batching, model.settings.batch_tokens, config.tokens)
     batches.seed, batches.first_step, batches.micro_batches = config.seed, history.step, config.micro_batches
     if shared:
         batches.rank, batches.world = distributed.get_rank(), distributed.get_world_size()
@@ -45,21 +61,15 @@ def _fit(model: TrainableModel, config: TrainConfig, history: History, snapshots
         model.features = lambda *args: (compiled if model.training else eager)(*args)  # type: ignore[method-assign]
     loss = TrackLoss(config)
     callbacks = [SeedEachStep(config), loss, Validate(config, history, loss)]
-    trainer = pl.Trainer(
-        accelerator=device.type,
-        devices=1 if device.type != "cuda" else [device.index or 0],
+    trainer = quiet_trainer(
+        model,
+        device,
         num_nodes=batches.world,  # each rank is a process that the harness started, with one device
         strategy=DDPStrategy(find_unused_parameters=True) if shared else "auto",
         plugins=[LightningEnvironment(), *([snapshots] if snapshots else [])],
-        precision="bf16-mixed" if training_precision(model, device) == "bf16" else "32-true",
-        max_epochs=1,  # the batches span the whole budget
         accumulate_grad_batches=config.micro_batches,
         callbacks=[*callbacks, Resume(config, history, snapshots)] if snapshots else callbacks,
         logger=CSVLogger(config.folder, name="curve", flush_logs_every_n_steps=1) if config.folder else False,
-        limit_val_batches=0,  # `Validate` uses the harness's scorer
-        use_distributed_sampler=False,
-        enable_progress_bar=False,  # a worker has no terminal: the runner draws one bar for all of them
-        enable_model_summary=False,
     )
     trainer.fit(model, batches, ckpt_path=snapshots.latest if snapshots and history.step else None)
     vars(model).pop("features", None)

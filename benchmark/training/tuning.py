@@ -40,7 +40,7 @@ class Search:
 def bracket_search(defaults: dict[str, Any], loss_of: LossOf) -> Search:
     """Moves one setting at a time to its better neighbour, until it has none.
 
-    If the later settings gained much, the earlier ones may no longer be at their best, and it goes round again.
+    The learning rate is the first, and the last if another has moved. If the others gained much, it goes round again.
     """
     best = {name: defaults[name] for name in _MOST_MOVES if isinstance(defaults.get(name), float)}
     if best.get("input_scale") == 0:  # a module that keeps its own scale
@@ -50,7 +50,7 @@ def bracket_search(defaults: dict[str, Any], loss_of: LossOf) -> Search:
     search = Search([])
     for _ in range(_MOST_ROUNDS):
         losses = []
-        for name in list(best):
+        for name in [*best, *best.keys() & {"lr"}]:  # where nothing has moved, that asks for no new trial
             if (found := _move(name, best, loss_of, search)) is None:
                 return search
             best, loss = found

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 _BUILT_IN = {
     "sotu": ("sotu.StateOfTheUnion", "State of the Union addresses since 1961; dated, and needs no download"),
+    "sotu-1900": (
+        "sotu.StateOfTheUnionSince1900",
+        "the same since 1900: the default text of a study",
+    ),
     "ptb": ("ptb.PennTreebank", "Penn Treebank: 1M words of the 1989 Wall Street Journal, in Mikolov's form"),
     "wikitext-2": ("wikitext.WikiText", "2M words of Wikipedia articles, with rare words replaced"),
     "wikitext-2-raw": ("wikitext.WikiText", "WikiText-2 with every word kept, for lossless tokenizers"),
@@ -22,7 +26,7 @@ _BUILT_IN = {
     "billion-word": ("billion_word.BillionWord", "One Billion Word Benchmark: shuffled news sentences of 2007 to 2011"),
 }
 DATASETS = {name: description for name, (_, description) in _BUILT_IN.items()}
-WITHOUT_STANDARD_SPLIT = ("sotu",)
+WITHOUT_STANDARD_SPLIT = ("sotu", "sotu-1900")
 _ALIASES = {"penn-treebank": "ptb", "lm1b": "billion-word", "1b": "billion-word", "state-of-the-union": "sotu"}
 
 

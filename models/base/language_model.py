@@ -48,6 +48,11 @@ class LanguageModel(LightningModule):
     def context_window(self) -> ContextWindow:
         raise NotImplementedError
 
+    @property
+    def batching(self) -> ContextWindow:
+        """The rows on which it is trained and scored."""
+        return self.context_window
+
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         """Maps tokens [batch, time] to features [batch, time, any]. Position t predicts token t + 1."""
         raise NotImplementedError

@@ -10,6 +10,7 @@ from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.language_model import State
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.base.settings import Positive, require
+from benchmark.models.layers.attention import Attention
 from benchmark.models.layers.block import MLP, Block
 from benchmark.models.layers.short_conv import ShortConv
 
@@ -18,6 +19,7 @@ STACK_PRESETS: dict[str, dict[str, Any]] = {
     "smoke": {"lr": 0.02, "batch_tokens": 256},
     "quick": {"lr": 0.012, "weight_decay": 0.2, "dropout": 0.0},
     "quick-large": {"lr": 0.008, "weight_decay": 0.05, "dropout": 0.0},
+    "study": {"lr": 0.02, "weight_decay": 0.1, "dropout": 0.0},
     "long": {
         "lr": 0.01, "weight_decay": 0.4, "dropout": 0.2, "embedding_dropout": 0.1, "layers": 4, "batch_tokens": 4096,
     },
@@ -50,6 +52,7 @@ class StackModel(NeuralModel):
         network: Literal["squared-relu", "swiglu"] = "squared-relu"  # SwiGLU is narrowed to as many parameters
         norm: Literal["layer", "rms"] = "layer"
         positions: Literal["none", "learned"] = "none"
+        attention_alibi: bool = False  # attention's scores also fall with distance
         stride: int = 0  # new tokens in each scoring window; 0 for half a window
 
         def __post_init__(self) -> None:
@@ -66,6 +69,9 @@ class StackModel(NeuralModel):
             self.positions = nn.Embedding(self.settings.window, width)
             nn.init.normal_(self.positions.weight, std=0.2)
         self.blocks: Any = nn.ModuleList(self.make_block(layer_idx) for layer_idx in range(self.settings.layers))
+        for module in self.blocks.modules():
+            if isinstance(module, Attention):
+                module.adds_alibi = self.settings.attention_alibi
         self.norm = self.make_norm()
         self.narrow = nn.Linear(width, self.embedding_size, bias=False) if narrowed else nn.Identity()
         require(

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.settings import NonNegative, Positive, Rate
 from benchmark.models.layers.cross_entropy import linear_cross_entropy
@@ -22,7 +23,9 @@ _SAMPLING_PAYS_FROM = 2  # words in the vocabulary for each one that is drawn
 
 
 class TrainableModel(LanguageModel):
-    shared_presets = {budget: {"negatives": 1536} for budget in ("smoke", "quick", "long")}
+    shared_presets = {budget: {"negatives": 1536} for budget in ("smoke", "quick", "long")} | {
+        "study": {"negatives": 512}
+    }
 
     @dataclass(frozen=True)
     class Settings(LanguageModel.Settings):
@@ -32,6 +35,7 @@ class TrainableModel(LanguageModel):
         weight_decay: NonNegative[float] = 0.1
         clip: NonNegative[float] = 0.0  # largest gradient norm; 0 for no limit
         batch_tokens: Positive[int] = 1024
+        row_length: NonNegative[int] = 0  # above 0, it reads rows of this length, each from an empty state
         schedule: Literal["linear", "cosine", "constant", "step", "plateau"] = "linear"
         warmup: Rate = 0.02  # share of training
         lr_factor: Positive[float] = 0.5  # `step`: each epoch after `steady_epochs`. `plateau`: when valid stalls
@@ -63,6 +67,12 @@ class TrainableModel(LanguageModel):
         self._started = True
         if 0 < self.settings.negatives * _SAMPLING_PAYS_FROM <= self.vocab_size:
             self._sampler = WordSampler(counts, self.settings.negatives)
+
+    @property
+    def batching(self) -> ContextWindow:
+        own, length = self.context_window, self.settings.row_length
+        is_windowed = not (own.recurrent or own.train_overlap)
+        return own if not length or (is_windowed and own.window <= length) else ContextWindow(length, length // 2)
 
     @property
     def samples_softmax(self) -> bool:

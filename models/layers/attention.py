@@ -21,6 +21,7 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int = 4, rotary: bool = True, span: int = 0) -> None:
         super().__init__()
         self.heads, self.rotary, self.span = heads, rotary, span
+        self.adds_alibi = False  # the model sets it
         self.head_size = max(2, width // heads // 2 * 2)  # even, since rotary positions turn pairs
         self.qkv_proj = nn.Linear(width, 3 * heads * self.head_size, bias=False)
         self.out_proj = output_projection(heads * self.head_size, width)
@@ -52,7 +53,11 @@ class Attention(nn.Module):
             # Only distances matter to rotary positions, so keys are cached unturned and each call counts from zero.
             table = rotary_table(key.shape[1], key.shape[3], x.device)
             query, key = rotate(query, table[:, -time:]), rotate(key, table)
-        y = _attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), self.score_bias(x), visible)
+        bias = self.score_bias(x)
+        if self.adds_alibi:
+            bias = alibi_bias(self.heads, time, key.shape[1], x.device) + (0 if bias is None else bias)
+            visible = torch.ones(time, time, dtype=torch.bool, device=x.device).tril() if visible is None else visible
+        y = _attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), bias, visible)
         return self.output(y.transpose(1, 2).flatten(2), x), state
 
     def _prepend_cache(self, key: Tensor, value: Tensor, state: State) -> list[Tensor]:
@@ -75,6 +80,13 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, visi
     if bias is not None:
         mask = mask + bias
     return ((query * query.shape[-1] ** -0.5) @ key.mT + mask).softmax(-1) @ value
+
+
+def alibi_bias(heads: int, time: int, keys: int, device: torch.device) -> Tensor:
+    """A penalty on distance (Press et al., 2022), steep in the first head and slight in the last."""
+    slopes = 2 ** (-8 * torch.arange(1, heads + 1, device=device) / heads)
+    distance = torch.arange(keys - time, keys, device=device)[:, None] - torch.arange(keys, device=device)
+    return -(slopes[:, None, None] * distance.abs())[None]
 
 
 def rotary_table(length: int, head_size: int, device: torch.device) -> Tensor:

@@ -36,18 +36,18 @@ def continue_features(model: LanguageModel, tokens: Tensor, state: State, histor
 
     The state of a windowed model is its last `history` tokens, which it reads again.
     """
-    context = model.context_window
-    if context.per_line:
-        return _read_lines(model, tokens, state)
+    context = model.batching
     if context.recurrent:
-        return model.features(tokens, state)
+        return carry_state(model, tokens, state)
     row = torch.cat([*(state or ()), tokens], dim=1)
     features, _ = model.features(row.clone())
     return features[:, -tokens.shape[1] :], (row[:, max(0, row.shape[1] - history) :],)
 
 
-def _read_lines(model: LanguageModel, tokens: Tensor, state: State) -> tuple[Tensor, State]:
-    """For a recurrent model whose state is emptied at each line."""
+def carry_state(model: LanguageModel, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+    """The same for a recurrent model, whose state may be emptied at each line."""
+    if not model.context_window.per_line:
+        return model.features(tokens, state)
     starts = [index for index, is_end in enumerate((tokens == END).any(0).tolist()) if is_end and index > 0]
     pieces = []
     for piece in tokens.tensor_split(starts, dim=1):

@@ -53,14 +53,14 @@ class Cache(Wrapper):
 
     @property
     def _stride(self) -> int:
-        return self.base.context_window.window - self.base.context_window.overlap
+        return self.base.batching.window - self.base.batching.overlap
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         """The model's own features, then each earlier word's share of the cache, then those words."""
         settings, time = self.settings, tokens.shape[1]
         base_state = state[2:] if state and len(state) > 2 else None
         pieces = []
-        history = self.base.context_window.overlap
+        history = self.base.batching.overlap
         for piece in tokens.split(self._stride, dim=1):  # the windows in which it is scored alone
             own, base_state = continue_features(self.base, piece.contiguous(), base_state, history)
             pieces.append(own)

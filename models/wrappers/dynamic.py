@@ -39,7 +39,7 @@ class Dynamic(Wrapper):
 
     def __init__(self, vocab_size: int, base: LanguageModel, **settings: Any) -> None:
         super().__init__(vocab_size, base, **settings)
-        context = base.context_window
+        context = base.batching
         self.segment = _SEGMENT if context.recurrent else min(_SEGMENT, math.ceil(context.window / 2))
         self.history = min(context.overlap, context.window - self.segment)
         learnt = {name: param for name, param in base.named_parameters() if param.requires_grad}

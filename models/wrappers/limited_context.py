@@ -7,7 +7,7 @@ from torch import Tensor
 
 from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.language_model import LanguageModel, State
-from benchmark.models.wrappers.base import Wrapper, continue_features
+from benchmark.models.wrappers.base import Wrapper, carry_state
 
 _STRIDES_IN_A_WINDOW = 4  # so each token gets at least three quarters of the length
 
@@ -30,7 +30,7 @@ class LimitedContext(Wrapper):
             return self.base.features(tokens)[0], None
         pieces = []
         for piece in tokens.split(context.window, dim=1):
-            features, state = continue_features(self.base, piece.contiguous(), state, 0)
+            features, state = carry_state(self.base, piece.contiguous(), state)
             pieces.append(features)
         return torch.cat(pieces, dim=1), None
 

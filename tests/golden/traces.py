@@ -24,7 +24,7 @@ from benchmark.pipeline.mixtures import MixtureRun
 from benchmark.planning.cell import Cell
 from benchmark.planning.configs import shipped_configs
 from benchmark.planning.plan import Grid, make_plan
-from benchmark.planning.tasks import AnyTask, Control, LimitContext, Mix, Train, built_in_task
+from benchmark.planning.tasks import AnyTask, Control, LimitContext, Mix, Recall, Train, built_in_task
 from benchmark.records.record import Record
 from benchmark.records.store import Store
 from benchmark.registry.builtin import built_ins
@@ -65,7 +65,7 @@ def run_traces(every_case: bool = True) -> dict[str, dict[str, Any]]:
         for name, source in sources.items():
             for number, (case, settings) in enumerate(islice(_cases(name, source), None if every_case else 1)):
                 data = (long, "quick") if kind_of(source) == "count" else (short, "smoke")
-                context = "stream" if case.startswith(RECIPE) else "document"
+                context = {RECIPE: "stream", "study": "window"}.get(case.partition(":")[0], "document")
                 cells[name, case] = cell_of(Train(name, source, settings, str(number)), *data, context)
             for form in OTHER_FORMS.get(name, []) if every_case else []:
                 other = dataclasses.replace(sources["layer"], form=source.form, name=form)
@@ -76,6 +76,7 @@ def run_traces(every_case: bool = True) -> dict[str, dict[str, Any]]:
         katz, lstm = built_in_task("katz"), Train("lstm", sources["lstm"], SMALL)
         transformer = Train("transformer", sources["transformer"], SMALL)
         cells["tuning", "three trials"] = cell_of(Train("rnn", sources["rnn"], SMALL).tuned(3))
+        cells["recall", "transformer"] = cell_of(Recall.on(transformer), context="window")
         derived = {("mixture", "two parts"): cell_of(Mix.on((katz, lstm)))}
         for base in [lstm, transformer, katz] if every_case else [lstm]:
             derived["cache", base.name] = cell_of(Control.on(base, "cache"))
@@ -155,6 +156,8 @@ def _start_jobs(cells: list[Cell], out: Path, executor: LocalExecutor) -> Iterat
 
 
 def _trace(record: Record | None) -> dict[str, Any]:
+    if record and record.recall:
+        return {"losses": [], "recall": record.recall}
     assert record and record.test
     test = record.test
     buckets = [bucket for facet in test.breakdown.values() for bucket in facet]
