@@ -41,10 +41,7 @@ def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResu
     [request] = options.requests([options.dataset])
     with tempfile.TemporaryDirectory() as folder:
         task = one_trainable_model("check", options.tasks(model_texts([model], Path(folder))))
-        data, grid = (
-            prepare(request_under(options.allowance, request)),
-            Grid(budget=options.allowance),
-        )
+        data, grid = prepare(request_under(options.allowance, request)), Grid([], [request], options.allowance)
         cell = make_cell(task, grid, data, 0, None)
         if options.dry_run:
             return dry_run(Plan([cell], {cell.data_folder: data}), [cell], 1)

@@ -8,6 +8,7 @@ from benchmark.board import captions
 from benchmark.board.comparison import format_comparison, plot_breakdown, side_by_side
 from benchmark.board.text_table import Section, TextTable
 from benchmark.common.files import digest, file_stem
+from benchmark.planning.behaviour import look_again
 from benchmark.planning.names import dataset_name, row_name
 from benchmark.planning.staleness import stale_keys
 from benchmark.records.record import Place
@@ -34,6 +35,7 @@ def compare(
         dataset, split, tokenizer, budget, context: These choose among the tables.
         pictures: Whether to draw where the two differ, under `out`.
     """
+    look_again()
     out = Path(out).expanduser().absolute()
     stored, records = Store(out).load_all(), Store(out).load()
     names = [row_name(row_text(model, out), records) for model in (a, b)]

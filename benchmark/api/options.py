@@ -22,6 +22,7 @@ from benchmark.datamodules.request import SPLITS, TOKENIZERS, DataRequest
 from benchmark.errors import UsageError
 from benchmark.hardware import choose_devices, cpu_threads
 from benchmark.pipeline.job import Executor
+from benchmark.planning.behaviour import look_again
 from benchmark.planning.context_plan import LONGEST
 from benchmark.planning.model_name import ModelName
 from benchmark.planning.plan import Grid, make_plan
@@ -92,6 +93,7 @@ class Options:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
+        look_again()
         fields = {field.name: field for field in dataclasses.fields(cls)}
         if unknown := [name for name in keywords if name not in fields]:
             raise UsageError(f"There is no keyword '{unknown[0]}' here. {suggestion(unknown[0], list(fields)[1:])}")
@@ -201,7 +203,8 @@ class Models(Options):
         name = ModelName.parse(self.budget or " ")
         if name.model not in BUDGETS or not name.settings.keys() <= {*_SIZES}:
             raise UsageError(f"There is no budget '{self.budget}'. {suggestion(name.model, BUDGETS)}")
-        named = Models.of(name.settings)
+        fields = {field.name: field for field in dataclasses.fields(Models)}
+        named = Models(**{size: _checked(value, fields[size]) for size, value in name.settings.items()})
         return BUDGETS[name.model].resized(*(getattr(self, size) or getattr(named, size) for size in _SIZES))
 
     def tasks_by_name(self, models: Sequence[str], out: Path | None = None, **more: Any) -> dict[str, list[AnyTask]]:

@@ -258,7 +258,7 @@ def row_remarks(entry: RankedRow, with_notes: bool) -> list[str]:
         remarks.append("its tokenizer does not give this text back exactly, so it has no bits per byte")
     if entry.confound:
         remarks.append(f"not all of its leads are settled, since {entry.confound}")
-    remarks += row.first.warnings
+    remarks += row.warnings
     if row.first.outside_data:
         remarks.append(f"outside data: {row.first.outside_data}")
     if with_notes and row.first.control and len(row.runs) > 1:  # fitted for each seed, to much the same settings

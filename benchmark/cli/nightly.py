@@ -2,7 +2,7 @@
 
 import argparse
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import Timeout
@@ -38,6 +38,7 @@ def main(args: argparse.Namespace) -> int:
     has_gpu, out = _has_gpu(chosen), chosen.folder
     chosen.budget = chosen.budget or ("full" if has_gpu else "quick")
     repository, limits, grid = Repository(out), chosen.limits(), chosen.make_grid(everything=True)
+    grid = replace(grid, for_others=True)
     if args.push:
         repository.check_upstream()
     if args.summary:

@@ -31,7 +31,7 @@ def plan_stored_cells(
                 record.dataset, record.split, record.tokenizer, data_dir, limits=record.allowance.limits
             )
             groups[request].append(record)
-    plan, night = Plan(), Grid(command=command)
+    plan, night = Plan(), Grid(command=command, for_others=True)
     for request, group in groups.items():
         try:
             data = prepare(request)

@@ -21,7 +21,7 @@ from benchmark.scoring.breakdown import facets_of
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import Scored, is_built_in, score, stream_of
 
-_PLUG_IN_CUTS, _BUILT_IN_CUTS = 128, 16  # of the causal probe; the tests try every cut on the built-in models
+_SHORT_WINDOW = 256
 
 
 class CellRun:
@@ -39,8 +39,15 @@ class CellRun:
         raise NotImplementedError
 
     def probe(self, model: LanguageModel, share: float) -> None:
-        cuts = _BUILT_IN_CUTS if is_built_in(model) else _PLUG_IN_CUTS
-        self.adaptive = probe(model, self.data.valid.tokens, lambda: self.job.report("probing", share), cuts, share > 0)
+        """The tests try every cut on the built-in models. A long window's are tried once, when training has ended."""
+        is_cheap = model.context_window.window <= _SHORT_WINDOW
+        self.adaptive = probe(
+            model,
+            self.data.valid.tokens,
+            lambda: self.job.report("probing", share),
+            trained=share > 0,
+            every_cut=not is_built_in(model) and (is_cheap or (share > 0 and self.cell.seed == 0)),
+        )
 
     def timed_score(self, model: LanguageModel, stream: Stream) -> tuple[Scored, float]:
         started = time.perf_counter()

@@ -15,6 +15,7 @@ from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.diagnostics import mixer_warnings, trained_warnings, untrained_warnings
+from benchmark.pipeline.guards import require_trainable_weights, require_unread_corpus
 from benchmark.planning.cell import Cell
 from benchmark.registry.loading import load_class
 from benchmark.scoring.probes import probe
@@ -25,7 +26,6 @@ from benchmark.training.settings import resolve_settings
 from benchmark.training.trainer import train
 
 _STEPS = 24  # enough to open a gate that starts at zero
-_CUTS = 64
 _SCORED_TOKENS = 4_000
 _FAIR_RATIO = 1.5
 
@@ -58,14 +58,17 @@ class CheckRun:
             except Refused as refusal:
                 self.refusal = refusal  # training may bring out more
             if not is_built_in(model):
+                require_unread_corpus(self.cell)
+                require_trainable_weights(model)
                 self.warnings += untrained_warnings(model, data.valid.tokens)
             training = self._train_briefly(model) * self.budget.tokens_on(data.train.words, len(data.train.tokens))
             checks = self.budget.checks
             if not is_built_in(model):
                 self.warnings += trained_warnings(model, data.valid.tokens)
-        adaptive = probe(model, data.valid.tokens, most_cuts=_CUTS)
+        adaptive = probe(model, data.valid.tokens, every_cut=not is_built_in(model))
         if self.refusal:
             raise self.refusal
+        require_unread_corpus(self.cell)
         self.warnings += mixer_warnings(model)
         started = time.perf_counter()
         sample = score(model, _first_lines(data.valid, _SCORED_TOKENS), adaptive=adaptive)

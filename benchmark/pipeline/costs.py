@@ -90,7 +90,7 @@ def _window_bytes(model: LanguageModel, tokens: list[int]) -> int:
     if isinstance(model, CountModel) or context.train_overlap:
         return 8 * context.overlap
     length = context.window if getattr(model, "pads", False) else context.window - 1  # unlike any layer's size
-    with _unfused_attention(), _KeysAndValues(length) as attention:
+    with sdpa_kernel(SDPBackend.MATH), _KeysAndValues(length) as attention:
         model.features(torch.tensor(np.resize(tokens, (1, max(1, length))), device=model.device))
     return context.window * (8 + attention.bytes // max(1, length))
 
@@ -108,17 +108,6 @@ def _unfused_recurrences() -> Iterator[None]:
     """The counter cannot see into the fused kernels of oneDNN and cuDNN."""
     with torch.backends.cudnn.flags(enabled=False), torch.backends.mkldnn.flags(False, None, None, None):
         yield
-
-
-@contextlib.contextmanager
-def _unfused_attention() -> Iterator[None]:
-    before = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with sdpa_kernel(SDPBackend.MATH):
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(before)
 
 
 class _Watch(TorchDispatchMode):

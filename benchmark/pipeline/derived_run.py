@@ -15,7 +15,7 @@ from benchmark.records.record import Record
 _OF_TRAINING = (  # the fields that it takes from the trained row
     *("kind", "parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds", "precision"),
     *("trials", "tuning", "width_setting", "outside_data", "train_flops", "uncounted_operations", "peak_memory_bytes"),
-    *("warnings", "attends"),
+    *("warnings", "attends", "buffer_values"),
 )
 
 

@@ -90,7 +90,7 @@ class Job:
     def snapshot_time(self) -> float:
         """When its training last reached the disk; 0 if it never has."""
         times = [0.0]
-        for path in (*self.folder.glob("*.snapshot"), *self.trials_folder.glob("*/*.snapshot")):
+        for path in (*self.folder.rglob("*.snapshot"), *self.trials_folder.glob("*/*.snapshot")):
             with contextlib.suppress(OSError):
                 times.append(path.stat().st_mtime)
         return max(times)

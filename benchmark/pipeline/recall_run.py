@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
+from benchmark.common.privacy import public_settings
 from benchmark.datamodules import recall
 from benchmark.datamodules.batches import Batch
 from benchmark.errors import CellError
@@ -79,7 +80,7 @@ class RecallRun(CellRun):
         return self.cell.record(
             "ok",
             recall={"pairs": pairs, "accuracy": self._accuracy(model, pairs, _TEST), "trials": trials},
-            settings=vars(model.settings),
+            settings=public_settings(vars(model.settings)),
             non_embedding_parameters=model.parameter_counts()[1],
             width_setting=model.width_setting,
             state_bytes=decoding_costs(model, text, adaptive).get("state_bytes"),

@@ -1,6 +1,7 @@
 """Computes the cell of a model that is trained here: build, tune, train, probe, score, save."""
 
 import dataclasses
+import itertools
 import time
 import tracemalloc
 from pathlib import Path
@@ -9,19 +10,23 @@ from typing import Any
 import numpy as np
 from torch import distributed
 
+from benchmark.common.privacy import public_settings
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.storage.prepared import Side
-from benchmark.errors import CellError
+from benchmark.errors import CellError, NotFinite
 from benchmark.hardware import library_versions
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.base.user_layer import opened
 from benchmark.models.layers.attention import Attention
 from benchmark.models.ngram.base import CountModel
+from benchmark.pipeline.behaviour import behaviour_of
 from benchmark.pipeline.cell_run import CellRun
 from benchmark.pipeline.costs import training_costs
-from benchmark.pipeline.diagnostics import mixer_warnings
+from benchmark.pipeline.diagnostics import mixer_warnings, trained_warnings
+from benchmark.pipeline.guards import buffer_values, require_trainable_weights, require_unread_corpus
 from benchmark.pipeline.variants import varied_model
+from benchmark.planning.behaviour import is_same
 from benchmark.planning.presets import own_tuning, shipped_tuning
 from benchmark.planning.tasks import Train
 from benchmark.records.record import TUNED_SETTINGS, Record
@@ -32,27 +37,27 @@ from benchmark.training.build import build_model
 from benchmark.training.config import History, TrainConfig
 from benchmark.training.settings import inherited_settings, resolve_settings
 from benchmark.training.trainer import train, training_precision
-from benchmark.training.tuning import TUNING_SEED, LossOf, Search, Trials, bracket_search, random_search
+from benchmark.training.tuning import TUNING_SEED, LossOf, Search, Trials, bracket_search, fallback, random_search
 
+_MOST_FALLBACKS = 4
 _TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
 
 
 class TrainRun(CellRun):
     def run(self) -> Record:
         cell, data, source = self.cell, self.data, self.cell.task.source
-        self.model_class = load_class(source, cell.task.parts)
-        if cell.task.runs_users_code and cell.task.code(cell.budget) != cell.code:
-            raise CellError("The model's code was edited after this run began. Run the command again.")
-        model = self._build(resolve_settings(self.model_class, cell, data), cell.seed)
+        model = self._checked_model()
         if isinstance(model, CountModel):
             fields = self._count(model)
         else:
-            if cell.task.runs_users_code:
-                self.probe(opened(model).to(self.device), 0)  # before hours are spent on it; training builds it again
             model, fields = self._train(dataclasses.asdict(model.settings))
         self.probe(model, 1)
+        if cell.task.runs_users_code and isinstance(model, TrainableModel):
+            self.warnings += [*trained_warnings(model, data.valid.tokens), *mixer_warnings(model)]
+            fields["buffer_values"] = buffer_values(model)
         sample, _ = self.timed_score(model, _sample(data.train))
-        settings = dataclasses.asdict(model.settings)
+        require_unread_corpus(cell)
+        settings = public_settings(dataclasses.asdict(model.settings))
         manifest = {"source": str(source), "settings": settings, "dataset": cell.place.dataset, "seed": cell.seed}
         manifest |= {"vocab_size": data.vocab_size, "plug_in_version": loaded_version(*cell.task.sources)}
         manifest |= (
@@ -68,10 +73,26 @@ class TrainRun(CellRun):
             non_embedding_parameters=non_embedding,
             width_setting=model.width_setting,
             notes=model.notes,
-            warnings=mixer_warnings(model),
+            warnings=self.warnings,
             versions=library_versions() | package_versions(*cell.task.sources),
             **fields,
         )
+
+    def _checked_model(self) -> LanguageModel:
+        """A user's is checked before hours are spent on it. Training builds it again."""
+        cell, self.warnings = self.cell, list[str]()
+        self.model_class = load_class(cell.task.source, cell.task.parts)
+        if cell.task.runs_users_code:
+            now = behaviour_of(cell.task, cell.budget) if cell.behaviour else ()
+            # A cluster's node may round otherwise than the machine that planned the run.
+            if cell.task.code(cell.budget) != cell.code or not is_same(cell.behaviour, now, slack=10):
+                raise CellError("The model was edited after this run began. Run the command again.")
+        model = self._build(resolve_settings(self.model_class, cell, self.data), cell.seed)
+        require_unread_corpus(cell)
+        if cell.task.runs_users_code and isinstance(model, TrainableModel):
+            self.probe(opened(model).to(self.device), 0)
+            require_trainable_weights(model)
+        return model
 
     def _build(self, settings: dict[str, Any], seed: int) -> LanguageModel:
         self.model = None  # frees the last one first
@@ -98,7 +119,7 @@ class TrainRun(CellRun):
             settings = settings | best
             if best:
                 notes.append("tuned to " + ", ".join(f"{name}={value:g}" for name, value in best.items()))
-        model, history = self._fit(settings, cell.seed, self.job.folder, "training")
+        model, history = self._fit_seed(settings, tuning)
         if model.settings.batch_tokens < getattr(model.settings, "window", 0):
             notes.append(f"its window is longer than batch_tokens, {model.settings.batch_tokens}, so a step is larger")
         model.notes += notes
@@ -118,6 +139,26 @@ class TrainRun(CellRun):
             "presets_from": baseline,
             "inherited": inherited,
         }
+
+    def _fit_seed(self, settings: dict[str, Any], tuning: dict[str, Any]) -> tuple[TrainableModel, History]:
+        """A tuned rate lies near the edge, so a seed may diverge where its trial did not."""
+        held, folder, tuned_lr = self.cell.task.overrides, self.job.folder, settings["lr"]
+        for attempt in itertools.count(1):
+            try:
+                model, history = self._fit(settings, self.cell.seed, folder, "training")
+                break
+            except NotFinite as error:
+                lower = fallback(tuning, settings["lr"]) if error.trained and "lr" not in held else None
+                if not lower or attempt > _MOST_FALLBACKS:
+                    raise
+                settings = settings | {name: value for name, value in lower.items() if name not in held}
+                folder = self.job.folder / f"attempt{attempt}"
+        if attempt > 1:
+            self.warnings.append(
+                f"Seed {self.cell.seed} diverged at the tuned lr={tuned_lr:g}, so it was trained as the next best "
+                f"trial with a lower rate was, at lr={settings['lr']:g}."
+            )
+        return model, history
 
     def _tune(self, settings: dict[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
         task = self.cell.task

@@ -6,9 +6,9 @@ import math
 
 from msgspec.structs import replace
 
-from benchmark.common.source import MLP, NORM, OPTIMIZER
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
+from benchmark.models.base.stack import StackModel
 from benchmark.models.layers.attention import Attention
 from benchmark.pipeline.shape import flops_per_token, full_settings
 from benchmark.planning.cell import Cell
@@ -16,22 +16,23 @@ from benchmark.planning.plan import Grid, make_cell
 from benchmark.planning.tasks import Train, built_in_task
 from benchmark.registry.loading import load_class
 from benchmark.training.build import nearest_width
+from benchmark.training.settings import parent_of
 
 _widths: dict[tuple[str, str], dict[str, int]] = {}  # a study plans its cells many times
 
 
 def varied_model(task: Train) -> Train:
-    """The model without the task's settings and parts. One that is `transformer` but for one part varies that."""
+    """The model without the task's settings and parts. One that is a baseline but for one part varies that."""
     source = task.source
     if source.is_built_in:
         return built_in_task(source.name)
-    mixer = getattr(load_class(source), "parts", {}).get("mixer")
+    model_class = load_class(source)
+    parent = parent_of(model_class)
+    if parent and issubclass(parent, StackModel) and getattr(model_class, "make_mixer", None) is parent.make_mixer:
+        return built_in_task(parent.name)  # a change to its block, or to a part other than the mixer
+    mixer = getattr(model_class, "parts", {}).get("mixer")
     is_attention = mixer and isinstance(kind := mixer.constructor.function, type) and issubclass(kind, Attention)
-    return (
-        built_in_task("transformer")
-        if is_attention or source.form in (MLP, NORM, OPTIMIZER)
-        else Train(task.model, source)
-    )
+    return built_in_task("transformer") if is_attention else Train(task.model, source)
 
 
 def is_plain(task: Train) -> bool:

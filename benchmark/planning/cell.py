@@ -1,13 +1,15 @@
 """A cell: one task, in one place, with one seed."""
 
 import functools
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from benchmark import __version__
 from benchmark.budgets import BUDGETS, Budget
 from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.planning.behaviour import behaviour
 from benchmark.planning.configs import shipped_configs
 from benchmark.planning.tasks import AnyTask, task_of
 from benchmark.records.record import DataInfo, Place, Record
@@ -34,6 +36,7 @@ class Cell:
     data_folder: str = ""
     split_id: str = ""  # what the result is stored under, if not the split's name
     code: str = ""
+    behaviour: Sequence[float] = ()  # of a user's model
     version: str = ""  # a hash of all that the row depends on
     key: str = ""  # names the result: that of the stored one if it is current, else the version and the seed
     work: float = 0.0  # a rough cost, for ordering cells and for the time left
@@ -44,7 +47,8 @@ class Cell:
         """What a stored result was asked to be, as it would be run today. Raises if its model cannot be found."""
         task = stored_task(record)
         budget = task.budget_under(budget_of(record))
-        return cls(task, record.place, budget, record.seed, (), record.data, "", record.split_id, task.code(budget))
+        cell = cls(task, record.place, budget, record.seed, (), record.data, "", record.split_id, task.code(budget))
+        return replace(cell, behaviour=behaviour(task, budget) if record.behaviour else ())
 
     @functools.cached_property
     def slot(self) -> str:
@@ -70,6 +74,7 @@ class Cell:
             "data": self.data,
             "scorer_version": SCORER_VERSION,
             "code_digest": self.code,
+            "behaviour": list(self.behaviour),
             "shipped_config": self.task == shipped_configs().get(self.task.name),
             "pplboard_version": __version__,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),

@@ -12,12 +12,14 @@ import msgspec
 from benchmark.budgets import BUDGETS, LAPTOP_DATASETS, Budget
 from benchmark.common.files import digest
 from benchmark.common.paths import ROOT, absolute
+from benchmark.common.privacy import for_others
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.errors import DatasetUnavailable, SplitViolation
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest, tokenizer_name
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError
+from benchmark.planning.behaviour import behaviour
 from benchmark.planning.cell import Cell, Origin, data_info
 from benchmark.planning.mixtures import mixture_task
 from benchmark.planning.names import claim_name
@@ -48,6 +50,7 @@ class Grid:
     published_baselines: bool = False  # a published row then brings all its seeds
     reference: Train | None = None  # what a task with a `match` is matched to, if not the model that it varies
     out: str = ""  # as it was given, if it was
+    for_others: bool = False  # its records are to be published, so they name no local path
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
     def place(self, task: AnyTask, dataset: str, split: str, tokenizer: str) -> Place:
@@ -61,6 +64,8 @@ class Grid:
             "limits": None,
             "most_held_out": None,
         }
+        if self.for_others:
+            return Origin(for_others(self.command), self.run_id)
         return Origin(self.command, self.run_id, {name: value for name, value in flags.items() if value})
 
 
@@ -146,13 +151,15 @@ def make_cell(
         str(data.folder),
         data.split_id,
         task.code(budget),
+        behaviour(task, budget),
         work=task.work(tokens, budget.tokens_on(data.train.words, tokens)),
         origin=grid.origin(),
     )
     # Which baseline a plug-in starts from is known only once it is imported, so all count here.
     tuned = [tuned_settings(baseline, cell) for baseline in built_ins()]
     depends_on = [cell.code, task.choices(), tuned, vars(budget), data.digest, [each.key for each in inputs]]
-    version = digest([task.label, cell.place, data.split_id, SCORER_VERSION, *depends_on])[:32]
+
+    version = digest([task.label, cell.place, data.split_id, SCORER_VERSION, *depends_on, *cell.behaviour])[:32]
     stored = [store.get(cell.slot), shipped_record(cell.slot)] if store else []
     current = (record.key for record in stored if record and record.status in _FINAL and is_current(record, cell))
     return replace(cell, version=version, key=next(current, f"{version}-{seed}"))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import ROOT
+from benchmark.common.privacy import is_secret
 from benchmark.common.source import SLOTS, Source
 from benchmark.errors import UsageError
 from benchmark.planning.configs import configured_tasks, shipped_configs, with_files
@@ -148,6 +149,11 @@ def _variants(
     variants: list[AnyTask] = []
     for values in combinations:
         chosen = dict(zip(sweep, values, strict=True))
+        if secret := next((key for key, value in chosen.items() if is_secret(key, value)), None):
+            raise UsageError(
+                f"{task.model}.{secret} looks like a secret, and would be stored in the row's name and sent to W&B. "
+                "Let the model read it from an environment variable."
+            )
         variant = with_files(task, chosen, Path.cwd())
         labels = {slot: _part_label(variant, slot, out) for slot in chosen.keys() & variant.parts.keys()}
         variant = replace(variant, overrides=variant.overrides | labels, variant=settings_label(chosen | labels))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from benchmark.errors import UsageError
+from benchmark.planning.behaviour import is_same
 from benchmark.planning.cell import Cell
 from benchmark.planning.presets import tuned_settings
 from benchmark.planning.tasks import task_of
@@ -24,6 +25,7 @@ def is_current(record: Record, cell: Cell) -> bool:
     return (
         (record.scorer_version, record.code_digest) == (SCORER_VERSION, cell.code)
         and record.data.digest == (cell.data.text_digest if record.kind == "pretrained" else cell.data.digest)
+        and is_same(record.behaviour, cell.behaviour)
         and task_of(record).choices() == cell.task.choices()
         and (record.kind != "neural" or record.allowance == cell.budget)
         and all(tuned.get(name) == value for name, value in record.inherited.items())
@@ -47,6 +49,7 @@ def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[s
                 record.start,
                 record.trials,
                 record.shipped_config,
+                bool(record.behaviour),
             ]
         )
         cell = cells[row] = cells[row] if row in cells else _cell_today(record)

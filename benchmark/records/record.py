@@ -147,6 +147,7 @@ class Record:
     cause: str | None = None
     scorer_version: int = 0
     code_digest: str = ""
+    behaviour: list[float] = field(default_factory=list)  # what a user's model computed on a fixed input
     source: str = ""
     overrides: dict[str, Any] = field(default_factory=dict)
     parts: dict[str, str] = field(default_factory=dict)  # the source of each of the user's, by slot
@@ -155,6 +156,7 @@ class Record:
     settings: dict[str, Any] = field(default_factory=dict)
     parameters: int | None = None
     non_embedding_parameters: int | None = None
+    buffer_values: int = 0  # that it stores beside its parameters, but for masks and other constants
     size_bytes: int | None = None
     tokens_trained: int | None = None
     train_seconds: float | None = None

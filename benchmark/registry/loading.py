@@ -30,16 +30,19 @@ from benchmark.models.layers.attention import Attention
 from benchmark.models.ngram.base import CountModel
 from benchmark.models.transformer import Transformer
 from benchmark.registry.builtin import built_ins
+from benchmark.registry.opened import forget_opened, watch_opened
 from benchmark.registry.plugins import PlugIn, plug_in
 from benchmark.registry.presets import with_layer_presets, with_module_presets
 from benchmark.registry.revisions import joined
 from benchmark.registry.scratch import scratch_factory
 from benchmark.registry.source_hash import file_fingerprint
-from benchmark.registry.tracebacks import explain, is_users
+from benchmark.registry.tracebacks import explain
 from benchmark.registry.wrappers import wrapper_advice
 
 _NAMES = {nn.Module: "torch.nn.Module", Optimizer: "torch.optim.Optimizer"}
 _imported: dict[Path, bytes] = {}  # the files of the plug-in that was loaded last, as they were then
+_modules: set[str] = set()  # that loading plug-ins has imported, outside installed packages
+_seen: set[Path] = set()  # their files
 _versions: dict[Source, str] = {}
 
 
@@ -150,19 +153,23 @@ def _as_model(found: Any, plugin: PlugIn) -> type[LanguageModel]:
 
 
 def _import(plugin: PlugIn) -> ModuleType:
+    watch_opened()
     own = plugin.own_files()
     _clear_import_caches(own)
     before = set(sys.modules)
     module = importlib.import_module(plugin.module or _name_for_import(plugin))
-    files = (_file_of(sys.modules[name]) for name in set(sys.modules) - before)
-    unseen = sorted(str(file) for file in files if file and file not in own and is_users(file, plugin))
-    if unseen and not plugin.is_library:
-        print(
-            f"warning: editing {', '.join(unseen)} will not make {plugin.class_name}'s rows stale. "
-            "Reach it by a plain import statement, without changing sys.path.",
-            file=sys.stderr,
-        )
+    for name in set(sys.modules) - before:
+        if (file := _file_of(sys.modules[name])) and not (is_installed(file) or name.startswith(f"{PACKAGE}.")):
+            _modules.add(name)
+            _seen.add(file)
     return module
+
+
+def forget_plug_ins() -> None:
+    """The next load runs their files again, and so reads again whatever those read."""
+    while _modules:
+        sys.modules.pop(_modules.pop(), None)
+    forget_opened()
 
 
 def _clear_import_caches(own: set[Path]) -> None:
@@ -174,7 +181,7 @@ def _clear_import_caches(own: set[Path]) -> None:
                 del sys.modules[name]
         _imported.clear()
         _imported.update(current)
-    for path in own:  # Python's own check misses an edit of the same size within the same second
+    for path in {*own, *_seen}:  # Python's own check misses an edit of the same size within the same second
         bytecode = Path(importlib.util.cache_from_source(str(path)))
         with contextlib.suppress(OSError):
             if bytecode.stat().st_mtime_ns <= path.stat().st_mtime_ns:

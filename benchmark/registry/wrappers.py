@@ -1,12 +1,16 @@
 """Writes the few lines that a class needs around it when its constructor takes more than sizes and flags."""
 
+import contextlib
 import inspect
+import re
 import sys
 from pathlib import Path
 from typing import Any, cast
 
 from benchmark.models.base.constructor import DEPTH, HEADS, LENGTH, VOCABULARY, WIDTH, Constructor, is_config
 from benchmark.registry.plugins import PlugIn
+
+_LAST = re.compile(r"\[:, *(\[-1\]|-1)")
 
 
 def wrapper_advice(constructor: Constructor, plugin: PlugIn, prefix: str = "") -> str:
@@ -50,12 +54,19 @@ def _wrapper(constructor: Constructor, name: str, size: str) -> tuple[str, list[
     if not inspect.isclass(function):
         return f"def My{name}({declared}):\n    return {name}({call})", configs
     code = f"class My{name}({name}):\n    def __init__(self, {declared}):\n        super().__init__({call})"
-    if "targets" in inspect.signature(cast(Any, function).forward).parameters:
+    if _predicts_last_only(cast(Any, function).forward):
         code += (
-            "\n\n    def forward(self, tokens):  # needed if, without targets, only the last position is predicted"
+            "\n\n    def forward(self, tokens):  # without targets, only the last position is predicted"
             "\n        return super().forward(tokens, targets=tokens.new_zeros(tokens.shape))[0]"
         )
     return code, configs
+
+
+def _predicts_last_only(forward: Any) -> bool:
+    """As nanoGPT does, unless it is given targets."""
+    with contextlib.suppress(OSError, TypeError):
+        return "targets" in inspect.signature(forward).parameters and bool(_LAST.search(inspect.getsource(forward)))
+    return False
 
 
 def _config_class(function: Any, argument: inspect.Parameter) -> type | None:

@@ -17,6 +17,7 @@ from pathlib import Path
 import torch
 from torch import distributed
 
+from benchmark.common.privacy import without_secrets
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, NotFinite, Refused, is_disk_full
 from benchmark.hardware import is_out_of_memory
@@ -127,7 +128,7 @@ def _attempt(job: Job, data: Prepared, device: torch.device) -> Record | None:
             if memory.micro_batches < _max_micro_batches(cell_run.model):
                 job.set_micro_batches(2 * memory.micro_batches, ran_out=True)
                 return None
-        return job.cell.record("failed", cause=cause_of(error, cell_run.model, job.cell.task))
+        return job.cell.record("failed", cause=without_secrets(cause_of(error, cell_run.model, job.cell.task)))
 
 
 def _with_conditions(record: Record, job: Job) -> Record:

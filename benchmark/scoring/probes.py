@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmark.common.paths import PACKAGE
 from benchmark.errors import ModelError, NotFinite, Refused
 from benchmark.models.base.language_model import END, LanguageModel, State
 from benchmark.models.base.module_adapter import ModuleAdapter
@@ -21,6 +22,8 @@ _ROWS = 3
 _TOLERANCE = 1e-3  # nats
 _HALF_PRECISION_TOLERANCE = 0.25  # only between batches of different shapes, whose sums run in another order
 _MASS_TOLERANCE = 1e-3
+_SCAN_TOKENS, _MOST_SUSPECTS = 2**12, 8
+_TRAINING_PASSES, _TRAINING_TOLERANCE = 6, 0.01
 _ROUNDING_GAIN = 0.01  # the most, in nats a token, that is put down to rounding
 
 
@@ -28,11 +31,13 @@ def probe(
     model: LanguageModel,
     text: np.ndarray,
     on_step: Callable[[], None] = lambda: None,
-    most_cuts: int = 128,
+    most_cuts: int = 16,
     trained: bool = True,
+    every_cut: bool = False,
 ) -> bool:
     """Raises Refused, naming each fault and its first bad position. `text` holds real tokens to probe with.
 
+    The causal probe tries `most_cuts` positions, and with `every_cut` also those where a look at all finds a change.
     Returns whether the model changes as it reads. If so, it was probed as it must be scored: one row at a time.
     """
 
@@ -51,8 +56,11 @@ def probe(
             if _faults(prober.check_repeatable):
                 raise Refused(faults[0])
         faults += _faults(prober.check_normalised)
+        prober.suspects = prober.suspect_cuts() if every_cut else []
         if leaks := prober.leaks(most_cuts):
             faults += leaks if isinstance(model, CountModel) else _without_rounding(leaks, prober, text, most_cuts)
+        if trained and not (faults or prober.adaptive or is_built_in(model) or isinstance(model, CountModel)):
+            faults += _faults(prober.check_training)
     if faults:
         raise Refused(" ".join(faults))
     return prober.adaptive
@@ -70,6 +78,7 @@ def _without_rounding(leaks: list[str], prober: "_Prober", text: np.ndarray, mos
     """An FFT, or a batch of another shape, rounds differently. That vanishes in float64, and a leak does not."""
     with contextlib.suppress(Exception):  # such as a kernel that takes half precision only
         precise = _Prober(prober.model, text, prober.on_step, prober.adaptive, prober.seeded, float64=True)
+        precise.suspects = precise.suspect_cuts() if prober.suspects else []
         found = precise.leaks(most_cuts)
         # A model may take another path in float64, so the two must also score alike.
         if found or (prober.expected - precise.expected).mean().abs() <= _ROUNDING_GAIN:
@@ -106,6 +115,7 @@ class _Prober:
         tokens[0, 0] = END
         self.inputs, self.targets = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
         self.expected = self.forward(self.inputs)
+        self.suspects: list[int] = []  # cuts that the causal probe must try
 
     def fresh_model(self) -> LanguageModel:
         """A copy, unless the model is known to learn nothing from a probe."""
@@ -203,7 +213,7 @@ class _Prober:
         leaks = []
         # Also with padding, which can fill one expert's capacity or shift a mean where random tokens do not.
         for change, most in ((self.perturbed, most_cuts), (_padding, min(8, most_cuts))):
-            for cut in self.sample_positions(self.length - 1, most):
+            for cut in sorted({*self.sample_positions(self.length - 1, most), *self.suspects}):
                 inputs = self.inputs.clone()
                 inputs[:rows, cut + 1 :] = change(inputs[:rows, cut + 1 :])
                 if (position := self.first_mismatch(self.forward(inputs)[:rows, : cut + 1])) is not None:
@@ -214,6 +224,50 @@ class _Prober:
             raise Refused(
                 "The model sees the future: its prediction at position {} changes with the tokens after position {}. "
                 "Mask or pad so that each position reads only itself and earlier ones.".format(*min(leaks))
+            )
+
+    def suspect_cuts(self) -> list[int]:
+        """Tries every cut, each in a row of its own, and gives those at which the earlier features moved most.
+
+        It leaves out the softmax, and so costs about as much as training on a third of the window's square in tokens.
+        """
+
+        def features(inputs: Tensor) -> Tensor:
+            with self.precision:
+                return torch.cat([part for _, part, _ in self.chunks(self.fresh_model(), inputs)], dim=1).float()
+
+        row, moved = self.inputs[:1], []
+        size = min(self.length, _SCAN_TOKENS // self.length)
+        size = 1 if self.adaptive else max(1, size if self.model.device.type == "cpu" else 4 * size)
+        expected, positions = features(row.repeat(size, 1)), torch.arange(self.length, device=row.device)
+        for start in range(0, self.length - 1, size):
+            kept = positions <= start + positions.new_tensor(range(size))[:, None]
+            got = features(torch.where(kept, row, self.perturbed(row.repeat(size, 1))))
+            change = torch.where(got == expected, 0, got - expected).abs().flatten(2).amax(2)
+            moved += (change * kept).amax(1).tolist()
+        worst = sorted(range(self.length - 1), key=lambda cut: -moved[cut])[:_MOST_SUSPECTS]
+        return [cut for cut in worst if moved[cut] > 0]
+
+    def check_training(self) -> None:
+        """The function that was trained must be the one that is scored, but for noise such as dropout."""
+        model, passes = copy_of(self.model), []
+        for module in model.modules():  # the harness's own dropout stays off, and so do running statistics
+            is_own = not type(module).__module__.startswith((f"{PACKAGE}.", "torch.nn.modules.dropout"))
+            module.training = is_own and not getattr(module, "track_running_stats", False)
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            for seed in range(_TRAINING_PASSES):
+                torch.manual_seed(seed)
+                passes.append(self.forward(self.inputs, copy_of(model)).detach())
+        gain = (torch.stack(passes).mean(0) - self.expected).flatten().nan_to_num(0, 0, 0)
+        if all(torch.equal(each, passes[0]) for each in passes):
+            differs = gain.abs().mean() > _TRAINING_TOLERANCE
+        else:  # noise only ever costs
+            differs = gain.mean() > max(_TRAINING_TOLERANCE, 4 * gain.std() / len(gain) ** 0.5)
+        if differs:
+            raise Refused(
+                f"It computes something else in training than when it is scored: its losses differ by "
+                f"{gain.abs().mean():.2f} nats a token, and dropout is not the cause. Let nothing but noise depend on "
+                "`self.training` or on gradients being on; a mask must be the same in both."
             )
 
     def check_length(self, most_cuts: int) -> None:

@@ -176,9 +176,12 @@ def evaluating(model: LanguageModel) -> Iterator[LanguageModel]:
     """No dropout, no gradients, and true float32 whatever training used."""
     modes = [(module, module.training) for module in model.modules()]
     model.eval()
+    fast_path = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)  # it takes a float mask for a boolean one, as training does not
     try:
         with torch.no_grad(), torch.autocast(model.device.type, enabled=False), true_float32():
             yield model
     finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
         for module, mode in modes:
             module.training = mode

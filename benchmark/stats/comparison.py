@@ -22,7 +22,6 @@ ONE_SEED_TOLERANCE = 0.02  # of perplexity, where seed noise is unknown
 DRIFT_TOLERANCE = 0.0005  # the least that counts, and all that a model without seeds is allowed
 
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
-COST_WARNING = 1.5  # a ratio of parameters or of training time
 ROUNDING = 1e-6  # nats; float32 scoring can differ by this much between two devices
 TOO_SHORT = "a smoke run is too short for a verdict"
 TABLE_FIELDS = ("dataset", "split", "budget", "context", "scorer_version")
@@ -72,7 +71,7 @@ class Comparison:
     @property
     def command(self) -> str | None:
         """The study that would settle it."""
-        return study_command(self.a.first, self.b.first) if self.objections else None
+        return study_command(self.a, self.b) if self.objections else None
 
     @property
     def single_seed_rows(self) -> list[Row]:
@@ -115,7 +114,7 @@ class Comparison:
         phrases |= {"train_seconds": "trained {:,.1f} times as long"} if self.timed_together else {}
         for field, phrase in phrases.items():
             ratio = self.ratio(field)
-            if ratio and max(ratio, 1 / ratio) > COST_WARNING:
+            if ratio and max(ratio, 1 / ratio) > treatment.COST_LIMIT:
                 larger = self.a if ratio > 1 else self.b
                 found.append(f"{larger.name} {phrase.format(max(ratio, 1 / ratio))}.")
         if any(SHARED in run.hardware for row in (self.a, self.b) for run in row.runs):
@@ -125,7 +124,7 @@ class Comparison:
         elif not self.timed_together:
             found.append("The rows were timed in different runs, so their times say little about each other.")
         for row in (self.a, self.b):
-            found += [f"{row.name}: {warning}" for warning in row.first.warnings]
+            found += [f"{row.name}: {warning}" for warning in row.warnings]
             if row.first.outside_data:
                 found.append(f"{row.name} uses outside data: {row.first.outside_data}.")
         return found

@@ -61,6 +61,11 @@ class Row:
         return width if self.runs and isinstance(width, int) else None
 
     @property
+    def warnings(self) -> list[str]:
+        """Of all its seeds."""
+        return list(dict.fromkeys(warning for record in self.runs for warning in record.warnings))
+
+    @property
     def zero_tokens(self) -> int:
         return max((score.zero_tokens for score in self.scores()), default=0)
 

@@ -1,22 +1,32 @@
 """The command line that would settle a comparison."""
 
+import math
 import shlex
+from collections.abc import Mapping
 
 from benchmark.budgets import study_defaults
 from benchmark.common.source import Source, split_prefix
 from benchmark.records.record import TUNED_SETTINGS, Record
+from benchmark.stats.rows import Row
+from benchmark.stats.treatment import excess
+
+_WIDTH_STEP = 8
 
 
-def study_command(a: Record, b: Record) -> str | None:
+def study_command(first: Row, second: Row) -> str | None:
     """None for rows that `study` cannot set against each other."""
-    model, rival = (b, a) if b.kind == "neural" and (a.kind != "neural" or a.baseline > b.baseline) else (a, b)
+    a, b = first.first, second.first
+    if b.kind == "neural" and (a.kind != "neural" or a.baseline > b.baseline):
+        first, second, a, b = second, first, b, a
+    model, rival = a, b
     trainable = model.kind == "neural" and rival.kind in ("neural", "count") and not (a.control or b.control)
     if not trainable or _typed(model) == _typed(rival) or model.tokenizer != rival.tokenizer:
         return None
     request = {} if model.published else model.request
-    words = ["pplboard", "study", _typed(model), "--against", _typed(rival)]
+    ours, theirs, match = _at_equal_cost(first, second)
+    words = ["pplboard", "study", ours, "--against", theirs]
     words += ["--dataset", request.get("dataset", model.dataset)]
-    flags = model.place._asdict() | request | ({"match": model.match} if model.match else {})
+    flags = model.place._asdict() | request | ({"match": match} if match else {})
     if model.allowance.is_slice or model.allowance.is_recipe:  # neither can give a verdict
         del flags["budget"]
     usual = study_defaults(model.dataset) | {"split": "strict"}
@@ -26,10 +36,28 @@ def study_command(a: Record, b: Record) -> str | None:
     return shlex.join(words)
 
 
-def _typed(record: Record) -> str:
+def _at_equal_cost(model: Row, rival: Row) -> tuple[str, str, str]:
+    """Their names and the `--match`. A study fits widths itself, which leaves an excess that lies elsewhere."""
+    ours, theirs = model.first, rival.first
+    is_fitted = not any((record.width_setting or "width") in record.overrides for record in (ours, theirs))
+    if not (times := excess(model, rival) if is_fitted else {}):
+        dearer_rival = is_fitted and excess(rival, model).keys() == {"flops"} and ours.width_setting
+        return _typed(ours), _typed(theirs), "flops" if dearer_rival else ours.match
+    if (times.keys() == {"flops"} and ours.width_setting) or not rival.width:
+        return _typed(ours), _typed(theirs), "flops"
+    # The rival is widened. Its embeddings grow with the width, and the rest with the square of that.
+    body, total = theirs.non_embedding_parameters or 1, theirs.parameters or 1
+    wanted = max((ours.parameters or 0) + ours.buffer_values, times.get("flops", 0) * total)
+    factor = (math.sqrt((total - body) ** 2 + 4 * body * wanted) - (total - body)) / (2 * body)
+    factor = max(factor, math.sqrt((ours.non_embedding_parameters or 0) / body))
+    width = {theirs.width_setting or "width": _WIDTH_STEP * math.ceil(factor * rival.width / _WIDTH_STEP)}
+    return _typed(ours), _typed(theirs, width), ""
+
+
+def _typed(record: Record, more: Mapping[str, int] = {}) -> str:
     """With the settings of its architecture. Its size and tuning are left to the study."""
     chosen_by_study = (*TUNED_SETTINGS, "epochs", record.width_setting or "width")
-    settings = {name: value for name, value in record.overrides.items() if name not in chosen_by_study}
+    settings = {name: value for name, value in record.overrides.items() if name not in chosen_by_study} | dict(more)
     settings |= {slot: split_prefix(Source.parse(text).typed)[1] for slot, text in record.parts.items()}
     inside = ",".join(f"{name}={value}" for name, value in settings.items())
     return (Source.parse(record.source).typed or record.model) + (f"[{inside}]" if inside else "")

@@ -8,8 +8,7 @@ from benchmark.common.formatting import NONE, count, counted, flops
 from benchmark.records.record import SHARED, control_name
 from benchmark.stats.rows import Row
 
-SIZE_LIMIT = 1.5  # a model with more than this many times the parameters is not called better
-MEAN_SIZE_LIMIT = 2  # nor by this much in the mean of both counts; fitted widths leave an Elman network under it
+COST_LIMIT = 1.5  # a model with more than this many times the size, or the FLOPs, is not called better
 SLACK = 1.05  # counts this close are equal: batch shapes and whole widths keep them a little apart
 FLOPS_SLACK = 1.1  # a step of width moves them by more than it does the parameters
 PRESET_TRIALS = 1.5  # settings that were not chosen for this row count as more than one trial, and less than two
@@ -68,16 +67,14 @@ def confounds(leader: Row, other: Row) -> list[str]:
     fineness = leader.data.tokens.get("train", 1) / other.data.tokens.get("train", 1)
     if theirs and ours > SLACK * theirs * max(1.0, fineness):
         found.append(f"{leader.name} was trained on {count(ours)} tokens and {other.name} on {count(theirs)}")
-    # Widths are fitted without the embeddings, so both counts matter. A larger vocabulary's tables are no advantage.
-    size, body = (ratio(leader, other, field) or 1.0 for field in SIZES)
-    same_vocabulary = leader.first.tokenizer == other.first.tokenizer
-    if same_vocabulary:
-        is_larger = (size > SIZE_LIMIT and body > SLACK) or math.sqrt(size * body) > MEAN_SIZE_LIMIT
-    else:
-        is_larger = min(size, body) > SIZE_LIMIT
-    if is_larger and not _has_equal_flops(leader, other):
-        a, b = (row.name if same_vocabulary else f"{row.name} ({row.first.tokenizer})" for row in (leader, other))
-        found.append(f"{a} has {size:,.1f} times the parameters of {b}, and {body:,.1f} without embeddings")
+    same_vocabulary, times = leader.first.tokenizer == other.first.tokenizer, excess(leader, other)
+    a, b = (row.name if same_vocabulary else f"{row.name} ({row.first.tokenizer})" for row in (leader, other))
+    if "size" in times:
+        what = "parameters and buffers" if leader.first.buffer_values else "parameters"
+        size, body = _stored(leader) / _stored(other), ratio(leader, other, "non_embedding_parameters") or 1.0
+        found.append(f"{a} has {size:,.1f} times the {what} of {b}, and {body:,.1f} without embeddings")
+    elif "flops" in times:
+        found.append(f"{a} took {times['flops']:,.1f} times the training FLOPs of {b}")
     if (_control(leader), _control(other)) == ("continuous cache", "unigram cache"):
         found.append(f"{leader.name} has a continuous cache and {other.name} only a unigram one")
     # Between rows of one model, the settings are what is being compared.
@@ -85,6 +82,24 @@ def confounds(leader: Row, other: Row) -> list[str]:
         ours_label, theirs_label = tuning_label(leader), tuning_label(other)
         found.append(f"{leader.name} had more tuning ({ours_label}) than {other.name} ({theirs_label})")
     return found
+
+
+def excess(row: Row, other: Row) -> dict[str, float]:
+    """How many times the other's `size` and `flops` a neural row has, where that is too much for a verdict."""
+    if not (row.first.kind == other.first.kind == "neural" and row.first.parameters and other.first.parameters):
+        return {}
+    # A baseline's fit may have stopped short of the budget, at the limit on its total. That is not the row's doing.
+    allowed = other.first.allowance.parameters if other.first.baseline and not other.first.overrides else 0
+    theirs = max(allowed, other.first.non_embedding_parameters or 1)
+    sizes = _stored(row) / _stored(other), (row.first.non_embedding_parameters or 0) / theirs
+    times = {"size": max(sizes), "flops": ratio(row, other, "train_flops") or 1.0}
+    if row.first.tokenizer != other.first.tokenizer:  # a larger vocabulary's tables, or more tokens, are no advantage
+        times = {"size": min(sizes)}
+    return {} if _has_equal_flops(row, other) else {name: value for name, value in times.items() if value > COST_LIMIT}
+
+
+def _stored(row: Row) -> int:
+    return (row.first.parameters or 0) + row.first.buffer_values
 
 
 def equal_context(leader: Row, other: Row) -> int:
@@ -138,7 +153,7 @@ def matched(a: Row, b: Row) -> str:
 def profile(row: Row) -> tuple[object, ...]:
     """All that `confounds` goes by: rows with one profile have the same advantages."""
     counts = [row.mean(field) for field in (*SIZES, "tokens_trained")]
-    counts.append(row.mean("train_flops") if row.first.match else None)
+    counts += [row.mean("train_flops"), row.first.buffer_values, row.first.baseline and not row.first.overrides]
     model = row.first.model, row.first.match, row.first.kind, row.first.tokenizer, row.data.digest, _control(row)
     return *model, *counts, tuning_effort(row), bool(row.unfinished), _reach(row)
 
@@ -153,6 +168,8 @@ def differences(a: Row, b: Row) -> list[tuple[str, str, str]]:
     for field, what in (SIZES | {"tokens_trained": "tokens trained"}).items():
         if (times := ratio(a, b, field)) and max(times, 1 / times) > SLACK:
             found.append((what, count(a.mean(field)), count(b.mean(field))))
+    if max(buffers := [row.first.buffer_values for row in (a, b)]) > (SLACK - 1) * min(_stored(a), _stored(b)):
+        found.append(("numbers in buffers", count(buffers[0]), count(buffers[1])))
     if (times := ratio(a, b, "train_flops")) and max(times, 1 / times) > SLACK:
         found.append(("training FLOPs", flops(a.mean("train_flops")), flops(b.mean("train_flops"))))
     ours, theirs = _training(a), _training(b)

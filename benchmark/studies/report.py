@@ -49,7 +49,7 @@ class Findings:
 
     @staticmethod
     def warnings_of(rows: Sequence[Row]) -> list[str]:
-        return [f"{row.name}: {warning}" for row in rows for warning in row.first.warnings]
+        return [f"{row.name}: {warning}" for row in rows for warning in row.warnings]
 
     def warnings(self) -> list[str]:
         found = self.warnings_of(self.rows)

@@ -10,7 +10,8 @@ from benchmark.planning.selection import distinct
 from benchmark.planning.tasks import AnyTask, LimitContext, Train, built_in_task
 from benchmark.registry.builtin import built_ins
 from benchmark.stats.comparison import BETTER, WORSE
-from benchmark.stats.treatment import confounds, equal_context, more_context
+from benchmark.stats.study_command import study_command
+from benchmark.stats.treatment import confounds, equal_context, excess, more_context
 from benchmark.studies.experiment import Experiment, Rows
 from benchmark.studies.searches import Searches
 from benchmark.studies.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, UNSETTLED, Decision, decide
@@ -100,7 +101,8 @@ class Study:
         if decision.verdict not in (BETTER, WORSE):
             return decision
         if reasons := confounds(leader, other):
-            return replace(decision, verdict=UNSETTLED, final=True, reason="; ".join(reasons))
+            command = study_command(decision.model, decision.baseline) if excess(leader, other) else None
+            return replace(decision, verdict=UNSETTLED, final=True, reason="; ".join(reasons), command=command)
         if length := equal_context(leader, other):
             equal = self._decide_at(length, model, baseline, seeds)
             if not equal or equal.verdict != decision.verdict:

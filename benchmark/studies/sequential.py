@@ -43,9 +43,10 @@ class Decision:
     seeds: int  # of the side that has fewer; 0 between two count models
     final: bool  # it is settled, or no further seed can settle it
     reason: str  # why it is unsettled
+    command: str | None = None  # the study that would settle it, if one of them costs more
 
     def to_json(self) -> dict[str, Any]:
-        names = ("verdict", "percent", "percent_low", "percent_high", "seeds", "final", "reason")
+        names = ("verdict", "percent", "percent_low", "percent_high", "seeds", "final", "reason", "command")
         return json_safe(
             {"model": self.model.name, "against": self.baseline.name} | {name: getattr(self, name) for name in names}
         )
@@ -120,7 +121,7 @@ def sentence(decision: Decision) -> str:
     answer = f"On {first.dataset} ({setting}), {claim}: {measured}."
     if math.isfinite(decision.percent_low) and a.scores()[0].unit != "documents":
         answer += " So few documents say nothing of others, and the interval holds for this test text only."
-    return answer
+    return f"{answer} To settle it, run: {decision.command}" if decision.command else answer
 
 
 def are_one_model(a: Row, b: Row) -> bool:

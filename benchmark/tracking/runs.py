@@ -7,6 +7,7 @@ from typing import Any
 from benchmark.board.costs import COLUMNS
 from benchmark.board.writer import board_files
 from benchmark.common.files import checksum, digest
+from benchmark.common.privacy import public_settings
 from benchmark.records.record import SIDES, Place, Record, exp_or_inf, json_safe
 
 Run = dict[str, Any]
@@ -37,13 +38,14 @@ def cell_run(record: Record, group: str = "") -> Run:
                 step |= {f"curve/{side}_loss": loss, f"curve/{side}_perplexity": exp_or_inf(loss)}
         history.append({name: value for name, value in json_safe(step).items() if value is not None})
     table = "/".join(record.place)
+    settings = {name: public_settings(getattr(record, name)) for name in ("settings", "overrides")}  # of older records
     rung = f"/rung{record.rung}" if record.rung else ""
     return {
         "id": cell_id(record),
         "name": f"{record.name}/{table}{rung}/seed{record.seed}"[-128:],
         "group": (group or f"{table}/{record.name}")[-128:],
         "job_type": "cell",
-        "config": json_safe({name: getattr(record, name) for name in _CONFIG}),
+        "config": json_safe({name: getattr(record, name) for name in _CONFIG} | settings),
         "history": history,
         "summary": json_safe(summary),
         "exit_code": int(record.status != "ok"),

@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmark.board.writer import INDEX
 from benchmark.common.files import digest, json_bytes, locked, read_state, state_folder, write_atomic
 from benchmark.common.formatting import counted
+from benchmark.common.privacy import for_others
 from benchmark.errors import BoardError
 from benchmark.records.record import Record
 from benchmark.records.store import Store
@@ -99,7 +100,7 @@ class Tracker:
 
     def _send(self, run: Run) -> None:
         self._uploader = self._uploader or Uploader(self.out, self.mode, self._server, self._note_sent)
-        self._uploader.send(run)
+        self._uploader.send(for_others(run) | {name: run[name] for name in run.keys() & {"id", "pictures"}})
         if not run.get("running"):
             self._asked.add(run["id"])
 

@@ -74,7 +74,7 @@ class TrackLoss(pl.Callback):
         self.sum += model.step_loss
         self.count += 1
         if self.batch.step % self.config.sync_every == 0:
-            self._require_finite(float(self.sum))
+            self._require_finite(sum(gather(float(self.sum))))  # so that all the ranks stop at one step
 
     def pop_mean(self) -> float:
         mean = float(np.mean(gather(float(self.sum)))) / self.count

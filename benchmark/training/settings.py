@@ -62,7 +62,7 @@ def _starting_settings(
     model_class: type[LanguageModel], budget: Budget, data: Prepared, tuned: Mapping[str, Any] = {}
 ) -> dict[str, Any]:
     """The presets, carried to the budget's size."""
-    parent = _parent(model_class)
+    parent = parent_of(model_class)
     settings = (_presets(parent, budget, data) if parent else {}) | _presets(model_class, budget, data) | dict(tuned)
     if not issubclass(model_class, TrainableModel):
         return settings
@@ -128,7 +128,7 @@ def _chosen(cell: Cell) -> dict[str, Any]:
 def inherited_settings(model_class: type[LanguageModel], cell: Cell, data: Prepared) -> tuple[str, dict[str, Any]]:
     """The baseline whose shipped search the model starts from, and what it takes: None where that gives nothing."""
     own = _presets(model_class, cell.budget, data)
-    if parent := _parent(model_class):  # a subclass takes all that its own presets do not change
+    if parent := parent_of(model_class):  # a subclass takes all that its own presets do not change
         baseline, theirs = parent.name, _presets(parent, cell.budget, data)
         taken = {name for name in parent.Settings.__dataclass_fields__ if own.get(name) in (None, theirs.get(name))}
     else:  # a layer or a module takes those that it has presets for
@@ -138,7 +138,7 @@ def inherited_settings(model_class: type[LanguageModel], cell: Cell, data: Prepa
     return baseline, {name: tuned.get(name) for name in names}
 
 
-def _parent(model_class: type[LanguageModel]) -> type[LanguageModel] | None:
+def parent_of(model_class: type[LanguageModel]) -> type[LanguageModel] | None:
     """The built-in model that a class is, or is a subclass of."""
     classes = {(model.module, model.class_name) for model in built_ins().values()}
     return next((each for each in model_class.__mro__ if (each.__module__, each.__name__) in classes), None)

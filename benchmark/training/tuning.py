@@ -99,6 +99,15 @@ def random_search(defaults: dict[str, Any], count: int) -> Search:
     return Search(trials)
 
 
+def fallback(tuning: dict[str, Any], lr: float) -> Settings | None:
+    """The best trial with a rate below this one; past the lowest, half the rate. None for a row that has no trials."""
+    trials = [trial for trial in tuning.get("trials", []) if trial["valid_loss"] is not None]
+    lower = [trial for trial in trials if trial["settings"].get("lr", lr) < lr]
+    if lower:
+        return min(lower, key=lambda trial: trial["valid_loss"])["settings"]
+    return {"lr": lr / FACTORS["lr"]} if trials else None
+
+
 def _as_if_the_rest_lose(loss_of: LossOf) -> LossOf:
     """An infinite loss would mean that a trial diverged, which moves the search."""
     return lambda trial: sys.float_info.max if (loss := loss_of(trial)) is None else loss
@@ -139,8 +148,6 @@ class Trials:
                 try:
                     loss = valid_loss(trial, self._path(trial), number)
                 except FloatingPointError:
-                    if shared:  # the other ranks may not have noticed yet
-                        raise
                     loss = math.inf
                 if leader:
                     write_atomic(

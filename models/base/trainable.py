@@ -160,6 +160,9 @@ class TrainableModel(LanguageModel):
         return [group for group in (vectors, others, hidden) if group["params"]]
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        for param in self.parameters():
+            if param.grad is not None and param.grad.is_sparse:  # of nn.Embedding(sparse=True)
+                param.grad = param.grad.to_dense()
         if self.settings.clip:
             nn.utils.clip_grad_norm_(self.parameters(), self.settings.clip, foreach=self.device.type != "mps")
         if not self.trainer.lr_scheduler_configs:
