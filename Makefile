@@ -15,8 +15,6 @@ pin: .venv/installed
 
 presets: .venv/installed
 	$(BIN)/python -m benchmark run --all --tune search --wandb off --out runs/presets $(ARGS)
-	$(BIN)/python -m benchmark run --all --tune search --wandb off --out runs/presets --dataset sotu-1900 --tokenizer bpe \
-		--budget study --context window
 	$(BIN)/python -m tools.tune_presets runs/presets
 
 exam: .venv/installed

@@ -22,7 +22,7 @@ FILE, BOARD = ROOT.parent / "docs" / "examples" / "variants.py", ROOT.parent / "
 RELU, NO_CONV = f"mlp:{FILE}:ReLU", "transformer[conv=0]"
 BARE = "attention_alibi=false,conv=0"  # so that nothing else tells positions apart
 NO_DECAY = f"gated-deltanet[mixer={FILE}:DeltaNet,mixer.short_conv=false]"
-_MOST_SEEDS = 4  # a sign needs fewer than a verdict near the margin does; --seeds raises it
+_MOST_SEEDS = 3  # a sign needs fewer than a verdict near the margin does; --seeds raises it
 
 
 class Pair(NamedTuple):

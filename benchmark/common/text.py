@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +15,8 @@ MAX_LINE_BYTES = 100 << 20
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # by a byte-order mark, which outranks an --encoding meant for other files
 _SAMPLE_BYTES = 1 << 16
+_NOT_TEXT = re.compile(r"[\x01-\x08\x0e-\x19\x1c-\x1f\x7f]")
+_MOST_NOT_TEXT = 0.01
 _MOJIBAKE = re.compile("[À-ÿ]{5}|Ã[¡-ª¬-º¼]|â€")  # another script, or UTF-8, decoded as Windows-1252
 
 
@@ -46,9 +48,19 @@ class TextFile:
         if isinstance(source, Path) and source.is_fifo():  # a pipe can be read only once
             source = source.read_bytes()
         self.source, self.name = source, _name(source)
-        found = chardet.detect(_sample(source), include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+        sample = _sample(source)
+        found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
         self.encoding: str = found if found in _MARKED else encoding or found or "utf-8"
         self.assumed_cp1252 = self.encoding == "cp1252" and not encoding
+        with suppress(LookupError):  # `lines` names a wrong encoding
+            start = sample.decode(self.encoding, "replace").strip("\0")
+            is_guess = not encoding and self.encoding in ("utf-16-le", "utf-16-be")  # as 16-bit numbers look too
+            lacks_spaces = is_guess and start.count(" ") + start.count("\n") < _MOST_NOT_TEXT * len(start)
+            if lacks_spaces or len(_NOT_TEXT.findall(start)) > _MOST_NOT_TEXT * len(start) + 8:
+                raise FileError(
+                    f"{self.name} is not text, but binary data such as token ids: give the text itself. "
+                    "If it is text, name its --encoding."
+                )
 
     def lines(self, strict: bool = True) -> Iterator[str]:
         """Each line, ending in a line feed if in anything. Unless `strict`, a byte that is not text becomes U+FFFD."""

@@ -15,7 +15,7 @@ from benchmark.datamodules.batches import Stream, TrainingBatches
 from benchmark.models.base.constructor import on_any_device, without_side_effects
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.planning.tasks import Task
-from benchmark.registry.loading import load_class
+from benchmark.registry.loading import load_class, noting_imports
 from benchmark.scoring.scorer import evaluating
 
 _VOCABULARY = 251
@@ -29,7 +29,12 @@ def behaviour_of(task: Task, budget: Budget) -> list[float]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # for the same sums in every process
     try:
-        with contextlib.suppress(Exception), without_side_effects(), contextlib.redirect_stderr(io.StringIO()):
+        with (
+            contextlib.suppress(Exception),
+            without_side_effects(),
+            contextlib.redirect_stderr(io.StringIO()),
+            noting_imports(),
+        ):
             model_class = load_class(task.source, task.parts)
             for settings in _small_settings(model_class, task, budget):
                 if found := _measure(model_class, settings):

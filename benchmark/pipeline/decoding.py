@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchmark.models.base.language_model import LanguageModel, State
-from benchmark.models.wrappers.base import continue_features
+from benchmark.models.wrappers.base import carry_state
 from benchmark.scoring.scorer import copy_of, evaluating, is_built_in
 
 
@@ -26,7 +26,7 @@ class Decoder:
         model = copy_of(self.model) if self.adaptive and not context.recurrent else self.model
         new = tokens[self.read :] if context.recurrent else tokens[-context.window :]
         for chunk in torch.tensor([new], device=model.device).split(context.window, dim=1):
-            features, self.state = continue_features(model, chunk, self.state, history=0)
+            features, self.state = carry_state(model, chunk, self.state) if context.recurrent else model.features(chunk)
         self.read = len(tokens)
         return model.log_probs(features[0, -1:])[0].cpu().double().numpy()
 

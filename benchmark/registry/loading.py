@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -156,13 +156,20 @@ def _import(plugin: PlugIn) -> ModuleType:
     watch_opened()
     own = plugin.own_files()
     _clear_import_caches(own)
+    with noting_imports():
+        return importlib.import_module(plugin.module or _name_for_import(plugin))
+
+
+@contextlib.contextmanager
+def noting_imports() -> Iterator[None]:
     before = set(sys.modules)
-    module = importlib.import_module(plugin.module or _name_for_import(plugin))
-    for name in set(sys.modules) - before:
-        if (file := _file_of(sys.modules[name])) and not (is_installed(file) or name.startswith(f"{PACKAGE}.")):
-            _modules.add(name)
-            _seen.add(file)
-    return module
+    try:
+        yield
+    finally:
+        for name in set(sys.modules) - before:
+            if (file := _file_of(sys.modules[name])) and not (is_installed(file) or name.startswith(f"{PACKAGE}.")):
+                _modules.add(name)
+                _seen.add(file)
 
 
 def forget_plug_ins() -> None:

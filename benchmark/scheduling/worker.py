@@ -27,6 +27,7 @@ from benchmark.planning.cell import Cell
 from benchmark.planning.tasks import Task
 from benchmark.records.record import SHARED, Record
 from benchmark.records.store import Store
+from benchmark.registry.loading import forget_plug_ins
 from benchmark.registry.plugins import plug_in
 from benchmark.registry.tracebacks import explain, last_user_line
 from benchmark.training.find_nan import explain_nan
@@ -72,6 +73,7 @@ def serve(folders: Iterable[str], device: str, rank: int = 0, world: int = 1, re
 def run_job(job: Job, device: torch.device) -> None:
     """Leaves a record in the store and an outcome in the job's folder, whatever the model does."""
     silence_lightning()
+    forget_plug_ins()
     torch.set_flush_denormal(True)  # denormal floats in the softmax make CPU matmuls slow
     data = Prepared.open(job.cell.data_folder)
     while (record := _attempt(job, data, device)) is None:

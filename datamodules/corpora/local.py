@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 from benchmark.common.formatting import counted
@@ -15,9 +15,9 @@ from benchmark.datamodules.corpora import DATASETS, news_docs
 from benchmark.datamodules.corpus import MAX_DOCUMENT_BYTES, Corpus, Document, Finding
 from benchmark.datamodules.errors import DataError, listed
 from benchmark.datamodules.periods import OPEN, Period, period_of
-from benchmark.datamodules.readers.columns import NONE, Row
+from benchmark.datamodules.readers.columns import HEADER_WITHIN, NONE, Row
 from benchmark.datamodules.readers.folders import File, is_table, list_files
-from benchmark.datamodules.readers.rows import ROWS_AS_ARTICLES, RowReader, clean_lines
+from benchmark.datamodules.readers.rows import END_OF_TEXT, ROWS_AS_ARTICLES, RowReader, clean_lines
 from benchmark.datamodules.readers.sides import lacks_valid, require_train
 from benchmark.datamodules.readers.tables import TableFile, without_compression
 from benchmark.datamodules.request import SIDES, DataRequest
@@ -27,6 +27,9 @@ _GENERIC_NAMES = ("articles", "corpus", "data", "dataset", "documents", "text", 
 _DATE_IN_PATH = re.compile(r"(?<!\d)([12]\d{3})([-_./]?)(0[1-9]|1[0-2])\2([0-3]\d)(?!\d)")
 _MARKUP = re.compile(r"\s*(<\?xml|<!doctype|<html|<doc[ >]|\{\\rtf|%PDF-|WARC/\d|version https://git-lfs)", re.I)
 _CP1252_NOTE = "Text that is not UTF-8 was read as Windows-1252. If that is wrong, name --encoding."
+_MARKED = "the text between two markers such as <|endoftext|>"
+_NUMBERS = re.compile(r"[\d,\[\]]+")
+_HEAD_LINES, _HEAD_LINE, _ENOUGH_WORDS = 200, 2000, 50
 _FEW_BLOCKS, _LONG_BLOCK = 10, 20  # one long block among so few suggests stray blank lines
 
 
@@ -46,6 +49,7 @@ class LocalCorpus(Corpus):
         if self._skipped:
             self.notes += (f"Not read: {listed(self._skipped)}.",)
         self._rows = RowReader(request, self._all_rows)
+        self._tables: dict[File, TableFile | None] = {}
         # Lines of plain text follow one another; rows and files come in any order.
         self.keeps_order = all(not file.article and not is_table(file.name) for file in self._files)
         self._unnamed_text = False
@@ -68,10 +72,12 @@ class LocalCorpus(Corpus):
         return [*lines, f"A document is {_tally(self._units)}.", *self._rows.summary]
 
     def _table(self, file: File) -> TableFile | None:
-        if file.article or news_docs.is_news_docs(file.path):
-            return None
-        table = TableFile(file.path, self._request.encoding, self._rows.specs)
-        return table if self._request.text_column or is_table(file.name) or table.has_header() else None
+        """By what it holds. Among many articles, only a first line can be a header: prose has commas too."""
+        if file not in self._tables and not news_docs.is_news_docs(file.path):
+            table = TableFile(file.path, self._request.encoding, self._rows.specs)
+            is_named = is_table(file.name) or (self._request.text_column and not file.article)
+            self._tables[file] = table if is_named or table.has_header(1 if file.article else HEADER_WITHIN) else None
+        return self._tables.get(file)
 
     def _table_rows(self, file: File, table: TableFile) -> Iterator[Row]:
         partition = file.partition
@@ -96,7 +102,10 @@ class LocalCorpus(Corpus):
                     self.notes += (f"Sheets of {file.name} not read: {listed(table.skipped_sheets)}.",)
             else:
                 text = self._prose(file)
-                yield from [self._article(file, text)] if file.article else self._passages(text, file.side)
+                yield from self._articles(file, text) if file.article else self._passages(text, file.side)
+        tables = [file.name for file, table in self._tables.items() if table]
+        if tables and (texts := [file.name for file, table in self._tables.items() if file.article and not table]):
+            raise DataError(f"The corpus mixes tables ({tables[0]}) and text ({texts[0]}): give one kind alone.")
         self.notes += tuple(self._rows.notes)
         self.lacks_valid |= self._rows.lacks_valid
 
@@ -115,7 +124,10 @@ class LocalCorpus(Corpus):
     def _prose(self, file: File) -> TextFile:
         text = TextFile(file.path, self._request.encoding)
         self._note_encoding(text)
-        start = next((line for line in text.lines() if line.strip()), "")
+        head = "".join(islice((line[:_HEAD_LINE] for line in text.lines() if line.strip()), _HEAD_LINES))
+        if not self._request.allows("markup"):
+            _require_prose(file.path, head)
+        start = head.partition("\n")[0]
         if (match := _MARKUP.match(start)) and not self._request.allows("markup"):
             remedy = "fetch the file itself with git lfs pull" if "lfs" in match[1] else "extract its text"
             raise DataError(f"{file.path} begins with {match[1]!r}, so it is not prose: {remedy}, or --allow markup.")
@@ -140,16 +152,26 @@ class LocalCorpus(Corpus):
             )
         return bool(dated)
 
-    def _article(self, file: File, text: TextFile) -> Document:
+    def _articles(self, file: File, text: TextFile) -> Iterator[Document]:
+        """The whole file, or the texts that markers divide it into."""
+        period = _date_in(file.article or "") if self._dated_by_name else OPEN
+        if _has_marker(text) and len(list(islice(_between_markers(text), 2))) > 1:
+            self._unnamed_text = True
+            self._units[_MARKED] += 1
+            yield from (Document(None, lines, *period, file.side) for lines in _between_markers(text))
+            return
         self._units["a file"] += 1
         content = "".join(text.all_lines(MAX_DOCUMENT_BYTES, "divide it into articles"))
         name = None if (self._request.id_column or "").casefold() == NONE else file.article
-        period = _date_in(file.article or "") if self._dated_by_name else OPEN
-        return Document(name, clean_lines(content), *period, file.side)
+        yield Document(name, clean_lines(END_OF_TEXT.sub("", content)), *period, file.side)
 
     def _passages(self, text: TextFile, side: str | None) -> Iterator[Document]:
-        """Blank lines divide a text file into documents; where it has none, each line is one."""
+        """Markers divide a text file into documents, or else blank lines; where it has neither, each line is one."""
         self._unnamed_text = True
+        if _has_marker(text):
+            self._units[_MARKED] += 1
+            yield from (Document(None, lines, side=side) for lines in _between_markers(text))
+            return
 
         def blocks() -> Iterator[Iterator[str]]:
             return (lines for blank, lines in groupby(text.lines(), str.isspace) if not blank)
@@ -173,6 +195,30 @@ def read_sentences(request: DataRequest) -> list[str]:
     """The texts of a file in any form that a corpus may have. Its dates, ids and sides play no part."""
     pooled = replace(request, date_column=NONE, id_column=NONE, split_column=NONE, cuts="80/10/10")
     return list(LocalCorpus(pooled).sentences())
+
+
+def _require_prose(path: Path, head: str) -> None:
+    words = head.split()
+    if len(words) >= _ENOUGH_WORDS and sum(bool(_NUMBERS.fullmatch(word)) for word in words) > 0.95 * len(words):
+        raise DataError(
+            f"{path} holds numbers, such as token ids, and no text: give the text that they were made from, "
+            "with its tokenizer as --tokenizer, or pass --allow markup."
+        )
+
+
+def _has_marker(text: TextFile) -> bool:
+    return any(map(END_OF_TEXT.search, text.lines()))
+
+
+def _between_markers(text: TextFile) -> Iterator[list[str]]:
+    pieces: list[str] = []
+    for line in chain(text.lines(), ["<|endoftext|>"]):
+        *ended, rest = END_OF_TEXT.split(line)
+        for piece in ended:
+            if lines := clean_lines("".join([*pieces, piece])):
+                yield lines
+            pieces = []
+        pieces.append(rest)
 
 
 def _tally(files: Counter[str]) -> str:

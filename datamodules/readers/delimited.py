@@ -15,10 +15,10 @@ SEPARATORS = ",\t;|"
 
 
 class DelimitedFile:
-    def __init__(self, file: TextFile, specs: Sequence[ColumnSpec]) -> None:
+    def __init__(self, file: TextFile, specs: Sequence[ColumnSpec], within: int = HEADER_WITHIN) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_BYTES))
         self._file = file
-        top = [line[:100_000] for line in islice(file.lines(), HEADER_WITHIN)]
+        top = [line[:100_000] for line in islice(file.lines(), within)]
         declared = re.fullmatch(r'"*sep=([^"\n])["\n]*', top[0], re.IGNORECASE) if top else None
         headers: dict[str, Header] = {}
         for separator in declared[1] if declared else SEPARATORS:

@@ -37,6 +37,10 @@ def list_files(root: Path) -> tuple[list[File], list[PurePath]]:
     if root.is_file() and not is_archive(root):
         return [File(root, PurePath(root.name))], []
     paths = _contents(root)
+    # What `datasets.save_to_disk` wrote lists its own tables; any beside them are the cache of a `map`.
+    for state in [name for name in paths if name.name == "state.json" and name.with_name("dataset_info.json") in paths]:
+        own = _saved_tables(paths[state].parent)
+        paths = {name: path for name, path in paths.items() if name.parent != state.parent or name.name in own}
     names = [name for name in paths if not _is_metadata(name) and (_is_readable(name) or _has_side_suffix(name))]
     sides = sides_by_name([_without_suffix(name) for name in names])
     if len({side for side, _ in sides.values()}) == 2 and 2 * len(sides) < len(names):
@@ -60,6 +64,15 @@ def list_files(root: Path) -> tuple[list[File], list[PurePath]]:
     files = [file for (side, folder), group in groups.items() for file in _describe(paths, group, side, folder)]
     read = {file.name for file in files}
     return files, [name for name in paths if name not in read and not name.name.lower().startswith(_SPARK_FILES)]
+
+
+def _saved_tables(folder: Path) -> set[str]:
+    import datasets
+
+    try:
+        return {Path(file["filename"]).name for file in datasets.Dataset.load_from_disk(str(folder)).cache_files}
+    except Exception as error:  # the library raises many unrelated kinds
+        raise DataError(f"`datasets` cannot load {folder} ({error}): copy it again, or save it again.") from error
 
 
 def _contents(root: Path) -> dict[PurePath, Path]:
@@ -105,7 +118,7 @@ def _is_readable(name: PurePath) -> bool:
 def _has_side_suffix(name: PurePath) -> bool:
     """As in train.en or news.train, which are read only as sides."""
     suffix = without_compression(name).suffix.lower()
-    return bool(re.fullmatch(r"\.(?!py|sh|pt|db|js)[a-z]{2}|\.(train|val|dev|test).*|\.\d+", suffix))
+    return bool(re.fullmatch(r"\.(?!py|sh|pt|db|js)[a-z]{2}|\.(train|val|dev|test|eval).*|\.\d+", suffix))
 
 
 def _without_suffix(name: PurePath) -> PurePath:

@@ -9,9 +9,11 @@ from typing import Any
 from benchmark.common.text import TextFile
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.readers.columns import ColumnSpec, Row, flattened
+from benchmark.datamodules.readers.sides import side_named
 
 MAX_JSON_BYTES = 500 << 20
 _COMMENT_PREFIXES = ("//", "#", "```")  # lines around JSON that are not data
+_STATUS_WORDS, _SHORT_TEXT = 4, 15
 _NOT_SPACE = re.compile(r"[^ \t\n]")
 
 
@@ -22,7 +24,7 @@ def json_rows(file: TextFile, required: ColumnSpec) -> Iterator[Row]:
         where, only = first[0]
         first = [(where, _frame_records(only, required, where) or only)]
     for where, value in chain(first, values):
-        yield from _records(value, required, where)
+        yield from _records(value, required, where, is_alone=len(first) == 1)
 
 
 def _values(file: TextFile) -> Iterator[tuple[str, Any]]:
@@ -83,14 +85,39 @@ def _frame_records(value: dict[str, Any], required: ColumnSpec, where: str) -> l
     return [{"index": index} | row for index, row in zip(frame.index, frame.to_dict("records"), strict=True)]
 
 
-def _records(value: Any, required: ColumnSpec, where: str) -> Iterator[Row]:
+def _holds_objects(cell: Any) -> bool:
+    return isinstance(cell, list) and bool(cell) and isinstance(cell[0], dict)
+
+
+def _holds_articles(cell: Any, required: ColumnSpec) -> bool:
+    return _holds_objects(cell) and bool(required.candidates(flattened(cell[0])))
+
+
+def _is_status(cells: dict[str, Any], names: list[str]) -> bool:
+    """As each page of a service's reply has."""
+    return all(name.endswith("message") and len(str(cells[name]).split()) <= _STATUS_WORDS for name in names)
+
+
+def _records(value: Any, required: ColumnSpec, where: str, is_alone: bool = False) -> Iterator[Row]:
     if isinstance(value, dict):
         cells = flattened(value)
-        lists = [cell for cell in cells.values() if isinstance(cell, list) and cell and isinstance(cell[0], dict)]
-        if len(lists) != 1 or required.candidates(name for name in cells if cells[name] is not lists[0]):
+        lists = [name for name, cell in cells.items() if _holds_articles(cell, required)]
+        lists = lists or [name for name, cell in cells.items() if is_alone and _holds_objects(cell)]
+        own = required.candidates(name for name in cells if name not in lists)
+        # A row's own list holds such things as comments. A wrapper's holds articles, beside a short `message`.
+        is_wrapper = is_alone and len(lists) == 1 and _holds_articles(cells[lists[0]], required)
+        is_wrapper = is_wrapper and all(len(str(cells[name]).split()) < _SHORT_TEXT for name in own)
+        if is_alone and len(lists) > 1 and all(map(side_named, lists)):
+            for side in lists:
+                rows = _records(cells[side], required, f"{where}, {side}")
+                yield from ((place, row | {"split": side}) for place, row in rows)
+            return
+        if is_alone and len(lists) > 1 and not own:
+            raise DataError(f"{where}, has several lists ({', '.join(lists)}): save that of the articles alone.")
+        if len(lists) != 1 or (own and not is_wrapper and not _is_status(cells, own)):
             yield where, cells
             return
-        value = lists[0]  # {"articles": [...]}
+        value = cells[lists[0]]  # {"articles": [...]}
     for number, item in enumerate(value if isinstance(value, list) else [value], 1):
         if not isinstance(item, dict):
             raise DataError(f'{where}, is not a JSON object: write each article as {{"text": ...}}.')

@@ -16,6 +16,7 @@ from benchmark.datamodules.readers.sides import flags_as_side, lacks_valid, requ
 from benchmark.datamodules.request import DataRequest
 
 ROWS_AS_ARTICLES = Finding("inferred", "There is no id column, so each row is taken to be a whole article.")
+END_OF_TEXT = re.compile(r"(?i)<\|(?:end_?of_?text|start_?of_?text|begin_?of_?text|eos|end_?of_?doc(?:ument)?)\|>")
 
 
 def clean_lines(text: str) -> list[str]:
@@ -76,7 +77,7 @@ class RowReader:
             if all(value is None or value == "" for value in cells.values()):
                 continue
             cells, columns = flags_as_side(cells), self._find(where, cells)
-            lines = clean_lines(_text(cells[columns.text], where))
+            lines = clean_lines(END_OF_TEXT.sub("\n", _text(cells[columns.text], where)))
             name = _id(cells[columns.id]) if columns.id else None
             if not lines:
                 yield Document(name, [], side=given_side)
@@ -160,6 +161,8 @@ def _text(value: Any, where: str) -> str:
         return ""
     if isinstance(value, list) and all(isinstance(line, str) for line in value):
         return "\n".join(value)
+    if isinstance(value, list) and all(isinstance(item, int) for item in value):
+        raise DataError(f"{where}: the text is a list of token ids. Give the text that they were made from.")
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise DataError(f"{where}: the text is {type(value).__name__} and not a string. Check --text-column.")
     return str(value)

@@ -1,4 +1,4 @@
-"""Opens a table in any of its formats: JSON, CSV, TSV, Parquet or a workbook."""
+"""Opens a table in any of its formats: JSON, CSV, TSV, Parquet, Arrow or a workbook."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -15,7 +15,9 @@ from benchmark.datamodules.readers.json_rows import json_rows
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
-TABLE_SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv", ".tab", ".psv", *_PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
+_BINARY_SUFFIXES = (*_PARQUET_SUFFIXES, ".arrow", ".feather", *WORKBOOK_SUFFIXES)
+TABLE_SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv", ".tab", ".psv", *_BINARY_SUFFIXES)
+_ARROW_STREAM, _ARROW_FILE = b"\xff\xff\xff\xff", b"ARRO"
 _PARQUET, _WORKBOOKS = b"PAR1", (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 
 AnyPath = TypeVar("AnyPath", bound=PurePath)
@@ -33,24 +35,25 @@ class TableFile:
         self._suffix = without_compression(path).suffix.lower()
         self.skipped_sheets: list[str] = []
         with open_bytes(path) as file:
-            self._magic = file.read(4)
-        self.text = None if self._magic in (_PARQUET, *_WORKBOOKS) else TextFile(path, encoding)
+            start = file.read(8)
+        self._magic, is_arrow = start[:4], start.startswith((_ARROW_STREAM, b"ARROW1\0\0"))
+        self.text = None if is_arrow or self._magic in (_PARQUET, *_WORKBOOKS) else TextFile(path, encoding)
         if self.text and self._suffix in _PARQUET_SUFFIXES:
             raise DataError(f"{path} is not a Parquet file: copy it again, or give it the suffix of its format.")
 
     def rows(self, check_joined: bool = True) -> Iterator[Row]:
         if not self.text:
-            return self._parquet_rows() if self._magic == _PARQUET else self._workbook_rows()
+            return self._workbook_rows() if self._magic in _WORKBOOKS else self._columnar_rows()
         if self._is_json:
             return json_rows(self.text, self._specs[0])
         return DelimitedFile(self.text, self._specs).rows(check_joined)
 
-    def has_header(self) -> bool:
+    def has_header(self, within: int = HEADER_WITHIN) -> bool:
         """Whether a file that is named as plain text is a table after all."""
         if not self.text or self._is_json:
             return True
-        names = DelimitedFile(self.text, self._specs).header.names
-        found = [bool(spec.candidates(names)) for spec in self._specs]
+        header = DelimitedFile(self.text, self._specs, within).header
+        found = [bool(spec.candidates(header.names)) for spec in self._specs]
         return found[0] and sum(found) > 1
 
     @cached_property
@@ -59,17 +62,24 @@ class TableFile:
         start = "".join("".join(line[:200] for line in top).split())
         return start.startswith(('{"', '[{"')) or self._suffix in _JSON_SUFFIXES
 
-    def _parquet_rows(self) -> Iterator[Row]:
+    def _columnar_rows(self) -> Iterator[Row]:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         with open_bytes(self.path) as file:
             try:
-                batches = pq.ParquetFile(file).iter_batches(512)
+                if self._magic == _ARROW_FILE:
+                    reader = pa.ipc.open_file(file)
+                    batches = map(reader.get_batch, range(reader.num_record_batches))
+                else:
+                    batches = (
+                        pq.ParquetFile(file).iter_batches(512) if self._magic == _PARQUET else pa.ipc.open_stream(file)
+                    )
                 for number, cells in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
                     yield f"{self.path}, row {number}", flattened(cells)
             except (pa.ArrowException, OSError) as error:
-                raise DataError(f"{self.path} is a damaged Parquet file ({error}): copy it again.") from error
+                kind = "Parquet" if self._magic == _PARQUET else "Arrow"
+                raise DataError(f"{self.path} is a damaged {kind} file ({error}): copy it again.") from error
 
     def _workbook_rows(self) -> Iterator[Row]:
         """The rows of every sheet that has the required column. With several sheets, each row names its own."""

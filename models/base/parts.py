@@ -114,7 +114,9 @@ class _WithModule(StackModel):
 def _own_random_numbers(number: int) -> Iterator[None]:
     """They follow from the seed, and leave the model's own stream where it was."""
     with torch.random.fork_rng(devices=[]):
+        seed_bytes = torch.get_rng_state()[:8]
         torch.default_generator.manual_seed(int(torch.randint(2**31, (), device="cpu")) + number)
+        torch.set_rng_state(torch.cat([seed_bytes, torch.get_rng_state()[8:]]))  # `initial_seed` stays the run's
         yield
 
 

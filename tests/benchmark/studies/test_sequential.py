@@ -4,12 +4,14 @@ import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from scipy import stats
 
 from benchmark.errors import BoardError
 from benchmark.records.store import shipped_records
-from benchmark.stats.intervals import SEED_SPREAD, moderated_seed_margin
+from benchmark.stats.intervals import PAIRED_SPREAD, SEED_SPREAD, moderated_seed_margin
+from benchmark.stats.ranking import build_tables
 from benchmark.studies.report import Findings
 from benchmark.studies.sequential import MOST_SEEDS, decide, sentence
 
@@ -102,27 +104,41 @@ def test_the_sentence_can_be_quoted(make, seeds):
     )
 
 
-@pytest.fixture(scope="module")
-def simulation():
-    return tool.Simulation(shipped_records())
+def test_the_assumed_spreads_are_near_the_published_ones():
+    tables = [table for table in build_tables(shipped_records()) if table.key.budget == "quick"]
+    rows = [row.seed_losses() for table in tables for row in table.rows if len(row.runs) > 1 and row.is_architecture]
+    assert 0.5 < np.mean([np.var(row, ddof=1) / np.mean(row) ** 2 for row in rows]) ** 0.5 / SEED_SPREAD < 2
+    twins = tool.pairs(near_twin=True)
+    assert 0.5 < tool.paired_spread(twins) / twins[0].baseline_loss / PAIRED_SPREAD < 2
 
 
-def test_the_assumed_seed_spread_is_near_the_published_one(simulation):
-    assert 0.5 < simulation.noise.share / SEED_SPREAD < 2
+@pytest.mark.parametrize("scenario", ["The same, with --margin 0", "Another architecture"])
+def test_a_placebo_is_seldom_called_better_or_worse(scenario):
+    assert tool.called_different(tool.studies(tool.SCENARIOS[scenario], 100)) <= 0.05
 
 
-def test_context_lengths_and_controls_are_not_taken_for_seeds(simulation):
-    trained = [record for record in shipped_records() if not (record.context_length or record.rung or record.control)]
-    assert simulation.noise == tool.Simulation(trained).noise
+def test_a_near_twins_gain_of_1_percent_is_found():
+    assert tool.share_of("better", tool.studies(tool.SCENARIOS["A near-twin 1% better, with --margin 0"], 100)) >= 0.8
 
 
-@pytest.mark.parametrize("scenario", ["No difference, against 3 baselines", "A twin, 3 times as noisy"])
-def test_a_placebo_is_seldom_called_better_or_worse(simulation, scenario):
-    assert tool.called_different(simulation.studies(tool.SCENARIOS[scenario], 100)) <= 0.05
+def test_paired_seeds_show_a_gain_that_their_own_spread_would_hide(seeds):
+    baseline = [100, 104, 97, 102, 95]
+    sides = {"mine": [0.99 * each for each in baseline], "lstm": baseline}
+
+    def outcome(context):
+        return decide(*(seeds(name, side, context=context) for name, side in sides.items()), 0, 1)
+
+    assert (outcome("document").verdict, outcome("window").verdict) == ("unsettled", "better")
+    assert "over 40 test documents and 5 paired seeds" in sentence(outcome("window"))
 
 
-def test_a_gain_of_4_percent_is_found(simulation):
-    assert tool.share_of("better", simulation.studies(tool.SCENARIOS["4% better than lstm"], 100)) >= 0.8
+def test_one_test_document_is_called_that_and_no_blocks(seeds, score):
+    def side(name, nats):
+        test = score([nats + block % 3 for block in range(40)], [100] * 40, unit="blocks")
+        return seeds(name, [1, 1], test=test, data={"documents": {"test": 1}})
+
+    answer = sentence(decide(side("a", 400), side("b", 450), 2, 1))
+    assert "over 1 test document and" in answer and "this test text only" in answer and "block" not in answer
 
 
 def test_a_change_stands_under_the_baseline_of_its_own_seeds(seeds):

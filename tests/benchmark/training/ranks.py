@@ -50,6 +50,11 @@ class Counting(LSTM):
         return super().body(x, state)
 
 
+class Diverging(LSTM):
+    def body(self, x, state):
+        return super().body(x * math.inf if torch.distributed.get_rank() else x, state)
+
+
 def stream(length, documents):
     tokens = np.random.default_rng(length).zipf(1.5, length).clip(max=40) - 1
     return Stream(tokens, np.linspace(0, length, documents + 1).astype(int))
@@ -91,6 +96,10 @@ def work(folder, rank, world):
     }
     if world == 2:
         results["in parts"] = fit(LSTM, EXACT, micro_batches=2)
+        try:  # all that follows would hang unless both ranks stop here
+            fit(Diverging, EXACT)
+        except FloatingPointError as error:
+            results["diverged"] = str(error)
         results["buffers"] = fit(Counting, EXACT)
         results["unbroken"] = fit(LSTM, {"dropout": 0.2})
         for name, settings in {"resumed": {"dropout": 0.2}, "regrouped": EXACT}.items():

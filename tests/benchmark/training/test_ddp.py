@@ -41,6 +41,7 @@ def check_same_as_alone(worlds, world, name, alone_name, tolerance):
 # One test, so that the ranks are started once however the tests are shared among processes.
 def test_ranks_train_and_score_as_one_process_does(worlds):
     check_each_token_is_scored_once(worlds)
+    assert {rank["diverged"] for rank in worlds[2]} == {"The training loss is not finite at step 1."}
     for world in (2, 4):
         check_same_as_alone(worlds, world, "lstm", "lstm", 1e-5)
         check_same_as_alone(worlds, world, "transformer", "transformer", 1e-5)
