@@ -78,9 +78,10 @@ def main() -> None:
     flags = {"out": "runs/exam"} | vars(parser.parse_args())
     studies = [plan_study([pair.model], StudyOptions.of(flags | {"against": [pair.against]})) for pair in PAIRS]
     experiment, items = studies[0].experiment, []
-    # What is sure to be needed goes in two plans, which keeps every worker busy.
-    experiment.run([(task, study.least_seeds) for study in studies for task in study.searches.first()])
-    experiment.run([(task, study.least_seeds) for study in studies for task in study.likely_tasks()])
+    # What is sure to be needed goes in a few plans, which keeps every worker busy. No seed then waits for a trial.
+    experiment.run([(task, 1) for study in studies for task in study.searches.first()])
+    for seeds in (1, studies[0].least_seeds):
+        experiment.run([(task, seeds) for study in studies for task in study.likely_tasks()])
     for pair, study in zip(PAIRS, studies, strict=True):
         study.most_seeds = max(study.least_seeds, _MOST_SEEDS)
         if not study.run():

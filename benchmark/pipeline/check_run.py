@@ -59,7 +59,11 @@ class CheckRun:
                 self.refusal = refusal  # training may bring out more
             if not is_built_in(model):
                 require_unread_corpus(self.cell)
-                require_trainable_weights(model)
+                try:
+                    require_trainable_weights(model)
+                except Refused as refusal:
+                    self.warnings += [str(refusal)] if self.refusal else []
+                    self.refusal = self.refusal or refusal
                 self.warnings += untrained_warnings(model, data.valid.tokens)
             training = self._train_briefly(model) * self.budget.tokens_on(data.train.words, len(data.train.tokens))
             checks = self.budget.checks

@@ -21,15 +21,20 @@ _TOLERANCE = 1e-3  # nats
 _MIXER_TOLERANCE = 1e-5  # of its output; a sum in another order differs by less
 
 
-def untrained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
-    warnings, uniform = [f"{note[0].upper()}{note[1:]}." for note in model.notes], math.log(model.vocab_size)
+def untrained_warnings(model: TrainableModel, text: np.ndarray, advice: bool = True) -> list[str]:
+    """Without `advice`, only those that bear on its score here."""
+    warnings, uniform = [f"{note[0].upper()}{note[1:]}." for note in model.notes if advice], math.log(model.vocab_size)
     guess = f"far above the {uniform:.1f} of a uniform guess"
     if (loss := _losses(model, text)[0].mean()) > _FAR_ABOVE * uniform:
         warnings.append(
             f"The untrained loss is {loss:.1f} nats, {guess}, so training is spent on undoing the start. Make the "
             "first logits smaller: a tied table should start near std 0.02, and not 1."
         )
-    elif isinstance(model, ModuleAdapter) and (loss := _losses(_rebuilt(model), text)[0].mean()) > _FAR_ABOVE * uniform:
+    elif (
+        advice
+        and isinstance(model, ModuleAdapter)
+        and (loss := _losses(_rebuilt(model), text)[0].mean()) > _FAR_ABOVE * uniform
+    ):
         warnings.append(
             f"With its own initialisation the untrained loss is {loss:.1f} nats, {guess}. Its tables are given the "
             "baselines' start here, which mends that; elsewhere, start them smaller."

@@ -36,7 +36,7 @@ class RecallRun(CellRun):
         # The task never repeats a row, and its few tokens need no sampling.
         plain = {"negatives": 0, "vectors": "", "dropout": 0.0, "embedding_dropout": 0.0, "weight_dropout": 0.0}
         settings |= {name: value for name, value in plain.items() if name in settings}
-        trials: dict[float, float] = {}
+        trials: list[dict[str, Any]] = []
         for number, factor in enumerate(_RATES):
             lr = factor * settings.get("lr", TrainableModel.Settings.lr)
             model = self.model = seeded_model(
@@ -49,12 +49,13 @@ class RecallRun(CellRun):
                 model, self.device, logger=False, enable_checkpointing=False, plugins=[LightningEnvironment()]
             )
             trainer.fit(model, self._batches(pairs, number))
-            trials[lr] = float(np.mean(self._accuracy(model.to(self.device), pairs, _VALID)))
-            if trials[lr] >= max(trials.values()):
+            share = float(np.mean(self._accuracy(model.to(self.device), pairs, _VALID)))
+            if all(share > trial["accuracy"] for trial in trials):
                 best = model
-            if trials[lr] >= _SOLVED:
+            trials.append({"lr": lr, "accuracy": share, "train_loss": float(model.step_loss)})
+            if share >= _SOLVED:
                 break
-        return self._record(best, pairs, [{"lr": lr, "accuracy": share} for lr, share in trials.items()])
+        return self._record(best, pairs, trials)
 
     def _batches(self, pairs: list[int], trial: int) -> Iterator[Batch]:
         steps = _SLICE_STEPS if self.cell.budget.is_slice else _STEPS

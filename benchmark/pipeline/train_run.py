@@ -23,7 +23,7 @@ from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.behaviour import behaviour_of
 from benchmark.pipeline.cell_run import CellRun
 from benchmark.pipeline.costs import training_costs
-from benchmark.pipeline.diagnostics import mixer_warnings, trained_warnings
+from benchmark.pipeline.diagnostics import mixer_warnings, trained_warnings, untrained_warnings
 from benchmark.pipeline.guards import buffer_values, require_trainable_weights, require_unread_corpus
 from benchmark.pipeline.variants import varied_model
 from benchmark.planning.behaviour import is_same
@@ -33,6 +33,7 @@ from benchmark.records.record import TUNED_SETTINGS, Record
 from benchmark.registry.loading import load_class, loaded_version
 from benchmark.registry.plugins import package_versions
 from benchmark.scoring.aggregate import total
+from benchmark.scoring.scorer import copy_of
 from benchmark.training.build import build_model
 from benchmark.training.config import History, TrainConfig
 from benchmark.training.settings import inherited_settings, resolve_settings
@@ -90,8 +91,9 @@ class TrainRun(CellRun):
         model = self._build(resolve_settings(self.model_class, cell, self.data), cell.seed)
         require_unread_corpus(cell)
         if cell.task.runs_users_code and isinstance(model, TrainableModel):
-            self.probe(opened(model).to(self.device), 0)
+            self.probe(opened(copy_of(model.to(self.device))), 0)
             require_trainable_weights(model)
+            self.warnings += untrained_warnings(model, self.data.valid.tokens, advice=False)
         return model
 
     def _build(self, settings: dict[str, Any], seed: int) -> LanguageModel:

@@ -16,6 +16,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from benchmark import models
+from benchmark.budgets import BUDGETS, RECIPE
 from benchmark.common.files import digest
 from benchmark.common.formatting import suggestion
 from benchmark.common.paths import PACKAGE, ROOT, is_installed
@@ -34,7 +35,7 @@ from benchmark.registry.opened import forget_opened, watch_opened
 from benchmark.registry.plugins import PlugIn, plug_in
 from benchmark.registry.presets import with_layer_presets, with_module_presets
 from benchmark.registry.revisions import joined
-from benchmark.registry.scratch import scratch_factory
+from benchmark.registry.scratch import CHECKED, scratch_factory
 from benchmark.registry.source_hash import file_fingerprint
 from benchmark.registry.tracebacks import explain
 from benchmark.registry.wrappers import wrapper_advice
@@ -59,6 +60,8 @@ def load_class(source: Source, parts: Mapping[str, Source] = {}) -> type[Languag
         model_class = getattr(importlib.import_module(built_in.module), built_in.class_name)
     elif source.form == SCRATCH:
         model_class = with_module_presets(adapt(scratch_factory(source.name), str(source)))
+        shared = model_class.shared_presets
+        model_class.shared_presets = {name: shared.get(name, {}) | {CHECKED: True} for name in (*BUDGETS, RECIPE)}
     elif source.form == LAYER:
         model_class = with_layer_presets(_with_part(LayerModel, source, named=True))
     elif source.form in PART_FORMS:

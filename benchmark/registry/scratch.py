@@ -20,6 +20,9 @@ from benchmark.models.base.language_model import END
 from benchmark.models.base.module_adapter import ModuleAdapter
 
 _SAMPLE_WIDTH, _SAMPLE_VOCABULARY, _SAMPLE_WINDOW = 128, 251, 64  # until they are known
+# Whether it must keep its kinds of layer, and has rounded inner widths.
+# Every budget asks for that, and older checkpoints do not.
+CHECKED = "checked_shape"
 _SMALL = 8  # a config file with at most this many layers, or heads, keeps them
 _NOT_SETTINGS = re.compile(r"_.*|.*_token_id|vocab_size|model_type|(torch_)?dtype|transformers_version|use_cache")
 # Fields that keep their proportion to the width, to the size of a head, and to the number of heads.
@@ -33,7 +36,7 @@ _EXPERTS = re.compile(r"(moe_)?(num|n)_(local_|routed_)?experts")
 _CHOSEN_EXPERTS = re.compile(r"num_experts_per_tok|moe_(top)?_?k|top_k_experts|num_selected_experts")
 _EXPERT_GROUPS = ("n_group", "topk_group")
 _MOST_EXPERTS, _MOST_CHOSEN = 8, 2
-_LEAST_INNER = 8  # the experts' kernels need multiples of this; a smaller size, as a convolution's, is kept
+_LEAST_INNER = 8  # the experts' kernels need multiples of this
 _DEEPEST = 16
 _WIDEST = 16  # times the width; an inner size past that was not scaled
 _HEADS = ("num_attention_heads", "num_heads")
@@ -73,8 +76,7 @@ def scratch_factory(name: str) -> Callable[..., nn.Module]:
     defaults = {key: value for key, value in fields.items() if type(value) in (int, float, bool, str)}
     defaults = {key: value for key, value in defaults.items() if key not in ModuleAdapter.Settings.__dataclass_fields__}
     sizes = [key for key, value in defaults.items() if type(value) is int and key not in (width, depth, heads)]
-    derived = [key for key in sizes if _OF_HEAD.fullmatch(key) or _OF_HEADS.fullmatch(key)]
-    derived += [key for key in sizes if _OF_WIDTH.fullmatch(key) and key not in derived and fields[key] > _LEAST_INNER]
+    derived = [key for key in sizes if any(kind.fullmatch(key) for kind in (_OF_WIDTH, _OF_HEAD, _OF_HEADS))]
     lengths = [key for key in sizes if LENGTH.fullmatch(key) or key.endswith("chunk_size")]
     defaults |= dict.fromkeys([*derived, *lengths], 0) | _fewer_experts(defaults)
     # As the baselines are, unless a file says otherwise.
@@ -86,13 +88,13 @@ def scratch_factory(name: str) -> Callable[..., nn.Module]:
     }
     per_layer = {key: value for key, value in given.items() if isinstance(value, list) and len(value) == fields[depth]}
 
-    def network(vocab_size: int, window: int, **values: Any) -> Any:
+    def network(vocab_size: int, window: int, checked: bool = True, **values: Any) -> Any:
         wider = values[width] / fields[width]
         more_heads = values[heads] / fields[heads] if heads else 1
         for key in derived:
             ratio = more_heads if _OF_HEADS.fullmatch(key) else wider / more_heads if _OF_HEAD.fullmatch(key) else wider
             step = 1 if _OF_HEADS.fullmatch(key) else 2 if _OF_HEAD.fullmatch(key) else _LEAST_INNER
-            values[key] = values[key] or _scaled(fields[key], ratio, step)
+            values[key] = values[key] or _scaled(fields[key], ratio, step if checked else 1)
         values |= {key: values[key] or window for key in lengths}
         values |= {key: (pattern * values[depth])[: values[depth]] for key, pattern in per_layer.items()}
         values = {key: value for key, value in values.items() if value != fields.get(key)}  # the class derives the rest
@@ -116,6 +118,8 @@ def scratch_factory(name: str) -> Callable[..., nn.Module]:
         defaults[depth] = least
 
     def build(vocab_size: int, window: int, **values: Any) -> nn.Module:
+        if not values.pop(CHECKED):
+            return CausalLM(network(vocab_size, window, checked=False, **values))
         if lost := whole - kinds_at(values[depth]):
             raise ModelError(
                 f"With {depth}={values[depth]} it has no {' and no '.join(sorted(lost))}, and so is not that "
@@ -126,7 +130,7 @@ def scratch_factory(name: str) -> Callable[..., nn.Module]:
         return CausalLM(built)
 
     keyword, empty = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
-    arguments = {"vocab_size": empty, "window": empty, width: None} | defaults
+    arguments = {"vocab_size": empty, "window": empty, width: None} | defaults | {CHECKED: False}
     signature = inspect.Signature([inspect.Parameter(key, keyword, default=value) for key, value in arguments.items()])
     vars(build)["__signature__"], build.__module__ = signature, "transformers"
     return build

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -257,9 +258,11 @@ class _Prober:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             for seed in range(_TRAINING_PASSES):
                 torch.manual_seed(seed)
+                before = _random_state()
                 passes.append(self.forward(self.inputs, copy_of(model)).detach())
+                draws = _random_state() != before  # a layer that is seldom dropped may be kept in every pass
         gain = (torch.stack(passes).mean(0) - self.expected).flatten().nan_to_num(0, 0, 0)
-        if all(torch.equal(each, passes[0]) for each in passes):
+        if not draws and all(torch.equal(each, passes[0]) for each in passes):
             differs = gain.abs().mean() > _TRAINING_TOLERANCE
         else:  # noise only ever costs
             differs = gain.mean() > max(_TRAINING_TOLERANCE, 4 * gain.std() / len(gain) ** 0.5)
@@ -298,6 +301,10 @@ class _Prober:
         if count <= most:
             return list(range(count))
         return sorted({0, count - 1, *self.random.choice(count, most - 2, replace=False).tolist()})
+
+
+def _random_state() -> tuple[object, ...]:
+    return torch.get_rng_state().numpy().tobytes(), random.getstate()
 
 
 def _padding(tokens: Tensor) -> Tensor:

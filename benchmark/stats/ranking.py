@@ -221,7 +221,7 @@ def gather_rows(
     variants = defaultdict(set)
     points = defaultdict(list)  # by the key of the trained cell
     for record in others:
-        if record.context_length and record.status == "ok" and record.key not in stale:
+        if record.context_length and record.input_keys and record.status == "ok" and record.key not in stale:
             points[record.input_keys[0]].append(record)
     for record in (*records, *(other for other in others if other.in_tables)):
         variants[_sweep(record)].add(record.variant)

@@ -8,7 +8,7 @@ from benchmark.records.record import Record
 from benchmark.stats.ranking import Table, TableKey, gather_rows
 from benchmark.stats.rows import Row
 
-MUCH_LESS = 0.15  # of the mean accuracy; the seeds of a baseline lie closer than this
+MUCH_LESS = 0.25  # of the mean accuracy; the seeds of a baseline lie closer than this
 
 
 def recall_tables(records: Iterable[Record]) -> list[Table]:

@@ -15,11 +15,10 @@ _WIDTH_STEP = 8
 
 def study_command(first: Row, second: Row) -> str | None:
     """None for rows that `study` cannot set against each other."""
-    a, b = first.first, second.first
-    if b.kind == "neural" and (a.kind != "neural" or a.baseline > b.baseline):
-        first, second, a, b = second, first, b, a
-    model, rival = a, b
-    trainable = model.kind == "neural" and rival.kind in ("neural", "count") and not (a.control or b.control)
+    if second.first.kind == "neural" and (first.first.kind != "neural" or first.first.baseline > second.first.baseline):
+        first, second = second, first
+    model, rival = first.first, second.first
+    trainable = model.kind == "neural" and rival.kind in ("neural", "count") and not (model.control or rival.control)
     if not trainable or _typed(model) == _typed(rival) or model.tokenizer != rival.tokenizer:
         return None
     request = {} if model.published else model.request
@@ -43,8 +42,10 @@ def _at_equal_cost(model: Row, rival: Row) -> tuple[str, str, str]:
     if not (times := excess(model, rival) if is_fitted else {}):
         dearer_rival = is_fitted and excess(rival, model).keys() == {"flops"} and ours.width_setting
         return _typed(ours), _typed(theirs), "flops" if dearer_rival else ours.match
-    if (times.keys() == {"flops"} and ours.width_setting) or not rival.width:
+    if times.keys() == {"flops"} and ours.width_setting:
         return _typed(ours), _typed(theirs), "flops"
+    if not rival.width:
+        return _typed(ours), _typed(theirs), ours.match
     # The rival is widened. Its embeddings grow with the width, and the rest with the square of that.
     body, total = theirs.non_embedding_parameters or 1, theirs.parameters or 1
     wanted = max((ours.parameters or 0) + ours.buffer_values, times.get("flops", 0) * total)

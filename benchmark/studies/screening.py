@@ -102,4 +102,4 @@ def _stored(experiment: Experiment, task: Train) -> list[Record]:
     store = Store(experiment.out)
     found = (result_of(cell, store) or published_result(cell) for cell in experiment.cells(task, MOST_SEEDS))
     records = [record for record in itertools.takewhile(bool, found) if record and record.status == "ok"]
-    return records if len(records) >= experiment.grid.seeds else []
+    return records if len(records) >= experiment.grid.seeds or not task.is_seeded else []

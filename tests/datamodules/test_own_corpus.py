@@ -295,7 +295,7 @@ def test_flags_name_columns_and_encoding(load, rows, clean):
         ("a.txt", '<?xml version="1.0"?>\n<a>text</a>', "not prose.*--allow markup"),
         ("a.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a.csv.gz", gzip.compress(b"id,text\n" * 99, mtime=0)[:-9], "incomplete"),
-        ("a.png", b"\x89PNG" + bytes(range(256)), "is not utf-8 text"),
+        ("a.png", b"\x89PNG" + bytes(range(256)), "is not text"),
         ("a.parquet", b"PAR1 and no more", "damaged Parquet"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2, is not JSON"),
         ("a.jsonl", '{"text": "a"}\n{"text": "b", "date": 2020}\n', "line 1, has no date"),

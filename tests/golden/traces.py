@@ -19,6 +19,7 @@ from benchmark.common.source import Source
 from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.stack import STACK_PRESETS
+from benchmark.pipeline import recall_run
 from benchmark.pipeline.job import Job
 from benchmark.pipeline.mixtures import MixtureRun
 from benchmark.planning.cell import Cell
@@ -76,7 +77,8 @@ def run_traces(every_case: bool = True) -> dict[str, dict[str, Any]]:
         katz, lstm = built_in_task("katz"), Train("lstm", sources["lstm"], SMALL)
         transformer = Train("transformer", sources["transformer"], SMALL)
         cells["tuning", "three trials"] = cell_of(Train("rnn", sources["rnn"], SMALL).tuned(3))
-        cells["recall", "transformer"] = cell_of(Recall.on(transformer), context="window")
+        gentle = Train("transformer", sources["transformer"], SMALL | {"lr": 0.002})
+        cells["recall", "transformer"] = cell_of(Recall.on(gentle), context="window")
         derived = {("mixture", "two parts"): cell_of(Mix.on((katz, lstm)))}
         for base in [lstm, transformer, katz] if every_case else [lstm]:
             derived["cache", base.name] = cell_of(Control.on(base, "cache"))
@@ -157,7 +159,8 @@ def _start_jobs(cells: list[Cell], out: Path, executor: LocalExecutor) -> Iterat
 
 def _trace(record: Record | None) -> dict[str, Any]:
     if record and record.recall:
-        return {"losses": [], "recall": record.recall}
+        losses = [round(trial["train_loss"], 7) for trial in record.recall["trials"]]
+        return {"losses": losses, "pairs": record.recall["pairs"], "steps": recall_run._STEPS}
     assert record and record.test
     test = record.test
     buckets = [bucket for facet in test.breakdown.values() for bucket in facet]

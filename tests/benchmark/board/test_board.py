@@ -241,8 +241,17 @@ def test_tables_are_ordered_and_called_slices_by_the_value_of_their_budget(make)
     own = [replace(BUDGETS["quick"], name="medium", parameters=10**6), replace(BUDGETS["smoke"], name="glance")]
     records = [make(budget=name) for name in (*BUDGETS, "recipe")] + [make(budget=b.name, allowance=b) for b in own]
     tables = build_tables(records)
-    assert [table.key.budget for table in tables] == ["full", "long", "medium", "quick", "recipe", "glance", "smoke"]
-    assert ["(a slice)" in table.title for table in tables] == [False] * 5 + [True] * 2
+    assert [table.key.budget for table in tables] == [
+        "full",
+        "long",
+        "medium",
+        "quick",
+        "study",
+        "recipe",
+        "glance",
+        "smoke",
+    ]
+    assert ["(a slice)" in table.title for table in tables] == [False] * 6 + [True] * 2
 
 
 def long_table(make, rows):

@@ -52,6 +52,7 @@ def lab(tmp_path, monkeypatch):
 
 def ship(**best_by_model):
     place = {"budget": "smoke", "tokenizer": "word", "dataset": "other", "split": "strict", "data_digest": ""}
+    place |= {"contexts": ["document"]}
     searches = [
         place | {"model": model, "tokens": 9000, "tuning": {"trials": [{"settings": best, "valid_loss": 1.0}]}}
         for model, best in best_by_model.items()

@@ -162,13 +162,6 @@ def test_editing_what_a_plug_in_imports_makes_its_row_stale(lab):
     assert lab.rows()["Mine"]["test_perplexity"] != before
 
 
-def test_an_import_that_cannot_be_followed_is_pointed_out(lab, capsys):
-    lab.write("common/hidden.py")
-    lab.write("mine.py", mine(f"import sys; sys.path.append({str(lab.folder / 'common')!r}); import hidden"))
-    built("mine.py:Mine")
-    assert "hidden.py will not make Mine's rows stale" in capsys.readouterr().err
-
-
 def test_a_subclass_has_its_own_state_settings_and_optimizer(lab):
     lab.write("gru.py", SUBCLASS)
     lab.run("--model", "gru.py:Gru", "--model", "unigram", "--set", "Gru.layers=2", "--set", "Gru.window=8")

@@ -89,7 +89,7 @@ def test_moving_a_repository_changes_nothing(tmp_path, monkeypatch):
 HARMLESS = {
     "models/__init__.py", "pipeline/__init__.py", "scoring/__init__.py", "training/__init__.py",
     "pipeline/check_settings.py", "pipeline/diagnostics.py", "pipeline/check_run.py", "pipeline/inference.py",
-    "pipeline/shape.py", "pipeline/variants.py",
+    "pipeline/shape.py", "pipeline/variants.py", "pipeline/behaviour.py", "pipeline/guards.py",
     "pipeline/job.py", "pipeline/restore.py", "scoring/float64.py", "scoring/probes.py", "training/find_nan.py",
 }  # fmt: skip
 
@@ -107,6 +107,7 @@ def test_all_code_that_computes_is_hashed_and_no_other():
         "budgets.py",
         "common/context_window.py",
         "datamodules/batches.py",
+        "datamodules/recall.py",
         "registry/presets.py",
     }
 

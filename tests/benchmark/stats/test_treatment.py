@@ -80,6 +80,10 @@ def test_tuning_is_shown_as_it_was_recorded(make, fields, label):
     assert tuning_label(Row([make(**fields)])) == label
 
 
+def command_for(a, b):
+    return study_command(Row([a]), Row([b]))
+
+
 def test_a_much_larger_model_is_not_called_better(make):
     def verdict(parameters):
         return compare([make("Mine", 80, parameters=parameters, **MINE)], [make()])
@@ -88,14 +92,10 @@ def test_a_much_larger_model_is_not_called_better(make):
     assert (verdict(16_000_000).command, verdict(16_000_000).measured) == (COMMAND, "better")
 
 
-@pytest.mark.parametrize(("total", "body", "verdict"), [(1, 3, "better"), (1.9, 1, "better"), (1.3, 8, UNCLEAR)])
-def test_sizes_that_the_budget_itself_fits_do_not_rule_out_a_verdict(make, total, body, verdict):
-    other = make()
-    sizes = {
-        "parameters": round(total * other.parameters),
-        "non_embedding_parameters": body * other.non_embedding_parameters,
-    }
-    assert compare([make("Mine", 80, **sizes, **MINE)], [other]).verdict == verdict
+@pytest.mark.parametrize(("total", "body", "verdict"), [(1, 3, "better"), (1.9, 1, UNCLEAR), (1.3, 8, UNCLEAR)])
+def test_either_count_rules_out_a_verdict_unless_the_baseline_fell_short_of_its_budget(make, total, body, verdict):
+    sizes = {"parameters": round(total * 2_000_000), "non_embedding_parameters": body * 90_000}
+    assert compare([make("Mine", 80, **sizes, **MINE)], [make(non_embedding_parameters=90_000)]).verdict == verdict
 
 
 def test_smoke_gives_no_verdict_but_is_ranked(make):
@@ -202,6 +202,7 @@ def test_compare_lists_each_difference_in_treatment(make):
         ("tuning", "none", "preset"),
         ("parameters", "2.4M", "2M"),
         ("parameters without embeddings", "200k", "400k"),
+        ("batches", "shuffled rows of 64", "shuffled rows of 32"),
         ("optimizer", "adamw", "muon"),
         ("tokens in a batch", "512", "1024"),
         ("schedule", "cosine", "linear"),
@@ -221,7 +222,7 @@ def test_the_command_gives_a_corpus_as_the_user_gave_it(make):
         requests=[DataRequest(data[1], tokenizer="bpe", text_column="full text", vocab_size=500)], out="my runs"
     )
     place = {"dataset": "it's $new-vocab500", "tokenizer": "bpe", "budget": "long"}
-    words = shlex.split(study_command(make("Mine", request=grid.origin().request, **place, **MINE), make(**place)))
+    words = shlex.split(command_for(make("Mine", request=grid.origin().request, **place, **MINE), make(**place)))
     assert words[5:] == [*data, "--tokenizer", "bpe", "--budget", "long", *flags]
 
 
@@ -230,9 +231,9 @@ def test_the_command_gives_a_corpus_as_the_user_gave_it(make):
     [("entry:mine", "mine"), ("layer:module:a.b:C", "layer:a.b:C"), ("scratch:llama", "scratch:llama")],
 )
 def test_the_command_gives_a_model_as_the_user_gave_it(make, source, typed):
-    assert study_command(make(), make("Mine", source=source, baseline=False)).startswith(f"pplboard study {typed} --")
+    assert command_for(make(), make("Mine", source=source, baseline=False)).startswith(f"pplboard study {typed} --")
 
 
 def test_the_command_keeps_the_architectures_settings_and_leaves_size_and_tuning_to_the_study(make):
     mine = make("Mine", overrides={"depth": 4, "n_embd": 512, "lr": 0.1}, width_setting="n_embd", **MINE)
-    assert study_command(mine, make()) == COMMAND.replace(":Mine", ":Mine[depth=4]")
+    assert command_for(mine, make()) == COMMAND.replace(":Mine", ":Mine[depth=4]")

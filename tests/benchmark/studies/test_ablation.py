@@ -64,7 +64,7 @@ def test_variants_share_one_search_and_make_one_table(lab):
     assert "## Changes" in result.report.read_text() and "matched by parameters" in result.answers[0]
     assert all(each["differences"] == [] or "tuning" in each["differences"][0] for each in result.comparisons)
     assert "Gated[gate=true,tuned-lr] against" in lab.cli("compare", "Gated[gate=true]", "Gated[gate=false]")
-    flags = [f"--{name}={value}" for name, value in DATA.items()]
+    flags = ["--context=window", *(f"--{name}={value}" for name, value in DATA.items())]
     assert "1 to run" in lab.cli("run", "--model", "Gated[gate=true,tuned-lr]", "--seeds", "3", *flags)
     lab.cli("run", "--model", "lstm[tuned-lr]", *flags)
     assert "alone" in lab.rows()["lstm[tuned-lr]"]["tuning"] and "shared" in lab.rows()[pairs(result)[0][0]]["tuning"]
@@ -124,7 +124,7 @@ def test_every_study_is_kept_and_counts_the_other_models_that_were_tried(lab):
 
 def test_a_screen_never_scores_test_and_takes_the_stored_baseline(lab, monkeypatch):
     flags = {name: value for name, value in DATA.items() if name != "dataset"}
-    benchmark.run("unigram", "corpus", **flags)
+    benchmark.run("unigram", "corpus", context="window", **flags)
     scored, score = [], cell_run.CellRun.timed_score
     monkeypatch.setattr(
         cell_run.CellRun, "timed_score", lambda run, *given: scored.append(given[1] is run.test) or score(run, *given)

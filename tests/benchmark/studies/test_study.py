@@ -77,18 +77,21 @@ def test_a_study_with_a_ladder_writes_a_report_that_answers_every_question(lab, 
     monkeypatch.setattr(tuning, "_MOST_MOVES", {"lr": 1})
     monkeypatch.setattr("benchmark.api.study.gather_findings", gather_findings)
     monkeypatch.setattr(controls, "_MOST_MOVES", 0)
+    monkeypatch.setattr("benchmark.pipeline.recall_run._STEPS", 4)
     monkeypatch.setattr("benchmark.studies.ladder.RUNG_SCALES", [1, 2, 3])
     keywords = {"split": "standard", "devices": "cpu", "wandb": "off"}
     result = benchmark.study("mine.py:Bigram", "corpus", against="rnn", margin=90, ladder=True, **keywords)
     assert result.finished and list(result.to_pandas()["against"]) == ["rnn[tuned]"]
     assert {name: len(rows) for name, rows in result.evidence.items()} == {
-        "with_cache": 1, "context": 6, "rungs": 6, "multipliers": 1,
+        "with_cache": 1, "context": 6, "rungs": 6, "multipliers": 1, "carried_state": 1, "recall": 8,
     }  # fmt: skip
     page = result.report.read_text()
     assert page.index("is equivalent to rnn") < page.index("With a cache on both sides") < page.index("## Scores")
     assert all(
-        f"## {question}" in page for question in ("Does it use its context?", "What does it cost?", "Does it hold")
+        f"## {question}" in page
+        for question in ("Does it use its context?", "Does it recall?", "What does it cost?", "Does it hold")
     )
+    assert "With its state carried through each document" in page and "exam" in page
     command = next(line for line in page.splitlines() if line.startswith("    pplboard study")).split()[1:]
     again = lab.cli(*command)
     assert again.count("Plan: 0 to run") == again.count("Plan:") and result.report.read_text() == page
@@ -96,7 +99,7 @@ def test_a_study_with_a_ladder_writes_a_report_that_answers_every_question(lab, 
 
 def test_a_baseline_without_weights_is_not_trained_again_for_the_report(lab, monkeypatch):
     monkeypatch.setattr("benchmark.api.study.gather_findings", gather_findings)
-    lab.cli("run", "--model", "unigram", *lab.data)
+    lab.cli("run", "--model", "unigram", "--context", "window", *lab.data)
     shutil.rmtree("runs/checkpoints")
     output = lab.cli("study", "katz", "--against", "unigram", *lab.data)
     assert "unigram has a result here but no weights" in output and "] unigram" not in output
@@ -109,8 +112,8 @@ def test_the_baseline_is_the_best_on_valid_and_is_tuned_too(lab, monkeypatch):
 
 
 def test_a_shipped_search_spares_the_baselines_own(lab, monkeypatch):
-    lab.cli("run", "--model", "rnn", *lab.data)
-    lab.cli("run", "--model", "rnn", "--tune", "search", "--out", "search", *lab.data)
+    lab.cli("run", "--model", "rnn", "--context", "window", *lab.data)
+    lab.cli("run", "--model", "rnn", "--context", "window", "--tune", "search", "--out", "search", *lab.data)
     monkeypatch.setattr("sys.argv", ["tune_presets", "search"])
     tune_presets.main()
     presets.shipped_searches.cache_clear()
@@ -128,7 +131,7 @@ def test_a_search_that_confirms_carried_over_settings_reaches_the_stored_row(lab
     def run_with_search_on(dataset, digest):
         found = {"method": "search", "converged": True, "trials": [{"settings": {"lr": 0.01}, "valid_loss": 1.0}]}
         search = {"model": "rnn", "budget": "quick", "tokenizer": "word", "split": "standard", "tokens": 1000}
-        search |= {"dataset": dataset, "data_digest": digest, "tuning": found}
+        search |= {"dataset": dataset, "data_digest": digest, "contexts": ["document"], "tuning": found}
         presets.PRESETS_FILE.write_text(json.dumps([search]))
         presets.shipped_searches.cache_clear()
         return lab.cli("run", "--model", "rnn", *lab.data)
@@ -168,6 +171,7 @@ def test_what_cannot_be_studied_is_refused_before_training(lab, arguments, statu
 def test_a_plug_in_starts_from_the_tuned_settings_of_its_baseline(lab):
     tuning = {"trials": [{"settings": {"lr": 0.0123, "dropout": 0.3}, "valid_loss": 1.0}]}
     place = {"model": "lstm", "budget": "quick", "tokenizer": "word", "dataset": "other", "split": "strict"}
+    place |= {"contexts": ["document"]}
     presets.PRESETS_FILE.write_text(json.dumps([place | {"data_digest": "", "tokens": 9000, "tuning": tuning}]))
     lab.cli("run", "--model", "mine.py:Bigram", "--model", "lstm", *lab.data)
     mine, baseline = lab.records()
