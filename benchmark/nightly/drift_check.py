@@ -62,7 +62,7 @@ def choose_cell(cells: Sequence[Cell], store: Store, day: datetime.date) -> Cell
     seconds = {}
     for cell in cells:
         record = store.get(cell.slot)
-        trains = isinstance(cell.task, Train) and not cell.budget.rung
+        trains = type(cell.task) is Train and not cell.budget.rung
         if trains and record and record.key == cell.key and record.status == "ok":
             seconds[cell.slot] = (record.train_seconds or 0.0) * (1 + record.trials)
     if not seconds:

@@ -88,7 +88,7 @@ def scratch_factory(name: str) -> Callable[..., nn.Module]:
     }
     per_layer = {key: value for key, value in given.items() if isinstance(value, list) and len(value) == fields[depth]}
 
-    def network(vocab_size: int, window: int, checked: bool = True, **values: Any) -> Any:
+    def network(vocab_size: int, window: int, checked: bool, **values: Any) -> Any:
         wider = values[width] / fields[width]
         more_heads = values[heads] / fields[heads] if heads else 1
         for key in derived:
@@ -105,7 +105,7 @@ def scratch_factory(name: str) -> Callable[..., nn.Module]:
     @functools.cache
     def kinds_at(layers: int) -> frozenset[str]:
         with contextlib.suppress(Exception), torch.device("meta"):
-            return _kinds_of_layer(network(_SAMPLE_VOCABULARY, _SAMPLE_WINDOW, **sample | {depth: layers}))
+            return _kinds_of_layer(network(_SAMPLE_VOCABULARY, _SAMPLE_WINDOW, True, **sample | {depth: layers}))
         return frozenset()
 
     sample = dict(defaults)
@@ -119,13 +119,13 @@ def scratch_factory(name: str) -> Callable[..., nn.Module]:
 
     def build(vocab_size: int, window: int, **values: Any) -> nn.Module:
         if not values.pop(CHECKED):
-            return CausalLM(network(vocab_size, window, checked=False, **values))
+            return CausalLM(network(vocab_size, window, False, **values))
         if lost := whole - kinds_at(values[depth]):
             raise ModelError(
                 f"With {depth}={values[depth]} it has no {' and no '.join(sorted(lost))}, and so is not that "
                 f"architecture. Give {depth}={least} or more, or a config.json that is as shallow as you want it."
             )
-        built = network(vocab_size, window, **values)
+        built = network(vocab_size, window, True, **values)
         _require_scaled(built, values[width], {key: values[key] for key in sizes if values[key]}, vocab_size, window)
         return CausalLM(built)
 
