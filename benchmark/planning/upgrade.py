@@ -13,7 +13,6 @@ from benchmark.budgets import RUNG_SCALES
 from benchmark.common.files import digest
 from benchmark.common.paths import PACKAGE
 from benchmark.common.source import LAYER, SCRATCH
-from benchmark.datamodules.storage.cache import file_digest
 from benchmark.planning import presets
 from benchmark.planning.cell import Cell
 from benchmark.planning.configs import shipped_configs
@@ -65,7 +64,7 @@ def _old_code(record: Record, cell: Cell) -> str:
     else:
         ids = [revision(source.name, budget)]
     if not source.is_built_in:
-        ids.append(file_digest(presets.PRESETS_FILE))
+        ids += _old_hashes()["presets"]  # what it took from that file is checked as `inherited`
     ids = [joined([*ids, revision("tuning")] if record.trials else ids)]
     ids += _if_unchanged(record.control, budget) if record.control else []
     ids += _if_unchanged("context", budget) if record.context_length else []

@@ -13,6 +13,7 @@ SLACK = 1.05  # counts this close are equal: batch shapes and whole widths keep 
 FLOPS_SLACK = 1.1  # a step of width moves them by more than it does the parameters
 PRESET_TRIALS = 1.5  # settings that were not chosen for this row count as more than one trial, and less than two
 SIZES = {"parameters": "parameters", "non_embedding_parameters": "parameters without embeddings"}
+_NOT_GIVEN = "none from the harness"  # a user's model may have its own
 
 
 def tuning_label(row: Row) -> str:
@@ -229,7 +230,7 @@ def _positions(row: Row) -> str:
         return f"learned{alibi}"
     if attends:
         return f"rotary{alibi}"
-    return "none" if record.baseline else "none from the harness"
+    return _NOT_GIVEN
 
 
 def _convolution(row: Row) -> str:
@@ -238,7 +239,7 @@ def _convolution(row: Row) -> str:
     size = settings.get("conv", 4 * bool(added)) if added is not False else 0
     if "attention_conv" in settings and not settings["attention_conv"]:
         return f"{size} positions, but none before attention"
-    return f"{size} positions" if size else "none" if row.first.baseline else "none from the harness"
+    return f"{size} positions" if size else _NOT_GIVEN
 
 
 def _starting_weights(row: Row) -> str:

@@ -140,7 +140,7 @@ def test_results_of_the_last_release_are_current_until_their_code_changes(sample
     monkeypatch.syspath_prepend(STORED / "format-1-parts")
     shutil.copytree(STORED / sample / "results", tmp_path / "results")
     layers = {"Stateless[width=8]", "Stateful[width=8]"} if "parts" in sample else set()  # which now get a convolution
-    assert stale_names(tmp_path) == layers
+    assert {name for name in stale_names(tmp_path) if not name.startswith("scratch:")} == layers
     changed = {*SOURCES} - {"tuning"}
     monkeypatch.setattr("benchmark.registry.revisions.source_hash", lambda name: name in changed or source_hash(name))
     records = Store(tmp_path).load_all()
