@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_FLAGS)
 
-.PHONY: run test lint pin presets exam gpu-check
+.PHONY: run test lint pin presets exam gpu-check cpu-torch
 
 run: .venv/installed
 	$(BIN)/python -m benchmark run --all $(ARGS)
@@ -29,6 +29,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+# On Linux, pip's own choice brings gigabytes of CUDA. uv knows where the CPU build is.
+cpu-torch:
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) uv
+	$(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu --constraint constraints.txt torch
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

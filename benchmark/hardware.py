@@ -65,7 +65,7 @@ def library_versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: metadata.version(name) for name in names}}
 
 
-def choose_devices(asked: str) -> list[str]:
+def choose_devices(asked: str, flag: str = "--devices") -> list[str]:
     """One entry for each worker: `cpu`, `mps`, or `cuda:ID` with the ID as CUDA_VISIBLE_DEVICES spells it."""
     names = [name.strip().lower() for name in asked.split(",")]
     if set(names) == {"cpu"}:
@@ -85,10 +85,10 @@ def choose_devices(asked: str) -> list[str]:
         here = (
             f"GPUs 0 to {len(gpus) - 1} are visible, so name each once, as in 0,1" if gpus else "No CUDA GPU is visible"
         )
-        raise UsageError(f"--devices {asked} cannot be used. {here}. Other choices: {'; '.join(choices)}.")
+        raise UsageError(f"{flag} {asked} cannot be used. {here}. Other choices: {'; '.join(choices)}.")
     chosen = [gpus[int(index)] for index in indices]
     if faults := _faults(chosen):
-        raise UsageError(f"{next(iter(faults.values()))} Fix that, or use --devices auto, which leaves it out.")
+        raise UsageError(f"{next(iter(faults.values()))} Fix that, or use {flag} auto, which leaves it out.")
     return chosen
 
 

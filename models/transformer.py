@@ -23,12 +23,7 @@ class Transformer(StackModel):
     presets = {budget: settings | {"conv": 4} for budget, settings in STACK_PRESETS.items()} | {
         # Without ALiBi, it does worse with a longer window at this size.
         "study": STACK_PRESETS["study"] | {"conv": 4, "attention_alibi": True},
-        # The shape and optimizer of Transformer-XL base, without its memory, rounded to multiples of 8.
-        "full-large": {
-            "layers": 16, "heads": 8, "expansion": 5.0, "window": 152, "batch_tokens": 9728, "dropout": 0.1,
-            "optimizer": "adamw", "lr": 0.00025, "weight_decay": 0.0, "clip": 0.25, "schedule": "cosine", "conv": 0,
-        },
-    }  # fmt: skip
+    }
 
     @dataclass(frozen=True)
     class Settings(StackModel.Settings):

@@ -1,13 +1,13 @@
 """Measures pplboard beside its peers, in one run. Use a quiet machine.
 
 python -m tools.bench_peers --data-dir DIR [--kenlm KENLM/build/bin] [--examples EXAMPLES/word_language_model]
+    [--nanogpt NANOGPT]
 
 A shared host changes speed from second to second, so rates are those of each side's fastest stretch.
 """
 
 import argparse
 import contextlib
-import functools
 import itertools
 import math
 import os
@@ -35,7 +35,6 @@ from benchmark.datamodules.request import DataRequest
 from benchmark.datamodules.storage.prepared import Prepared, Side
 from benchmark.hardware import describe
 from benchmark.models.base.trainable import TrainableModel
-from benchmark.records.store import Store
 from benchmark.registry.loading import load_class
 from benchmark.registry.plugins import identify
 from benchmark.scheduling.local import ALLOCATOR
@@ -45,6 +44,7 @@ from benchmark.training.build import build_model
 from benchmark.training.config import TrainConfig
 from benchmark.training.settings import sized_settings
 from benchmark.training.trainer import train, training_precision
+from tools import bench_nanogpt
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TARGET_PERPLEXITY = 117.6
@@ -158,22 +158,6 @@ def lstm_speed(data: Prepared, examples: Path, folder: Path, steps: int) -> None
         )
 
 
-def whole_cell(name: str, previous: Path, data_dir: str, folder: Path) -> None:
-    """The command from start to end, here and in another checkout. This side takes the width that that one fitted."""
-    times, results, settings = [], [], []
-    for checkout in (previous, Path(__file__).parents[1]):
-        program, out = [sys.executable, "-m", "benchmark"], Path(tempfile.mkdtemp(dir=folder))
-        call = functools.partial(subprocess.run, cwd=checkout, check=True, capture_output=True)
-        call([*program, "prepare", "ptb", "--data-dir", data_dir])
-        flags = ["--model", name, "--dataset", "ptb", "--data-dir", data_dir, "--out", out, "--wandb", "off"]
-        times.append(timed(functools.partial(call, [*program, "run", *flags, *settings]))[0])
-        [record] = Store(out).load()
-        assert record.valid
-        results.append(f"{times[-1]:.0f} s, valid {record.valid.perplexity:.1f}")
-        settings = ["--set", f"{name}.width={record.settings['width']}"]
-    row(f"A whole `quick` cell of `{name}`, `ptb`", results[1], results[0], f"{times[0] / times[1]:.2f} times faster")
-
-
 def generation(data: Prepared, length: int = 300) -> None:
     model = build_model(load_class(identify(f"{EXAMPLE_PLUG_IN}:GatedConv")[1]), {}, data, 0).eval()
     ours = TrainedModel(model.name, [model], [1.0], data.tokenizer)
@@ -261,12 +245,13 @@ def start_up(data_dir: str, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = ("counts", "lstm", "target", "cell", "generate", "harness", "start-up")
+    parts = ("counts", "lstm", "target", "nanogpt", "generate", "harness", "start-up")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", required=True)
     parser.add_argument("--kenlm", type=Path, help="the folder that holds lmplz and query")
     parser.add_argument("--examples", type=Path, help="word_language_model, in a clone of pytorch/examples")
-    parser.add_argument("--previous", type=Path, help="a checkout of an earlier pplboard")
+    parser.add_argument("--nanogpt", type=Path, help="a clone of karpathy/nanoGPT")
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.001, 0.002, 0.004], help="to try for nanoGPT")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--steps", type=int, default=2000 if DEVICE.type == "cuda" else 48)
     args = parser.parse_args()
@@ -276,7 +261,7 @@ def main() -> None:
     torch.set_flush_denormal(True)
     wanted = set(args.only)
     peers = [(args.kenlm, "lmplz", {"counts"}), (args.examples, "main.py", {"lstm", "target"})]
-    for path, file, needing in [*peers, (args.previous, "pyproject.toml", {"cell"})]:
+    for path, file, needing in [*peers, (args.nanogpt, "train.py", {"nanogpt"})]:
         if wanted & needing and not (path and (path / file).is_file()):
             print(f"Skipping {' and '.join(sorted(needing))}: the peer's {file} was not found.", file=sys.stderr)
             wanted -= needing
@@ -293,8 +278,9 @@ def main() -> None:
             lstm_speed(standard(dataset), args.examples, folder, args.steps)
         if "target" in wanted:
             time_to_target(standard("ptb"), args.examples, folder)
-        for model in ("lstm", "transformer") if "cell" in wanted else ():
-            whole_cell(model, args.previous, str(Path(args.data_dir).resolve()), folder)
+        if "nanogpt" in wanted:
+            for cells in bench_nanogpt.rows(args.nanogpt, standard("ptb"), folder, args.rates):
+                row(*cells)
         if "generate" in wanted:
             generation(standard("ptb"))
         if "harness" in wanted:

@@ -111,6 +111,8 @@ def check(args: argparse.Namespace, folder: Path, report: Report) -> None:
     for step in (
         steps.every_model,
         steps.probes,
+        steps.own_kernels,
+        steps.compiled_against_plain,
         steps.kill_and_resume,
         steps.bf16_against_fp32,
         steps.sharing_a_gpu,

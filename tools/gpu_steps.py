@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import os
 import signal
 import subprocess
@@ -71,6 +72,26 @@ class Steps:
         arguments = ["check", "transformer", f"--budget={budget}", f"--devices={self.device}"]
         status, output = self._call("benchmark", *arguments, *_data_flags(self.corpora[-1]))
         yield status == 0, f"check transformer, at {budget}\n{output}"
+
+    def own_kernels(self) -> Iterator[Finding]:
+        layers = {"Bf16Only": PLUGINS}
+        if (self.device_type == "cuda" or os.environ.get("TRITON_INTERPRET")) and importlib.util.find_spec("triton"):
+            layers["TritonShift"] = PLUGINS.with_name("gpu_triton.py")
+        else:
+            yield None, "TritonShift needs Triton, and a CUDA GPU or TRITON_INTERPRET=1"
+        records = self._run("kernels", *(f"--model=layer:{file}:{name}+cache" for name, file in layers.items()))
+        for name in layers:
+            precision = "bf16" if name == "Bf16Only" else "fp32"
+            for record in (records[name], records[f"{name}+cache"]):
+                yield record.status == "ok" and record.scoring_precision == precision, _describe(record)
+            status, output = self._call("benchmark", "generate", name, "the", f"--out={self.folder / 'kernels'}")
+            yield status == 0, f"generate {name}\n{output}"
+
+    def compiled_against_plain(self) -> Iterator[Finding]:
+        record = self._run("compiled", "--model=transformer[compile=true]")["transformer[compile=true]"]
+        gap = _valid_loss(record) - _valid_loss(self._records("models", self.corpora[0])["transformer"])
+        passed = abs(gap) <= TRAINING_TOLERANCE and "uncompiled" not in str(record.notes)
+        yield passed, f"{_describe(record)}; {gap:+.2g} in valid loss against plain steps"
 
     def kill_and_resume(self) -> Iterator[Finding]:
         arguments, saved = ["--model=lstm", "--checkpoint-every=0.01s"], []

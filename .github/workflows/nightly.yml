@@ -38,6 +38,8 @@ jobs:
           path: ${{ env.KEPT }}
           key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: nightly-
+      - if: ${{ !vars.GPU_RUNNER }}
+        run: make cpu-torch
       - run: make .venv/installed
       - name: Refresh the board
         timeout-minutes: 330 # leaves time to save the cache

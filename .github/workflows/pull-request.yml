@@ -25,6 +25,7 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      - run: make cpu-torch
       - run: bash .ci/run
       - name: Test on Slurm, whose daemons need root
         run: sudo .venv/bin/python -B -m pytest -p no:cacheprovider tests/benchmark/scheduling/test_slurm.py

@@ -69,13 +69,17 @@ def one_trainable_model(command: str, tasks: Sequence[AnyTask]) -> Train:
 
 def check_model(cell: Cell, data: Prepared, devices: str) -> "CheckRun":
     """Prints the report."""
-    from benchmark.pipeline.check_run import CheckRun  # these import torch
+    import torch
+
+    from benchmark.pipeline.check_run import CheckRun
     from benchmark.pipeline.check_settings import check_settings
     from benchmark.scheduling.worker import cause_of, silence_lightning
 
     task, device = cell.task, torch_device(choose_devices(devices)[0])
     check_settings(task)
     silence_lightning()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # where Triton launches its kernels
     checked = CheckRun(cell, data, device)
     try:
         print(checked.run())

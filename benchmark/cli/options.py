@@ -106,6 +106,7 @@ def positive(text: str) -> int:
 
 def add_trained_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a row of the board, or a checkpoint folder")
+    parser.add_argument("--device", help="cpu, cuda or mps (default: the CPU, if the model runs there)")
     add_flags(parser, RowFilters)
 
 
@@ -113,4 +114,4 @@ def trained_model(args: argparse.Namespace) -> "TrainedModel":
     from benchmark.pipeline.inference import load
 
     options = parsed(args, RowFilters)
-    return load(args.model, options.folder, **options.filters())
+    return load(args.model, options.folder, device=args.device, **options.filters())

@@ -3,7 +3,6 @@
 import datetime
 import math
 import shutil
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from benchmark.records.record import Record
 from benchmark.records.store import Store
 from benchmark.scheduling.progress import Progress
 from benchmark.scheduling.scheduler import Limits, Scheduler
-from benchmark.stats.comparison import DRIFT_TOLERANCE, ONE_SEED_TOLERANCE
+from benchmark.stats.comparison import DRIFT_TOLERANCE, rerun_tolerance
 
 _AFFORDABLE_SECONDS = 600
 
@@ -42,15 +41,14 @@ class DriftCheck:
 
     @property
     def tolerance(self) -> float:
-        """In nats. Other rounding sends training along another path, as another seed does."""
+        """In nats."""
         assert self.fresh
         setting = ("hardware", "precision", "versions", "notes")
         alike = all(getattr(self.stored, name) == getattr(self.fresh, name) for name in setting)
         if self.stored.kind == "count" or (alike and self.stored.device == "cpu"):
             return math.log1p(DRIFT_TOLERANCE)
         losses = [seed.test.loss for seed in self.seeds if seed.test and math.isfinite(seed.test.loss)]
-        spread = statistics.stdev(losses) if len(losses) > 1 else 0.0
-        return max(math.log1p(ONE_SEED_TOLERANCE), 3 * math.sqrt(2) * spread)  # of a difference between two runs
+        return rerun_tolerance(losses or [0.0])
 
     @property
     def failed(self) -> bool:

@@ -12,14 +12,14 @@ import torch
 from benchmark.budgets import Budget
 from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.batches import Stream, TrainingBatches
-from benchmark.models.base.constructor import on_any_device, without_side_effects
+from benchmark.models.base.constructor import without_side_effects
+from benchmark.models.base.kernels import NARROW_WIDTHS
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.planning.tasks import Task
 from benchmark.registry.loading import load_class, noting_imports
 from benchmark.scoring.scorer import evaluating
 
 _VOCABULARY = 251
-_WIDTHS = (48, 64, 128, 96)  # the first that it takes
 _PLAIN_WINDOW, _LONG_WINDOW = 64, 256
 _PROJECTIONS = 3
 
@@ -49,7 +49,7 @@ def _small_settings(model_class: Any, task: Task, budget: Budget) -> list[dict[s
     own = {name: value for name, value in own.items() if name != "vectors"}
     windows = [{"window": window} for window in (max(_LONG_WINDOW, budget.window), _PLAIN_WINDOW)]
     has_window = model_class.takes_budgets_window and "window" in model_class.Settings.__dataclass_fields__
-    widths = [{model_class.width_setting: width} for width in _WIDTHS] if model_class.width_setting else []
+    widths = [{model_class.width_setting: width} for width in NARROW_WIDTHS] if model_class.width_setting else []
     chosen = windows if has_window and "window" not in task.overrides else [{}]
     return [own | window | width for width in [*widths, {}] for window in chosen]
 
@@ -74,7 +74,7 @@ def _measure(model_class: Any, settings: dict[str, Any]) -> list[float]:
                 nats = model.target_log_probs(features, moved.targets).cpu().double().numpy()
             return (np.random.default_rng(1).normal(size=(_PROJECTIONS, len(nats))) @ nats).tolist()
 
-        found = [float(model.parameter_counts()[0]), _attributes(model), *on_any_device(model, losses)]
+        found = [float(model.parameter_counts()[0]), _attributes(model), *model.autocast.on_any_device(model, losses)]
         with contextlib.suppress(Exception):  # its optimizer may need a Trainer
             (loss := model.train().training_step(batch.to(model.device), 0)).backward()
             found.append(loss.item())

@@ -20,6 +20,7 @@ from benchmark.planning.cell import Cell
 from benchmark.registry.loading import load_class
 from benchmark.scoring.probes import probe
 from benchmark.scoring.scorer import is_built_in, score, stream_of
+from benchmark.stats.treatment import COST_LIMIT
 from benchmark.training.build import build_model, log_excess, parameter_targets
 from benchmark.training.config import TrainConfig
 from benchmark.training.settings import resolve_settings
@@ -27,7 +28,6 @@ from benchmark.training.trainer import train
 
 _STEPS = 24  # enough to open a gate that starts at zero
 _SCORED_TOKENS = 4_000
-_FAIR_RATIO = 1.5
 
 
 class CheckRun:
@@ -82,12 +82,14 @@ class CheckRun:
         return self._report(model, training, scoring)
 
     def _check_size(self, model: TrainableModel) -> None:
-        ratio = math.exp(log_excess(model.parameter_counts(), parameter_targets(self.budget, self.data)))
-        if not 1 / _FAIR_RATIO <= ratio <= _FAIR_RATIO:
-            advice = "" if model.width_setting else " An argument named `width` would be fitted to the budget."
-            self.warnings.append(
-                f"It has {ratio:.2f} times the budget's size. Resize it for a fair comparison.{advice}"
-            )
+        counts, targets = model.parameter_counts(), parameter_targets(self.budget, self.data)
+        ratio, advice = math.exp(log_excess(counts, targets)), "Resize it for a fair comparison."
+        if not model.width_setting:
+            advice += " An argument named `width` would be fitted to the budget."
+        elif counts[1] > COST_LIMIT * targets[1]:  # a narrow table hides that in the total
+            ratio, advice = counts[1] / targets[1], "Lower the sizes that do not follow its width, such as its heads'."
+        if not 1 / COST_LIMIT <= ratio <= COST_LIMIT:
+            self.warnings.append(f"It has {ratio:.2f} times the budget's size. {advice}")
 
     def _train_briefly(self, model: TrainableModel) -> float:
         """Returns the seconds that a token takes."""

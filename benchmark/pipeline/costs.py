@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 from torch.utils import flop_counter
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -24,6 +25,7 @@ from torch.utils._pytree import tree_leaves
 from benchmark.datamodules.batches import Batch, Stream, TrainingBatches
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.base.trainable import TrainableModel
+from benchmark.models.layers.cross_entropy import small_slices
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.decoding import decoding
 from benchmark.scoring.scorer import copy_of
@@ -32,7 +34,7 @@ LONG_CONTEXT = 2048  # tokens
 _DECODED_TOKENS = 32
 _STEPS = 2
 _NOTICEABLE = 0.03  # a share of the FLOPs
-_HEAVY = re.compile(r"rnn|lstm|gru|attention|fft|solve|linalg_(?!vector_norm)|conv|mm$|mv$|dot$|linear$|dist")
+_HEAVY = re.compile(r"rnn|lstm|gru|attention|fft|solve|linalg_(?!vector_norm)|conv|mm$|mv$|dot$|linear|dist")
 aten = torch.ops.aten
 
 
@@ -42,7 +44,7 @@ def training_costs(model: TrainableModel, train: Stream, tokens: int, micro_batc
         twin = copy_of(model).train()
         batches = TrainingBatches(train, twin.batching, twin.settings.batch_tokens, micro_batches=micro_batches)
         steps = [batch.to(model.device) for batch in itertools.islice(batches, _STEPS)]
-        with _Watch(twin) as watch, _unfused_recurrences():
+        with _Watch(twin) as watch, _OwnKernels(watch), _unfused_recurrences(), small_slices():
             per_token = _flops_per_token(twin, steps, progress=0.0)
             # Each element is multiplied and summed, in the forward pass and twice in the backward one.
             if 6 * watch.outer_products > _NOTICEABLE * per_token * sum(len(batch.targets) for batch in steps):
@@ -148,6 +150,19 @@ class _Watch(TorchDispatchMode):
         self.held -= size
 
 
+class _OwnKernels(TorchFunctionMode):
+    """Triton's kernels pass PyTorch by. All that shows of one is that it takes a tensor's address."""
+
+    def __init__(self, watch: _Watch) -> None:
+        super().__init__()
+        self.watch = watch
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.data_ptr:
+            self.watch.uncounted.add("kernels of its own")
+        return func(*args, **(kwargs or {}))
+
+
 class _KeysAndValues(TorchDispatchMode):
     """Adds up what is multiplied to give a square of positions, and what such a square multiplies."""
 
@@ -177,6 +192,7 @@ def _convolution_backward(
 _FORMULAS: dict[Any, Any] = {
     aten.addmm_: lambda _, left, right, **__: 2 * math.prod(left) * right[1],
     aten.linalg_solve_triangular: lambda matrix, wanted, **_: math.prod(wanted) * matrix[-1],
+    aten.linear_backward: lambda x, grad, weight, wanted, **_: 2 * math.prod(x) * weight[0] * sum(wanted[:2]),  # of MPS
     aten.convolution_backward: _convolution_backward,
     aten._scaled_dot_product_flash_attention_for_cpu: lambda *shapes, **_: flop_counter.sdpa_flop_count(*shapes[:3]),
     aten._scaled_dot_product_flash_attention_for_cpu_backward: (

@@ -5,7 +5,6 @@ from typing import Any
 from benchmark.errors import Refused
 from benchmark.hardware import library_versions
 from benchmark.models.base.language_model import LanguageModel
-from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.cell_run import CellRun
 from benchmark.pipeline.restore import restore
 from benchmark.planning.plan import trained_result
@@ -15,7 +14,7 @@ from benchmark.records.record import Record
 _OF_TRAINING = (  # the fields that it takes from the trained row
     *("kind", "parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds", "precision"),
     *("trials", "tuning", "width_setting", "outside_data", "train_flops", "uncounted_operations", "peak_memory_bytes"),
-    *("warnings", "attends", "buffer_values"),
+    *("warnings", "attends", "buffer_values", "scoring_precision"),
 )
 
 
@@ -30,8 +29,7 @@ class DerivedRun(CellRun):
             raise Refused(
                 f"{base.name} learns from the text that it scores, so it takes no control and no set context."
             )
-        model = restore(checkpoint_folder(self.job.out, base.slot))
-        model = model if isinstance(getattr(model, "base", model), CountModel) else model.to(self.device)
+        model = restore(checkpoint_folder(self.job.out, base.slot), self.device)
         fields = {name: getattr(base, name) for name in _OF_TRAINING} | self.rescore(model, base)
         fields["settings"] = base.settings | fields.get("settings", {})
         return self.cell.record("ok", versions=base.versions | library_versions(), **fields)

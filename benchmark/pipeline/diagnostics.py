@@ -75,7 +75,8 @@ def mixer_warnings(model: LanguageModel) -> list[str]:
         x = torch.randn(2, settings.window, settings.width, generator=torch.Generator().manual_seed(0)).to(model.device)
         replaced, reordered = x.clone(), x.clone()
         replaced[:, : time - 1], reordered[:, : time - 1] = x[:, : time - 1].flip(2), x[:, : time - 1].flip(1)
-        y, *others = (cast(Any, copy).blocks[0].mixer(each)[0][:, time - 1] for each in (x, replaced, reordered))
+        mixer, inputs = cast(Any, copy).blocks[0].mixer, (x, replaced, reordered)
+        y, *others = model.autocast(model.device, lambda: [mixer(each)[0][:, time - 1] for each in inputs])
     sees, orders = (bool((other - y).norm() > _MIXER_TOLERANCE * y.norm()) for other in others)
     rest = "Only the short convolution before it does" if block.conv else "Nothing else in the model does"
     if not sees:

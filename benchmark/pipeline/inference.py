@@ -14,6 +14,7 @@ from torch import nn
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 from benchmark.errors import UsageError
+from benchmark.hardware import choose_devices, torch_device
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.decoding import decoding
@@ -194,6 +195,7 @@ def load(
     tokenizer: str | None = None,
     budget: str | None = None,
     context: str | None = None,
+    device: str | None = None,
 ) -> TrainedModel:
     """Opens a trained model. Raises UsageError if its checkpoint is missing or damaged.
 
@@ -201,6 +203,7 @@ def load(
         model: A row's name, such as `lstm`, `lstm[layers=2]` or `lstm@1` for a seed; or a checkpoint's folder.
         out: The folder that `run` wrote to.
         dataset, split, tokenizer, budget, context: These choose among rows of one name. The dataset may be a path.
+        device: Such as `cuda` or `mps`. By default it is the CPU, or a GPU for a model that runs nowhere else.
     """
     folder = Path(model).parent if Path(model).name == checkpoints.MANIFEST else Path(model)
     if not (folder / checkpoints.MANIFEST).is_file():
@@ -211,8 +214,9 @@ def load(
         folder = checkpoints.checkpoint_folder(Path(out), record.slot)
         checkpoints.require_weights(Path(out), record)
     manifest = checkpoints.open_manifest(folder)
+    place = torch_device(choose_devices(device, "--device")[0]) if device else None
     if "parts" not in manifest:
-        return TrainedModel(manifest["name"], [restore(folder)], [1.0], Tokenizer.load(folder))
+        return TrainedModel(manifest["name"], [restore(folder, place)], [1.0], Tokenizer.load(folder))
     keys = manifest["settings"]["part_keys"]
-    models = [restore_part(folder, slot, key) for slot, key in zip(manifest["parts"], keys, strict=True)]
+    models = [restore_part(folder, slot, key, place) for slot, key in zip(manifest["parts"], keys, strict=True)]
     return TrainedModel(manifest["name"], models, manifest["settings"]["weights"], Tokenizer.load(folder))

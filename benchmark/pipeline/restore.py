@@ -10,31 +10,35 @@ from benchmark.common.source import Source
 from benchmark.errors import UsageError
 from benchmark.models.base.constructor import without_side_effects
 from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.ngram.base import CountModel
 from benchmark.models.wrappers.cache import Cache
 from benchmark.models.wrappers.dynamic import Dynamic
 from benchmark.records.checkpoints import open_manifest
 from benchmark.records.store import Store
 from benchmark.registry.loading import load_class, loaded_version
+from benchmark.scoring.scorer import where_it_runs
 
 
-def restore(folder: Path) -> LanguageModel:
+def restore(folder: Path, device: torch.device | None = None) -> LanguageModel:
+    """Without a device, on the CPU if it runs there. A count model is always on the CPU."""
     manifest = open_manifest(folder)
-    model: LanguageModel
     if control := manifest.get("control"):
-        base = restore_part(folder, manifest["base_slot"], manifest["base_key"])
-        model = (Cache if control == "cache" else Dynamic)(base.vocab_size, base, **manifest["settings"])
-    else:
-        model = _build(folder, manifest)
+        base = restore_part(folder, manifest["base_slot"], manifest["base_key"], device)
+        device = base.device
+        wrapper = (Cache if control == "cache" else Dynamic)(base.vocab_size, base.cpu(), **manifest["settings"])
+        wrapper.load_weights(folder)
+        return wrapper.to(device).eval()
+    model = _build(folder, manifest)
     model.load_weights(folder)
-    return model.eval()
+    return (model.to(device) if device and not isinstance(model, CountModel) else where_it_runs(model)).eval()
 
 
-def restore_part(folder: Path, slot: str, key: str) -> LanguageModel:
+def restore_part(folder: Path, slot: str, key: str, device: torch.device | None) -> LanguageModel:
     """A model that the checkpoint in `folder` is made from."""
     if open_manifest(folder.parent / slot)["key"] != key:
         name = open_manifest(folder)["name"]
         raise UsageError(f"A part of {name} has been trained again since. Run its --mix or its --model again.")
-    return restore(folder.parent / slot)
+    return restore(folder.parent / slot, device)
 
 
 def _build(folder: Path, manifest: dict[str, Any]) -> LanguageModel:

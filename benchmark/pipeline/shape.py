@@ -5,8 +5,6 @@ import dataclasses
 import io
 from typing import Any
 
-import torch
-
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import DEPTH, without_side_effects
 from benchmark.models.base.language_model import LanguageModel
@@ -15,7 +13,7 @@ from benchmark.models.base.trainable import TrainableModel
 from benchmark.pipeline.costs import training_costs
 from benchmark.planning.cell import Cell
 from benchmark.registry.loading import load_class
-from benchmark.scoring.scorer import stream_of
+from benchmark.scoring.scorer import stream_of, where_it_runs
 from benchmark.training.build import build_model, parameter_counts
 from benchmark.training.settings import resolve_settings
 
@@ -37,7 +35,7 @@ def flops_per_token(model_class: type[LanguageModel], settings: dict[str, Any], 
         return counts and 6.0 * counts[0]
     settings = settings | {"batch_tokens": min(settings["batch_tokens"], _COUNTED_TOKENS)}
     with contextlib.suppress(Exception), without_side_effects(), contextlib.redirect_stderr(io.StringIO()):
-        model = build_model(model_class, settings, data, seed=0)
+        model = where_it_runs(build_model(model_class, settings, data, seed=0))
         assert isinstance(model, TrainableModel)
         return training_costs(model, stream_of(data.train, "document"), _TOKENS, 1)["train_flops"] / _TOKENS
     return None
@@ -48,10 +46,9 @@ def runs_only_at(cell: Cell, data: Prepared, window: int) -> bool:
     model_class = load_class(cell.task.source, cell.task.parts)
 
     def reads_its_rows(cell: Cell) -> bool:
-        with contextlib.suppress(Exception), without_side_effects(), torch.no_grad():
+        with contextlib.suppress(Exception), without_side_effects():
             settings = resolve_settings(model_class, cell, data)
-            model = model_class(data.vocab_size, **settings).eval()
-            model.features(torch.zeros(1, model.batching.window, dtype=torch.int64))
+            model = where_it_runs(model_class(data.vocab_size, **settings))
             return model.batching.window >= settings.get("row_length", 0)
         return False
 

@@ -33,6 +33,7 @@ from benchmark.records.record import TUNED_SETTINGS, Record
 from benchmark.registry.loading import load_class, loaded_version
 from benchmark.registry.plugins import package_versions
 from benchmark.scoring.aggregate import total
+from benchmark.scoring.float64 import lowest_precision
 from benchmark.scoring.scorer import copy_of
 from benchmark.training.build import build_model
 from benchmark.training.config import History, TrainConfig
@@ -55,7 +56,9 @@ class TrainRun(CellRun):
         self.probe(model, 1)
         if cell.task.runs_users_code and isinstance(model, TrainableModel):
             self.warnings += [*trained_warnings(model, data.valid.tokens), *mixer_warnings(model)]
-            fields["buffer_values"] = buffer_values(model)
+            fields |= {"buffer_values": buffer_values(model), "scoring_precision": lowest_precision(model)}
+            if fields["scoring_precision"] != "fp32":
+                model.notes.append(f"scored in {fields['scoring_precision']}, which its code needs")
         sample, _ = self.timed_score(model, _sample(data.train))
         require_unread_corpus(cell)
         settings = public_settings(dataclasses.asdict(model.settings))

@@ -161,7 +161,8 @@ class Record:
     tokens_trained: int | None = None
     train_seconds: float | None = None
     hardware: str = ""
-    precision: str = ""
+    precision: str = ""  # of training
+    scoring_precision: str = "fp32"  # the lowest that the model computed in when it was scored
     protocol: dict[str, Any] = field(default_factory=dict)
     trials: int = 0
     tuning: dict[str, Any] = field(default_factory=dict)  # empty if untuned

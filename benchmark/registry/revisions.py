@@ -30,7 +30,7 @@ _SCORING = "common/context_window datamodules/batches pipeline/cell_run pipeline
 _SCORING += " scoring/aggregate scoring/breakdown scoring/scorer"
 _FITTING = f"{_SCORING} pipeline/train_run pipeline/screen_run training/build training/settings"
 _TRAINING = f"{_FITTING} budgets training/callbacks training/config training/resume training/trainer"
-_TRAINING += " training/pairing models/transformer"
+_TRAINING += " training/compiling training/pairing models/transformer"
 _CONTROL = f"{_SCORING} pipeline/derived_run pipeline/control_run pipeline/controls pipeline/mixtures"
 SOURCES = {
     "plug-in": f"{_TRAINING} registry/presets models/base/module_adapter models/base/neural pipeline/pretrained_run",

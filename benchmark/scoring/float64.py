@@ -1,4 +1,4 @@
-"""Runs a model in float64 (float32 on MPS), to tell rounding error from a real leak."""
+"""Runs a model in float64 (float32 on MPS), to tell rounding from a leak; and finds the precision that it uses."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from benchmark.models.base.constructor import without_side_effects
+from benchmark.models.base.kernels import HALVES
 from benchmark.models.base.language_model import LanguageModel
+from benchmark.scoring.scorer import copy_of, evaluating
 
-_HALVES = (torch.float16, torch.bfloat16)
 _CASTS = (Tensor.half, Tensor.bfloat16, Tensor.float)
 
 
@@ -42,10 +44,20 @@ class Float64Mode(TorchFunctionMode):
         return value
 
 
-class HalfPrecisionDetector(TorchFunctionMode):
-    seen = False
+def lowest_precision(model: LanguageModel) -> str:
+    """Of the tensors that it makes when it is scored."""
+    with without_side_effects(), evaluating(model), evaluating(copy_of(model)) as twin, _Halves() as halves:
+        twin.features(torch.zeros(1, model.context_window.window, dtype=torch.int64, device=model.device))
+    return min(halves.seen, default="fp32")
+
+
+class _Halves(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[str] = set()
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        self.seen |= isinstance(result, Tensor) and result.dtype in _HALVES
+        if isinstance(result, Tensor) and result.dtype in HALVES:
+            self.seen.add(HALVES[result.dtype])
         return result

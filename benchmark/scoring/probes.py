@@ -16,16 +16,19 @@ from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.models.ngram.mle import MLE
-from benchmark.scoring.float64 import Float64Mode, HalfPrecisionDetector, upcast
+from benchmark.scoring.float64 import Float64Mode, upcast
 from benchmark.scoring.scorer import copy_of, evaluating, is_built_in
 
 _ROWS = 3
 _TOLERANCE = 1e-3  # nats
-_HALF_PRECISION_TOLERANCE = 0.25  # only between batches of different shapes, whose sums run in another order
+_LOOSEST_TOLERANCE = 0.25  # only between batches of different shapes, which may take another kernel
+_NUDGE = 1e-3  # of each weight: about a step of TF32
+_WORST_ROUNDING = 50  # times the median
 _MASS_TOLERANCE = 1e-3
 _SCAN_TOKENS, _MOST_SUSPECTS = 2**12, 8
 _TRAINING_PASSES, _TRAINING_TOLERANCE = 6, 0.01
 _ROUNDING_GAIN = 0.01  # the most, in nats a token, that is put down to rounding
+_COARSE = "its kernels round more coarsely than float32, as TF32 and bfloat16 do"
 
 
 def probe(
@@ -77,18 +80,20 @@ def _faults(check: Callable[..., None], *arguments: int) -> list[str]:
 
 def _without_rounding(leaks: list[str], prober: "_Prober", text: np.ndarray, most_cuts: int) -> list[str]:
     """An FFT, or a batch of another shape, rounds differently. That vanishes in float64, and a leak does not."""
-    with contextlib.suppress(Exception):  # such as a kernel that takes half precision only
+    with contextlib.suppress(Exception):  # such as a kernel that has no float64
         precise = _Prober(prober.model, text, prober.on_step, prober.adaptive, prober.seeded, float64=True)
         precise.suspects = precise.suspect_cuts() if prober.suspects else []
         found = precise.leaks(most_cuts)
         # A model may take another path in float64, so the two must also score alike.
-        if found or (prober.expected - precise.expected).mean().abs() <= _ROUNDING_GAIN:
+        if not found and (prober.expected - precise.expected).mean().abs() <= _ROUNDING_GAIN:
+            return []
+        if found and _WORST_ROUNDING * precise.rounding() <= _TOLERANCE:
             return found
-    with HalfPrecisionDetector() as half:
-        prober.forward(prober.inputs)
-    if not half.seen:
+    if (allowed := min(_LOOSEST_TOLERANCE, _WORST_ROUNDING * prober.rounding())) <= prober.reshaped_tolerance:
         return leaks
-    prober.reshaped_tolerance = max(prober.reshaped_tolerance, _HALF_PRECISION_TOLERANCE)
+    prober.reshaped_tolerance = allowed
+    if _COARSE not in prober.model.notes:
+        prober.model.notes.append(_COARSE)
     return prober.leaks(most_cuts)
 
 
@@ -152,6 +157,16 @@ class _Prober:
         expected = self.expected[: got.shape[0], : got.shape[1]]
         moved = (~torch.isclose(got, expected, rtol=0, atol=tolerance)).any(0).nonzero()
         return int(moved[0]) if len(moved) else None
+
+    def rounding(self) -> float:
+        """The median error of a token's loss. As the weights move a little, all but rounding moves in a line."""
+        losses = []
+        for sign in (-1, 1):
+            model, generator = copy_of(self.model), torch.Generator().manual_seed(0)
+            for param in model.parameters():
+                param.data *= 1 + sign * _NUDGE * torch.randn(param.shape, generator=generator).to(param.device)
+            losses.append(self.forward(self.inputs, model))
+        return float((losses[0] + losses[1] - 2 * self.expected).abs().nan_to_num(0, 0, 0).median())
 
     def is_adaptive(self) -> bool:
         model = self.fresh_model()
@@ -266,7 +281,8 @@ class _Prober:
             differs = gain.abs().mean() > _TRAINING_TOLERANCE
         else:  # noise only ever costs
             differs = gain.mean() > max(_TRAINING_TOLERANCE, 4 * gain.std() / len(gain) ** 0.5)
-        if differs:
+        # It may train on another kernel, which rounds otherwise.
+        if differs and gain.abs().mean() > min(_LOOSEST_TOLERANCE, 3 * self.rounding()):
             raise Refused(
                 f"It computes something else in training than when it is scored: its losses differ by "
                 f"{gain.abs().mean():.2f} nats a token, and dropout is not the cause. Let nothing but noise depend on "

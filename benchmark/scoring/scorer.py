@@ -17,8 +17,10 @@ from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.batches import Batch, Stream, scoring_batches
 from benchmark.datamodules.storage.prepared import Side
 from benchmark.errors import CellError
+from benchmark.models.base.constructor import without_side_effects
 from benchmark.models.base.language_model import LanguageModel, State
 from benchmark.models.base.neural import NeuralModel
+from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.models.optim.precision import true_float32
 from benchmark.models.wrappers.base import Wrapper
@@ -153,6 +155,18 @@ def _batch_tokens(model: LanguageModel) -> int:
 def is_built_in(model: LanguageModel) -> bool:
     """Such a model is known to keep nothing from one call to the next, and may be too large to copy."""
     return type(model).__module__.startswith(f"{PACKAGE}.")
+
+
+def where_it_runs(model: ModelT) -> ModelT:
+    """Reads one row, and moves the model to a GPU if only that works. Raises if nothing does."""
+
+    def read(device: torch.device) -> None:
+        with without_side_effects(), evaluating(model), evaluating(copy_of(model)) as twin:
+            twin.features(torch.zeros(1, model.batching.window, dtype=torch.int64, device=device))
+
+    if isinstance(model, TrainableModel) and not is_built_in(model):
+        model.autocast.on_any_device(model, read)
+    return model
 
 
 def copy_of(model: ModelT) -> ModelT:

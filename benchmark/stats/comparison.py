@@ -14,11 +14,10 @@ from benchmark.common.formatting import perplexity
 from benchmark.errors import BoardError
 from benchmark.records.record import SHARED, Record, json_safe
 from benchmark.stats import intervals, treatment
-from benchmark.stats.intervals import TAIL, Difference, Interval, interval, seed_margin
+from benchmark.stats.intervals import SEED_SPREAD, TAIL, Difference, Interval, interval, seed_margin
 from benchmark.stats.rows import Measure, Row, to_bits, to_perplexity
 from benchmark.stats.study_command import study_command
 
-ONE_SEED_TOLERANCE = 0.02  # of perplexity, where seed noise is unknown
 DRIFT_TOLERANCE = 0.0005  # the least that counts, and all that a model without seeds is allowed
 
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
@@ -361,6 +360,12 @@ def _describe(row: Row) -> dict[str, Any]:
     }
 
 
+def rerun_tolerance(losses: Sequence[float]) -> float:
+    """How far two runs of a row with these seeds may differ, in nats. Other rounding acts as another seed does."""
+    spread = max(SEED_SPREAD * float(np.mean(losses)), float(np.std(losses, ddof=1)) if len(losses) > 1 else 0.0)
+    return 3 * math.sqrt(2) * spread
+
+
 def worsened(old: Sequence[Record], new: Sequence[Record]) -> bool:
     """Whether a row's valid or test loss rose by more than seed noise. Rows of different data never have."""
     if not old or not new:
@@ -378,7 +383,7 @@ def worsened(old: Sequence[Record], new: Sequence[Record]) -> bool:
             return True
         one_seed = after.seeded and len(before.runs) == len(after.runs) == 1
         # The text is the same on both nights, so the choice of documents adds no noise.
-        noise = math.log1p(ONE_SEED_TOLERANCE) if one_seed else seed_noise(after, before, side, "tokens")
+        noise = rerun_tolerance([was]) if one_seed else seed_noise(after, before, side, "tokens")
         if now - was > max(noise, math.log1p(DRIFT_TOLERANCE)):
             return True
     return False

@@ -198,6 +198,7 @@ def _training(row: Row) -> dict[str, Any]:
         "positions": _positions(row),
         "short convolution": _convolution(row),
         "starting weights": _starting_weights(row),
+        "precision of scoring": row.first.scoring_precision,
         "optimizer": settings.get("optimizer"),
         "tokens in a batch": settings.get("batch_tokens"),
         "schedule": settings.get("schedule"),

@@ -9,6 +9,7 @@ import functools
 import json
 import os
 import queue
+import re
 import sys
 import threading
 from pathlib import Path
@@ -18,6 +19,7 @@ import psutil
 import wandb
 
 MOST_FAILURES_IN_A_ROW = 2  # one may be that run's own fault; two mean that W&B is down
+_REFUSAL = re.compile(r'"ERROR[^"]*","msg":"(?:filestream: fatal error|file transfer): ([^"]*)')
 
 
 def main(mode: str, project: str, folder: str) -> None:
@@ -77,8 +79,11 @@ class _Sender:
         if media:
             run.log(media)
         run.summary.update(spec.get("summary", {}))
-        url = run.url if self.mode == "online" else None
+        url, log = run.url if self.mode == "online" else None, Path(run.settings.log_internal)
         run.finish(exit_code=spec.get("exit_code", 0))
+        # The client returns as usual after a refusal, and notes it in its log alone.
+        if refusal := _REFUSAL.search(log.read_text(errors="replace")):
+            raise ConnectionError(f"the server refused the upload: {refusal[1]}")
         return url
 
     def _start(self, spec: dict[str, Any]) -> Any:

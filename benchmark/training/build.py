@@ -15,13 +15,13 @@ from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import without_side_effects
 from benchmark.models.base.language_model import LanguageModel
-from benchmark.models.base.neural import NeuralModel
-from benchmark.models.base.parts import LayerModel
+from benchmark.models.base.stack import StackModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.softmax import build_softmax
+from benchmark.scoring.scorer import where_it_runs
 from benchmark.training.pairing import with_paired_weights
 
-_SAFE_WIDTH_STEP = 16
+_SMALL_VOCABULARY, _LARGEST_TRIED = 251, 200_000_000  # for a model that is built only to see whether it runs
 _MOST_REFUSED_WIDTHS = 32  # in a row
 # One width cannot meet both counts. It meets that without embeddings, while the total stays within these shares.
 _TOTAL_RANGE = (0.6, 1.15)
@@ -41,7 +41,7 @@ def parameter_targets(budget: Budget, data: Prepared) -> tuple[int, int]:
 def fitted_width(
     model_class: type[LanguageModel], settings: dict[str, Any], budget: Budget, data: Prepared
 ) -> int | None:
-    """None if the model refuses every width that is tried."""
+    """None if its constructor refuses every width that is tried."""
     name, targets = model_class.width_setting, parameter_targets(budget, data)
 
     @functools.cache
@@ -49,10 +49,14 @@ def fitted_width(
         counts = parameter_counts(model_class, settings | {name: width}, data.vocab_size)
         return counts and log_excess(counts, targets)
 
-    width = nearest_width(excess, budget.width_step)
-    if width and width % _SAFE_WIDTH_STEP and body_fails(model_class, settings | {name: width}, data.vocab_size):
-        return nearest_width(excess, _SAFE_WIDTH_STEP)
-    return width
+    failing: list[int] = []
+    while width := nearest_width(lambda width: None if width in failing else excess(width), budget.width_step):
+        if not fails_to_run(model_class, settings | {name: width}, data.vocab_size):
+            return width
+        failing.append(width)
+        if len(failing) == _MOST_REFUSED_WIDTHS:
+            break
+    return next(iter(failing), None)  # the cell that builds it then says why it fails
 
 
 def parameter_counts(
@@ -118,13 +122,15 @@ def nearest_width(excess_at: Callable[[int], float | None], step: int) -> int | 
     return step * min(sorted(excess), key=lambda steps: abs(excess[steps])) if excess else None
 
 
-def body_fails(model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int) -> bool:
-    """A user's `body` may need a width that its heads divide, and not say so. The adapters run as they are built."""
-    is_ours = issubclass(model_class, LayerModel) or model_class.__module__.startswith(f"{PACKAGE}.")
-    if is_ours or not issubclass(model_class, NeuralModel):
+def fails_to_run(model_class: type[LanguageModel], settings: Mapping[str, Any], vocab_size: int) -> bool:
+    """A user's code may need a width that its heads divide, and not say so until it runs."""
+    if model_class.__module__.startswith(f"{PACKAGE}."):
         return False
-    with contextlib.suppress(Exception), without_side_effects(), torch.no_grad():
-        model = model_class(vocab_size, **settings).eval()
-        model(torch.zeros(1, model.context_window.window, dtype=torch.int64))
+    if issubclass(model_class, StackModel):
+        settings, vocab_size = {**settings, "layers": min(2, settings.get("layers", 2))}, _SMALL_VOCABULARY
+    elif (parameter_counts(model_class, settings, vocab_size) or [0])[0] > _LARGEST_TRIED:
+        return False
+    with contextlib.suppress(Exception), without_side_effects():
+        where_it_runs(model_class(vocab_size, **settings))
         return False
     return True

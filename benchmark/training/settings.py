@@ -15,7 +15,7 @@ from benchmark.planning.cell import Cell
 from benchmark.planning.presets import tuned_settings
 from benchmark.records.record import TUNED_SETTINGS
 from benchmark.registry.builtin import built_ins
-from benchmark.training.build import body_fails, fitted_width, parameter_counts
+from benchmark.training.build import fails_to_run, fitted_width, parameter_counts
 
 _SMALL_CHANGE = 1.05  # in parameters outside the embeddings
 _LEAST_ROWS = 4  # in a batch
@@ -116,7 +116,7 @@ def _shared_width(
     ours = _starting_settings(model_class, budget, data) | {**chosen, name: shared}
     return (
         shared
-        if shared and is_near(kind, kept, shared) and not body_fails(model_class, ours, data.vocab_size)
+        if shared and is_near(kind, kept, shared) and not fails_to_run(model_class, ours, data.vocab_size)
         else None
     )
 

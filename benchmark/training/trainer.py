@@ -13,11 +13,14 @@ from benchmark.datamodules.batches import TrainingBatches
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.optim.precision import has_fast_bf16
 from benchmark.training.callbacks import SeedEachStep, TrackLoss, Validate
+from benchmark.training.compiling import compiled_steps
 from benchmark.training.config import History, TrainConfig
 from benchmark.training.resume import Resume, SnapshotIO
 
 
 def training_precision(model: TrainableModel, device: torch.device) -> str:
+    if device.type in model.autocast.needed_on:
+        return "bf16"
     if model.settings.precision != "auto":
         return model.settings.precision
     return "bf16" if has_fast_bf16(device.type) else "fp32"
@@ -56,9 +59,6 @@ def _fit(model: TrainableModel, config: TrainConfig, history: History, snapshots
     batches.seed, batches.first_step, batches.micro_batches = config.seed, history.step, config.micro_batches
     if shared:
         batches.rank, batches.world = distributed.get_rank(), distributed.get_world_size()
-    if model.settings.compile:
-        eager, compiled = model.features, torch.compile(model.features)
-        model.features = lambda *args: (compiled if model.training else eager)(*args)  # type: ignore[method-assign]
     loss = TrackLoss(config)
     callbacks = [SeedEachStep(config), loss, Validate(config, history, loss)]
     trainer = quiet_trainer(
@@ -71,5 +71,5 @@ def _fit(model: TrainableModel, config: TrainConfig, history: History, snapshots
         callbacks=[*callbacks, Resume(config, history, snapshots)] if snapshots else callbacks,
         logger=CSVLogger(config.folder, name="curve", flush_logs_every_n_steps=1) if config.folder else False,
     )
-    trainer.fit(model, batches, ckpt_path=snapshots.latest if snapshots and history.step else None)
-    vars(model).pop("features", None)
+    with compiled_steps(model, batches, device):
+        trainer.fit(model, batches, ckpt_path=snapshots.latest if snapshots and history.step else None)

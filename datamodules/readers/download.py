@@ -1,18 +1,22 @@
 """Downloads that resume, show progress and are checked before anything uses them."""
 
+import contextlib
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from benchmark.common.files import checksum
 from benchmark.datamodules.errors import DatasetUnavailable
 from benchmark.datamodules.storage.cache import say
 
 HUB = "https://huggingface.co"
-TIMEOUT = (4, 30)  # seconds to connect, and between two reads
+CONNECT_SECONDS, READ_SECONDS = (4, 8, 16), 30  # for each try to connect; and between two reads
 RETRIES = 5  # in a row that bring no new byte
 LONGEST_WAIT = 60  # seconds, whatever a server's Retry-After asks for
 _BUSY = (408, 429, *range(500, 600))
+AnswerT = TypeVar("AnswerT")
 
 
 class Remote(NamedTuple):
@@ -37,10 +41,20 @@ def why_hub_unreachable() -> str | None:
 
     endpoint = os.environ.get("HF_ENDPOINT", HUB)
     try:
-        requests.head(endpoint, timeout=TIMEOUT[0])
+        _patiently(lambda seconds: requests.head(endpoint, timeout=seconds))
     except requests.RequestException:
         return f"{endpoint} is out of reach"
     return None
+
+
+def _patiently(ask: Callable[[float], AnswerT]) -> AnswerT:
+    """A slow server is asked again. Without a network the first try fails at once, and is the last."""
+    import requests
+
+    for seconds in CONNECT_SECONDS[:-1]:
+        with contextlib.suppress(requests.Timeout):
+            return ask(seconds)
+    return ask(CONNECT_SECONDS[-1])
 
 
 def download(remote: Remote, target: Path) -> None:
@@ -81,8 +95,9 @@ def _receive(remote: Remote, partial: Path) -> None:
         # A machine without a network should not have to wait to be told so.
         adapter = requests.adapters.HTTPAdapter(max_retries=policy if have else policy.new(connect=0))
         session.adapters.update({"http://": adapter, "https://": adapter})
+        get = functools.partial(session.get, remote.url, headers=headers, stream=True)
         try:
-            with session, session.get(remote.url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+            with session, _patiently(lambda seconds: get(timeout=(seconds, READ_SECONDS))) as response:  # noqa: B023
                 if response.status_code == 416:  # the server's file is shorter than ours: the checksum will say so
                     return
                 if not response.ok:

@@ -123,15 +123,3 @@ def without_side_effects() -> Iterator[None]:
     """For building and running a throwaway module: it prints nothing, and leaves the random state as it was."""
     with torch.random.fork_rng(devices=[]), contextlib.redirect_stdout(io.StringIO()):
         yield
-
-
-def on_any_device(module: nn.Module, run: Callable[[torch.device], Any]) -> Any:
-    """Runs a throwaway module where it was built or, since some kernels run nowhere else, on a GPU."""
-    device = torch.get_default_device()
-    try:
-        return run(device)
-    except Exception:
-        if device.type != "cpu" or not torch.cuda.is_available():
-            raise
-    module.cuda()
-    return run(torch.device("cuda"))

@@ -111,5 +111,5 @@ class LanguageModel(LightningModule):
 
     def _log_held_out(self, name: str, batch: Any) -> None:
         features, self._carried = self.features(batch.inputs, self._carried if batch.continued else None)
-        loss = -self.target_log_probs(features.flatten(0, 1)[batch.scored], batch.targets).double().mean()
+        loss = -self.target_log_probs(features.flatten(0, 1)[batch.scored], batch.targets).float().mean()
         self.log(name, loss, batch_size=len(batch.targets), sync_dist=True)

@@ -13,13 +13,14 @@ from torch.nn import functional
 
 from benchmark.common.context_window import ContextWindow
 from benchmark.errors import OutputError
-from benchmark.models.base.constructor import Constructor, has_lazy_parameters, on_any_device, without_side_effects
+from benchmark.models.base.constructor import Constructor, has_lazy_parameters, without_side_effects
+from benchmark.models.base.kernels import from_narrow_twin, is_only_counted, widened
 from benchmark.models.base.language_model import END, State
 from benchmark.models.base.module_io import StateLayout, call, call_with_state, is_recurrent, penalty_of
 from benchmark.models.base.module_trace import Roles, trace
-from benchmark.models.base.settings import NonNegative, Positive
+from benchmark.models.base.settings import NonNegative, Positive, require
 from benchmark.models.base.trainable import TrainableModel
-from benchmark.models.layers.cross_entropy import linear_log_probs
+from benchmark.models.layers.cross_entropy import LONGEST_SUM, linear_log_probs, logits_of
 from benchmark.models.layers.softmax import table_std
 
 _POSITION_SHARE = 0.4  # of the token vectors' size, as in the built-in Transformer
@@ -49,12 +50,8 @@ class ModuleAdapter(TrainableModel):
         self.layout: StateLayout | None = None
         self.pads = False  # the module fails on some shorter rows, so each is padded to the window
         self.ignores_state = False  # the module seems to have one, but not in the form that is carried
-        if has_lazy_parameters(self.module):
-            with torch.no_grad():
-                call(self.module, torch.full((2, self.settings.window), END), self.recurrent)
-        with without_side_effects():
-            throwaway = self._build()  # a module may learn from what it reads
-            self.roles: Roles = on_any_device(throwaway, lambda device: self._inspect(throwaway, device))
+        self.autocast.materialize(self.module, torch.full((2, self.settings.window), END))
+        self.roles = self._find_roles()
         if self.roles.head:  # the module then returns what it would have given that layer
             self.module.get_submodule(self.roles.head).forward = _unchanged
         adds_bias = self.settings.unigram_start and not self.roles.head_bias
@@ -75,8 +72,17 @@ class ModuleAdapter(TrainableModel):
                 values[name] = values[name] or max(1, round(defaults[name] * values[width] / defaults[width]))
         return self.constructor(self.vocab_size, values, self.settings.window)
 
+    def _find_roles(self) -> Roles:
+        if is_only_counted():
+            roles: Roles = from_narrow_twin(self, "roles")
+            shape = self.module.get_parameter(roles.token_table).shape if roles.token_table else ()
+            return dataclasses.replace(roles, token_shape=tuple(shape))
+        with without_side_effects():
+            throwaway = self._build()  # a module may learn from what it reads
+            return self.autocast.on_any_device(throwaway, lambda device: self._inspect(throwaway, device))
+
     def _inspect(self, module: nn.Module, device: torch.device) -> Roles:
-        """Raises if the module does not run. On the meta device, which serves to count parameters, it does less."""
+        """Raises if the module does not run."""
         window = self.settings.window
 
         def rows(time: int) -> Tensor:
@@ -87,21 +93,17 @@ class ModuleAdapter(TrainableModel):
                 return call(module, rows(time), self.recurrent).main.shape[:2] == (2, time)
             return False
 
-        tokens = rows(min(window, 3) if device.type == "meta" else window)
+        tokens = rows(window)
         try:
             if has_lazy_parameters(module):
                 call(module, tokens, self.recurrent)
             roles, output = trace(module.eval(), tokens, self.vocab_size, self.recurrent)
             self._check_logits(output.main, tokens, roles)
         except Exception as error:
-            if device.type == "meta":
-                raise RuntimeError("The module does not run on the meta device.") from error
             if fitting := next(filter(takes, _OTHER_WINDOWS), None):
                 option = f"--set {self.name}.window={fitting}"
                 error.add_note(f"It runs on rows of {fitting} tokens, but the window is {window}: {option}")
             raise
-        if device.type == "meta":
-            return roles
         claims_state = output.state is not None or getattr(module, "recurrent", False) is True
         self.ignores_state = claims_state and not self.recurrent
         self.pads = not self.recurrent and not (takes(1) and takes(max(1, window - 1)))
@@ -159,6 +161,17 @@ class ModuleAdapter(TrainableModel):
             for name, gain in roles.positions.items():
                 _rescale(parameter(name), _POSITION_SHARE * entering / gain)
 
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        require(
+            self.device.type != "mps"
+            or bool(self.roles.head)
+            or self.vocab_size <= LONGEST_SUM
+            or torch.__version__ >= "2.14",
+            f"On some Macs this PyTorch gives wrong gradients for {self.vocab_size:,} logits. Upgrade it to 2.14, "
+            "or use --devices cpu.",
+        )
+
     def embedding_parameters(self) -> list[nn.Parameter]:
         tables = [param for name, param in self.module.named_parameters() if name in self.roles.tables]
         return tables if self.output_bias is None else [*tables, self.output_bias]
@@ -173,12 +186,12 @@ class ModuleAdapter(TrainableModel):
         time = tokens.shape[1]
         if self.pads:
             tokens = functional.pad(tokens, (0, max(0, self.settings.window - time)), value=END)
-        output = call_with_state(self.module, tokens, self.layout, state)
+        output = self.autocast(tokens.device, lambda: call_with_state(self.module, tokens, self.layout, state))
         if not self.roles.head:
             self._check_logits(output.main, tokens, self.roles)
         if self.training:
             self._penalty = penalty_of(self.module, output)
-        features = output.main if self.roles.head else output.main[..., : self.vocab_size]
+        features = widened(output.main if self.roles.head else output.main[..., : self.vocab_size])
         return (features[:, :time] if self.pads else features), output.state
 
     def _output_layer(self) -> tuple[Tensor, Tensor]:
@@ -199,7 +212,7 @@ class ModuleAdapter(TrainableModel):
         return linear_log_probs(features, *self._output_layer(), targets)
 
     def log_probs(self, features: Tensor) -> Tensor:
-        logits = functional.linear(features, *self._output_layer()) if self.roles.head else features
+        logits = logits_of(features, *self._output_layer()) if self.roles.head else features
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if not self.roles.head and self.output_bias is not None:
             logits = logits + self.output_bias

@@ -157,7 +157,7 @@ class _Tracer(TorchFunctionMode):
             return
         is_scalar = isinstance(other, int | float) or (isinstance(other, Tensor) and other.numel() == 1)
         if name in _SCALINGS and other is not None and is_scalar and not varies:
-            factor = 1.0 if getattr(other, "is_meta", False) else abs(float(other)) ** _SCALINGS[name] or 1.0
+            factor = abs(float(other)) ** _SCALINGS[name] or 1.0
             roles.gain *= factor
             roles.positions = {table: gain * factor for table, gain in roles.positions.items()}
         elif name in _SUMS:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.common.context_window import ContextWindow
+from benchmark.models.base.kernels import widened
 from benchmark.models.base.language_model import State
 from benchmark.models.base.settings import NonNegative, OptionalRate, Positive, Rate, require
 from benchmark.models.base.trainable import TrainableModel
@@ -79,10 +80,10 @@ class NeuralModel(TrainableModel):
         return self.drop(x, self.settings.input_dropout)
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
-        result = self.body(self.embed(tokens), state)
+        result = self.autocast(tokens.device, lambda: self.body(self.embed(tokens), state))
         is_pair = isinstance(result, tuple | list) and len(result) == 2
         require(is_pair, "body must return two things: the features, and the state or None.")
-        return self.drop(result[0]), result[1]
+        return self.drop(widened(result[0])), result[1]
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
@@ -109,7 +110,7 @@ class NeuralModel(TrainableModel):
     def start_from(self, counts: np.ndarray, pieces: Sequence[str]) -> None:
         super().start_from(counts, pieces)
         if limit := self.settings.init_range:
-            for param in self.parameters():
+            for param in (param for param in self.parameters() if not getattr(param, "_no_reinit", False)):
                 param.uniform_(-limit, limit)
         else:
             self.tokens.start_from(torch.tensor(counts + 0.5))

@@ -14,11 +14,9 @@ from benchmark.errors import ModelError
 from benchmark.models.base.constructor import (
     WIDTH,
     Constructor,
-    has_lazy_parameters,
-    on_any_device,
     without_side_effects,
 )
-from benchmark.models.base.module_io import call, is_recurrent
+from benchmark.models.base.kernels import from_narrow_twin, is_only_counted
 from benchmark.models.base.settings import require
 from benchmark.models.base.stack import StackModel
 from benchmark.models.base.trainable import TrainableModel
@@ -63,7 +61,7 @@ class _WithModule(StackModel):
         own, self._parts_built = make_own(), getattr(self, "_parts_built", 0) + 1
         with _own_random_numbers(self._parts_built):
             part = self.parts[slot].build(self.settings)
-        if isinstance(part, type(own)) and torch.get_default_device().type != "meta":
+        if isinstance(part, type(own)) and not is_only_counted():
             with _own_random_numbers(self._parts_built):
                 untouched = make_own().state_dict()
             for name, weight in part.state_dict().items():  # what a subclass left as it was drawn is the model's own
@@ -75,9 +73,7 @@ class _WithModule(StackModel):
         settings, layer = self.settings, self._build_part(slot, make_own)
         known = vars(self).setdefault("_facts", {})
         facts = known[slot] = known.get(slot) or self._inspect(slot)
-        if has_lazy_parameters(layer):
-            with torch.no_grad():
-                call(layer, torch.zeros(2, settings.window, settings.width), is_recurrent(layer))
+        self.autocast.materialize(layer, torch.zeros(2, settings.window, settings.width))
         wrapped, zero = wrapper(layer, facts.layout), self.parts[slot].has("zero_output", settings)
         if isinstance(layer, Attention):
             layer.rotary &= settings.positions != "learned"
@@ -91,18 +87,12 @@ class _WithModule(StackModel):
         return wrapped
 
     def _inspect(self, slot: str) -> LayerFacts:
-        def run(device: torch.device) -> LayerFacts:
-            time = min(3, self.settings.window) if device.type == "meta" else self.settings.window
-            try:
-                return inspect_layer(throwaway, torch.randn(2, time, self.settings.width).to(device))
-            except Exception as error:
-                if device.type == "meta":
-                    raise RuntimeError("The layer does not run on the meta device.") from error
-                raise
-
+        if is_only_counted():
+            return from_narrow_twin(self, "_facts")[slot]
         with without_side_effects():
             throwaway = self.parts[slot].build(self.settings)  # a layer may learn from what it reads
-            return on_any_device(throwaway, run)
+            x = torch.randn(2, self.settings.window, self.settings.width)
+            return self.autocast.on_any_device(throwaway, lambda device: inspect_layer(throwaway, x.to(device)))
 
     def penalty(self) -> Tensor | None:
         layers = [part for block in self.blocks for part in (block.mixer, block.mlp) if isinstance(part, UserLayer)]

@@ -1,5 +1,6 @@
 """Training by gradient descent: the step, the optimizer and its schedule."""
 
+import collections
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.common.context_window import ContextWindow
+from benchmark.models.base.kernels import AutocastIfNeeded
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.settings import NonNegative, Positive, Rate
 from benchmark.models.layers.cross_entropy import linear_cross_entropy
@@ -20,6 +22,7 @@ from benchmark.models.optim.muon import MuonAdamW
 from benchmark.models.optim.precision import has_bf16_recurrences, keep_recurrences_in_float32
 
 _SAMPLING_PAYS_FROM = 2  # words in the vocabulary for each one that is drawn
+_NEVER_DECAYED = ".A_log"  # the rates of a state-space layer, which `transformers` leaves without their mark
 
 
 class TrainableModel(LanguageModel):
@@ -45,14 +48,15 @@ class TrainableModel(LanguageModel):
         epochs: NonNegative[float] = 0.0  # replaces the budget's tokens, and takes the row out of the budget's table
         negatives: NonNegative[int] = 0  # words drawn for a sampled softmax in each step; 0 trains on the exact one
         exact_share: Rate = 0.05  # the end of training, which takes the exact softmax all the same
-        precision: Literal["auto", "bf16", "fp32"] = "auto"  # of training; scoring is always fp32
-        compile: bool = False
+        precision: Literal["auto", "bf16", "fp32"] = "auto"  # of training
+        compile: Literal["auto", True, False] = "auto"  # on CUDA, where the run is long enough
 
     settings: Settings
 
     def __init__(self, vocab_size: int, **settings: Any) -> None:
         super().__init__(vocab_size, **settings)
         self.outside_data: str | None = None
+        self.autocast = AutocastIfNeeded()
         self.bptt_states: dict[int, State] = {}  # by micro-batch
         self.valid_losses: list[float] = []
         self._progress, self._epoch = 0.0, 0
@@ -140,24 +144,44 @@ class TrainableModel(LanguageModel):
     def configure_optimizers(self) -> Any:
         settings = self.settings
         if settings.optimizer == "sgd":
-            params = [param for param in self.parameters() if param.requires_grad]
-            return torch.optim.SGD(params, settings.lr, weight_decay=settings.weight_decay, fused=True)
+            plain, marked = self._by_marks()
+            return torch.optim.SGD(
+                [{"params": plain}, *marked], settings.lr, weight_decay=settings.weight_decay, fused=True
+            )
         groups = [
             group | {"muon": group["hidden"] and settings.optimizer == "muon"} for group in self.parameter_groups()
         ]
         return MuonAdamW(groups, settings.lr, bf16=settings.precision != "fp32")
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """Vectors, which take no weight decay; embeddings and other tables; and the matrices marked `hidden`."""
+        """Vectors, which take no weight decay; tables; the matrices, as `hidden`; and those that a layer has marked."""
         settings, tables = self.settings, {id(param) for param in self.embedding_parameters()}
         vectors: dict[str, Any] = {"params": [], "weight_decay": 0.0, "hidden": False}
         others: dict[str, Any] = {"params": [], "weight_decay": settings.weight_decay, "hidden": False}
         hidden: dict[str, Any] = others | {"params": [], "hidden": True, "lr": settings.lr * settings.matrix_lr_share}
-        for param in (param for param in self.parameters() if param.requires_grad):
+        plain, marked = self._by_marks()
+        for param in plain:
             is_matrix = param.dim() > 1 and min(param.flatten(1).shape) >= 16 and not param.is_complex()
             group = vectors if param.dim() < 2 else hidden if is_matrix and id(param) not in tables else others
             group["params"].append(param)
-        return [group for group in (vectors, others, hidden) if group["params"]]
+        return [group for group in (vectors, others, hidden) if group["params"]] + [others | group for group in marked]
+
+    def _by_marks(self) -> tuple[list[nn.Parameter], list[dict[str, Any]]]:
+        """The parameters without a mark, and groups of the others. The marks are those of Mamba, S4 and timm."""
+        listed = {
+            f"{prefix}.{name}".lstrip(".")
+            for prefix, module in self.named_modules()
+            if callable(names := getattr(module, "no_weight_decay", None))
+            for name in names()
+        }
+        groups: dict[tuple[tuple[str, float], ...], list[nn.Parameter]] = collections.defaultdict(list)
+        for name, param in self.named_parameters():
+            marks = {key: value for key, value in getattr(param, "_optim", {}).items() if key in ("lr", "weight_decay")}
+            if getattr(param, "_no_weight_decay", False) or name in listed or name.endswith(_NEVER_DECAYED):
+                marks["weight_decay"] = 0.0
+            if param.requires_grad:
+                groups[tuple(marks.items())].append(param)
+        return groups.pop((), []), [{"params": params, **dict(marks)} for marks, params in groups.items()]
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         for param in self.parameters():

@@ -32,7 +32,7 @@ def inspect_layer(layer: nn.Module, x: Tensor) -> LayerFacts:
     is_last = bool(calls) and (calls[-1][2] is y or calls[-1][2] is y._base)
     is_last = is_last and [name for name, _, _ in calls].count(calls[-1][0]) == 1
     start = [y, calls[-1][1]] if is_last else [y]
-    return LayerFacts(layout, calls[-1][0] if is_last else None, not x.is_meta and not all(map(Tensor.any, start)))
+    return LayerFacts(layout, calls[-1][0] if is_last else None, not all(map(Tensor.any, start)))
 
 
 def _checked(layer: nn.Module, output: Output, x: Tensor) -> Output:

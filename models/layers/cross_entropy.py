@@ -3,7 +3,10 @@
 The libraries that fuse these need Triton and a GPU. This runs on any device.
 """
 
+import contextlib
+import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -15,6 +18,8 @@ from benchmark.models.optim.precision import compute_dtype
 # Logits in one slice: what stays in a CPU's cache, or what keeps a GPU busy.
 SLICE_ELEMENTS = {"cpu": 2**22, "other": 2**27}
 _TILE_ELEMENTS = 2**20
+# The inner size of a product. Before torch 2.14, an M1 or M2 gives wrong sums from 32,767.
+LONGEST_SUM = 32_704
 _ENOUGH_ROWS = 384
 _SHAPE_STEP = 32  # MPS keeps a graph for each shape, and a CPU a kernel, so rows are padded to few sizes
 NEVER = -1e4  # the logit of a padding class
@@ -22,10 +27,28 @@ _BITS_PER_NAT = 1 / math.log(2)
 _LARGEST_EXPONENT = 90  # keeps training finite when a target is over 62 nats behind; scoring has no such limit
 
 
+@contextlib.contextmanager
+def small_slices() -> Iterator[None]:
+    """A CPU's on every device, so that the memory which is measured is the model's."""
+    large, SLICE_ELEMENTS["other"] = SLICE_ELEMENTS["other"], SLICE_ELEMENTS["cpu"]
+    try:
+        yield
+    finally:
+        SLICE_ELEMENTS["other"] = large
+
+
 def slice_rows(classes: int, device: torch.device) -> int:
     rows = SLICE_ELEMENTS.get(device.type, SLICE_ELEMENTS["other"]) // classes
     # Each slice reads the whole table, so for a large one a few hundred rows matter more than the cache.
-    return max(32, max(rows, min(_ENOUGH_ROWS, 4 * rows)) // 32 * 32)
+    return min(LONGEST_SUM, max(32, max(rows, min(_ENOUGH_ROWS, 4 * rows)) // 32 * 32))
+
+
+def logits_of(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`functional.linear`, whose backward pass would sum over the whole vocabulary at once."""
+    if len(weight) <= LONGEST_SUM or not torch.is_grad_enabled():
+        return functional.linear(hidden, weight, bias)
+    parts = zip(weight.split(LONGEST_SUM), bias.split(LONGEST_SUM), strict=True)
+    return torch.cat([functional.linear(hidden, *part) for part in parts], dim=-1)
 
 
 def linear_log_probs(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
@@ -37,7 +60,7 @@ def linear_log_probs(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tens
     count, rows = len(targets), slice_rows(len(weight), hidden.device)
     hidden, targets = _padded(hidden, targets, -count % _SHAPE_STEP)
     parts = [
-        functional.linear(part, weight, bias).float().log_softmax(1).gather(1, wanted[:, None])[:, 0]
+        logits_of(part, weight, bias).float().log_softmax(1).gather(1, wanted[:, None])[:, 0]
         for part, wanted in zip(hidden.split(rows), targets.split(rows), strict=True)
     ]
     return torch.cat(parts)[:count]
@@ -107,7 +130,9 @@ class _LinearCrossEntropy(torch.autograd.Function):
             others = odds.sum(1)
             totals[part, 0] = others + hits[part, 0]
             odds[target] = -others
-            torch.mm(odds, table, out=input_grad[part])
+            # Assigned, since macOS 14 writes nothing to an `out` that is a slice.
+            products = map(torch.mm, odds.split(LONGEST_SUM, dim=1), table.split(LONGEST_SUM))
+            input_grad[part] = functools.reduce(torch.add, products)
             table_grad.addmm_(
                 odds.T, (inputs[part] * (scale * real[part] / totals[part])).to(dtype), beta=1 if start else 0
             )

@@ -19,7 +19,7 @@ def dropout(x: Tensor, rate: float, training: bool, *, locked: bool = False) -> 
 
 def keep_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
     """Zeros at the given rate, and elsewhere the factor that keeps the mean."""
-    if like.device.type != "cpu":
+    if like.device.type != "cpu" or torch.compiler.is_compiling():
         return functional.dropout(like.new_ones(shape), rate)
     # The CPU's generator is serial, so each 64-bit draw serves four elements.
     size = math.prod(shape)

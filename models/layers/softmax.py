@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmark.models.layers.cross_entropy import linear_cross_entropy, linear_log_probs
+from benchmark.models.layers.cross_entropy import linear_cross_entropy, linear_log_probs, logits_of
 
 # Words from which `auto` is adaptive. A sampled softmax puts that off, until exact scoring costs too much.
 ADAPTIVE_FROM, ADAPTIVE_FROM_IF_SAMPLED = 12_000, 50_000
@@ -40,7 +40,7 @@ class FullSoftmax(nn.Module):
         return functional.embedding(tokens, self.input_tables()[0])
 
     def log_probs(self, hidden: Tensor) -> Tensor:
-        return functional.linear(hidden, self.weight, self.bias).float().log_softmax(-1)
+        return logits_of(hidden, self.weight, self.bias).float().log_softmax(-1)
 
     def target_log_probs(self, hidden: Tensor, targets: Tensor) -> Tensor:
         return linear_log_probs(hidden, self.weight, self.bias, targets)
@@ -103,10 +103,10 @@ class AdaptiveSoftmax(nn.Module):
         return result
 
     def log_probs(self, hidden: Tensor) -> Tensor:
-        head = functional.linear(hidden, self.weights[0], self.biases[0]).float().log_softmax(-1)
+        head = logits_of(hidden, self.weights[0], self.biases[0]).float().log_softmax(-1)
         parts = [head[:, : self.head_words]]
         for band, projection in enumerate(self.projections, start=1):
-            logits = functional.linear(hidden @ projection.T, self.weights[band], self.biases[band])
+            logits = logits_of(hidden @ projection.T, self.weights[band], self.biases[band])
             parts.append(logits.float().log_softmax(-1) + head[:, self.head_words + band - 1, None])
         return torch.cat(parts, dim=1)
 

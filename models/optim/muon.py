@@ -52,13 +52,16 @@ class MuonAdamW(torch.optim.Optimizer):
         return loss
 
     def _muon(self, group: dict[str, Any], params: list[Any]) -> None:
-        by_shape = defaultdict(list)
         for param in params:
-            state = self.state[param]
-            if not state:
-                state["momentum"] = torch.zeros_like(param)
-            state["momentum"].lerp_(param.grad, 1 - group["momentum"])
-            ahead = param.grad.lerp(state["momentum"], group["momentum"]).flatten(1)
+            if not self.state[param]:
+                self.state[param]["momentum"] = torch.zeros_like(param)
+        # On a GPU, each of these is one kernel for all the matrices.
+        grads, momenta = [param.grad for param in params], [self.state[param]["momentum"] for param in params]
+        torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
+        torch._foreach_mul_(params, 1 - group["lr"] * group["weight_decay"])
+        by_shape = defaultdict(list)
+        for param, ahead in zip(params, torch._foreach_lerp(grads, momenta, group["momentum"]), strict=True):
+            ahead = ahead.flatten(1)
             tall = ahead.shape[0] > ahead.shape[1]
             wide = ahead.T if tall else ahead
             by_shape[wide.shape].append((param, wide, tall))
@@ -66,7 +69,6 @@ class MuonAdamW(torch.optim.Optimizer):
             updates = orthogonalize(torch.stack([wide for _, wide, _ in members]), self.bf16)
             size = 0.2 * shape[1] ** 0.5
             for (param, _, tall), update in zip(members, updates, strict=True):
-                param.mul_(1 - group["lr"] * group["weight_decay"])
                 param.add_((update.T if tall else update).reshape(param.shape), alpha=-group["lr"] * size)
 
     def _adamw(self, group: dict[str, Any], params: list[Any]) -> None:

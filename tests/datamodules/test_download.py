@@ -5,6 +5,7 @@ import time
 from email.utils import formatdate
 
 import pytest
+import urllib3
 
 from benchmark.datamodules.corpora import published
 from benchmark.datamodules.errors import DatasetUnavailable
@@ -113,9 +114,25 @@ def test_a_missing_file_and_a_dead_server_are_named(server):
 
 
 def test_a_server_that_never_answers_is_given_up(server, monkeypatch):
-    monkeypatch.setattr(download, "TIMEOUT", (1, 0.05))
+    monkeypatch.setattr(download, "READ_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(DatasetUnavailable, match="out of reach"):
         fetch(f"http://127.0.0.1:{mute.getsockname()[1]}")
+
+
+def test_a_first_answer_that_is_slow_is_waited_for_again(server, monkeypatch):
+    connect, limits = urllib3.util.connection.create_connection, []
+
+    def slow(address, timeout, **options):
+        limits.append(timeout)
+        if timeout < 10:
+            raise TimeoutError
+        return connect(address, timeout, **options)
+
+    monkeypatch.setattr(urllib3.util.connection, "create_connection", slow)
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    server.files["file"] = CONTENT
+    assert fetch(server.url).read_bytes() == CONTENT and download.why_hub_unreachable() is None
+    assert limits == [4, 8, 16] * 2
 
 
 def test_offline_sends_no_request(server, monkeypatch):

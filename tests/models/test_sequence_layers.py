@@ -4,7 +4,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+import benchmark
 from benchmark.common.source import Source
+from benchmark.models.base.stack import STACK_PRESETS, StackModel
 from benchmark.models.layers.linear_attention import chunked_attention
 from benchmark.models.mingru import parallel_scan
 from benchmark.registry.loading import load_class
@@ -112,3 +114,19 @@ def test_a_layer_has_about_as_many_parameters_as_attention(name):
         load_class(Source.parse(each))(10, width=128).parameter_counts()[1] for each in (name, "transformer")
     )
     assert ours == pytest.approx(attention, rel=0.03)
+
+
+def test_at_every_budget_the_stacks_models_differ_in_the_layer_alone():
+    shared = StackModel.Settings.__dataclass_fields__.keys() - {"positions", "attention_alibi"}  # those are attention's
+    for budget in STACK_PRESETS:
+        found = [
+            vars(model.Settings()) | model.presets[budget.removesuffix("-large")] | model.presets[budget]
+            for model in (
+                benchmark.Transformer,
+                benchmark.Mamba2,
+                benchmark.GatedDeltaNet,
+                benchmark.MinGRU,
+                benchmark.Hybrid,
+            )
+        ]
+        assert len({tuple(settings[name] for name in shared) for settings in found}) == 1, budget

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -23,8 +24,9 @@ from benchmark.planning.tasks import built_in_task
 from benchmark.records.record import Place
 from benchmark.records.store import Store
 from benchmark.scheduling.live_curves import show_progress
-from benchmark.tracking.runs import study_run
+from benchmark.tracking.runs import cell_id, study_run
 from benchmark.tracking.sync import Tracker, publish
+from tests.benchmark.tracking.server import serving
 
 KEY = "0" * 40
 # A client that notes each run, starts a service of its own as the real one does, and fails or hangs on request.
@@ -45,7 +47,7 @@ def init(**options):
         raise ConnectionError("no route to the server")
     with open(os.environ["MOCK_LOG"], "a") as log:
         print(options["mode"], options["project"], options["id"], os.environ["WANDB_BASE_URL"], file=log)
-    return mock.Mock(url="http://127.0.0.1/run", finish=finish)
+    return mock.Mock(url="http://127.0.0.1/run", finish=finish, settings=mock.Mock(log_internal=os.devnull))
 
 def finish(exit_code):
     if os.environ["MOCK"] == "hang":
@@ -200,6 +202,22 @@ def test_a_curve_appears_while_its_cell_trains_and_a_study_is_one_group(out, mak
     [run] = [run for run in runs if run.get("model") == "lstm"]
     assert [step["curve/train_loss"] for step in run["history"]] == [point["train_loss"] for point in record.curve]
     assert run["summary"]["test_perplexity"] == pytest.approx(100) and publish(out) is None
+
+
+def test_an_upload_that_the_server_refuses_is_sent_again(out, make, monkeypatch):
+    fill(out, [record := make()])
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    with serving() as server:
+        monkeypatch.setenv("WANDB_BASE_URL", server.url)
+        for server.refused in ({"file_stream": 400}, {"files": 403}):
+            assert re.search(r"0 of 2 runs sent \(.*refused.* 40[03] ", publish(out))
+        server.refused = {}
+        server.streamed.clear()
+        assert "W&B: 2 runs sent" in publish(out) and publish(out) is None
+    history = [json.loads(line) for line in server.streamed[cell_id(record)]["wandb-history.jsonl"]]
+    assert [step["curve/train_loss"] for step in history] == [point["train_loss"] for point in record.curve]
+    assert server.runs[cell_id(record)]["groupName"] == "ptb/strict/word/quick/document/lstm"
+    assert any(name.startswith("media/table/leaderboard") for name in server.files)
 
 
 def test_a_client_that_fails_during_training_gets_another_try_at_the_end(out, mock_log, make, monkeypatch):

@@ -123,3 +123,23 @@ def test_the_adamw_half_is_torchs():
         for optimizer in optimizers:
             optimizer.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_no_product_is_one_that_an_m1_gets_wrong():
+    class Mac(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if "mm" in func.__name__:
+                out = (kwargs or {}).get("out")
+                assert args[-1].shape[-2] < 32_767 and not (out is not None and out.storage_offset())
+            assert not any(getattr(each, "dtype", None) == torch.float64 for each in args)
+            return func(*args, **(kwargs or {}))
+
+    layer, hidden = FullSoftmax(47_928, 8, tied=True), torch.randn(70, 8, requires_grad=True)
+    targets = torch.randint(47_928, (70,))
+    plain = torch.nn.functional.cross_entropy(hidden @ layer.weight.T + layer.bias, targets, reduction="sum")
+    [expected] = torch.autograd.grad(plain, hidden)
+    with Mac():
+        trained = cross_entropy.linear_cross_entropy(hidden, layer.weight, layer.bias, targets, 1.0)
+        for loss in (trained, -layer.log_probs(hidden)[range(70), targets].sum()):
+            [gradient] = torch.autograd.grad(loss, hidden)
+            assert torch.allclose(gradient, expected, atol=1e-5)
