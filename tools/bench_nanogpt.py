@@ -99,9 +99,5 @@ def rows(nanogpt: Path, data: Prepared, folder: Path, rates: Sequence[float]) ->
     own, theirs = (run.tokens / run.seconds for run in (ours, peer))
     yield "The same runs", f"{own:,.0f} tokens/s", f"{theirs:,.0f} tokens/s", f"{own / theirs:.2f} times"
     flops, best = training_costs(model, text, ours.tokens, 1)["train_flops"] / ours.seconds, matrix_rate()
-    yield (
-        "Our step, and a large product",
-        f"{flops / 1e9:.0f} GFLOP/s",
-        f"{best / 1e9:.0f} GFLOP/s",
-        f"{flops / best:.0%}",
-    )
+    own_rate, best_rate = (f"{rate / 1e9:.0f} GFLOP/s" for rate in (flops, best))
+    yield "Our step, against one large product", own_rate, best_rate, f"{flops / best:.0%}"

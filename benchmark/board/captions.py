@@ -25,6 +25,7 @@ FACETS = {
 }
 SLICE = "A smoke run on a slice of each split: it shows that things run, and says nothing about the whole dataset."
 GROUPS = {
+    "control": "These rows add a cache or dynamic evaluation to a trained model, so they are ranked apart.",
     "adaptive": "These models learn from the text as they score it, so they are ranked apart.",
     "pretrained": "These models were trained on other text, which may hold this test set, so they are ranked apart.",
 }
@@ -186,7 +187,7 @@ def conditions_table(table: Table) -> TextTable:
 
 
 def across_datasets(tables: Sequence[Table]) -> dict[str, list[Table]]:
-    """The tables of each budget and context, under a title; the widest group first."""
+    """The tables of each budget and context, under a title: a study's first, and then the widest group."""
     groups: dict[str, list[Table]] = {}
     for table in tables:
         key = table.key
@@ -194,7 +195,7 @@ def across_datasets(tables: Sequence[Table]) -> dict[str, list[Table]]:
             slices = ", on slices" if table.budget.is_slice else ""
             context = "" if key.context == "document" else f", {key.context} context"
             groups.setdefault(f"{key.budget} budget{slices}{context}", []).append(table)
-    return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])))
+    return dict(sorted(groups.items(), key=lambda item: (item[1][0].key.budget != "study", -len(item[1]), item[0])))
 
 
 def dataset_heading(table: Table) -> str:

@@ -16,7 +16,7 @@ from benchmark.common.files import checksum, digest, file_stem, write_atomic
 from benchmark.records.record import exp_or_inf
 from benchmark.stats.comparison import UNCLEAR, Comparison, paired_difference
 from benchmark.stats.intervals import Interval
-from benchmark.stats.ranking import Table, try_to_compare
+from benchmark.stats.ranking import RankedRow, Table, try_to_compare
 from benchmark.stats.rows import Row, to_percent
 from benchmark.stats.treatment import timed_together
 
@@ -63,7 +63,9 @@ class Chart:
 def table_charts(table: Table, palette: Palette, others: Sequence[Table] = ()) -> dict[str, Chart]:
     """`others` may hold the rows that this table's controls were added to."""
     charts = {"intervals": _difference_chart(table, palette)}
-    if table.per == "tokens":
+    if table.per == "tokens" and table.key.group == "control":
+        charts["drift"] = _drift_chart(table, palette, others)
+    elif table.per == "tokens":
         headline = table.headline()
         charts |= {"curves": _curve_chart(table, palette), "cost": _cost_chart(table, palette)}
         charts["breakdown"] = breakdown_chart(headline, palette) if headline else None
@@ -105,9 +107,16 @@ def _value(table: Table, row: Row) -> float:
     return captions.to_score(table.loss(row) or 0.0, table.per)
 
 
+def _drawn(table: Table) -> list[RankedRow]:
+    """Behind the neural models, the best count model stands for the rest, which would stretch the axes."""
+    kinds = [entry.row.first.kind for entry in table.ranked]
+    last = max((at for at, kind in enumerate(kinds) if kind != "count"), default=len(kinds))
+    return table.ranked[: max(last, kinds.index("count") if "count" in kinds else 0) + 1]
+
+
 def _rows_in_range(table: Table) -> list[Row]:
     """The rows that set a picture's axes: those near the best, and at least the better half."""
-    rows = [entry.row for entry in table.ranked if _value(table, entry.row) < LARGEST]
+    rows = [entry.row for entry in _drawn(table) if _value(table, entry.row) < LARGEST]
     values = [_value(table, row) for row in rows]
     limit = max(OFF_SCALE * values[0], statistics.median_low(values)) if values else 0.0
     return [row for row in rows if _value(table, row) <= limit]
@@ -120,7 +129,7 @@ def _difference_chart(table: Table, palette: Palette) -> Chart | None:
     reference = next((row for row in models if row.first.baseline and row in shown), shown[0])
     to_axis = to_percent if table.per == "tokens" else _to_bits
     points = []
-    for entry in table.ranked:
+    for entry in _drawn(table):
         value = [0.0] if entry.row is reference else None
         if not value and entry.row in shown and try_to_compare(entry.row, reference):
             value = scaled(*paired_difference(entry.row, reference, table.per), to_axis)
@@ -136,24 +145,24 @@ def _difference_chart(table: Table, palette: Palette) -> Chart | None:
 
 def _curve_chart(table: Table, palette: Palette) -> Chart | None:
     def points(row: Row, field: str) -> list[tuple[float, float]]:
+        curve = row.first.curve  # its first steps start near the size of the vocabulary, and would flatten the rest
         return [
             (point["tokens"], math.exp(point[field]))
-            for point in row.first.curve
+            for point in curve[len(curve) // 6 :]
             if point.get("tokens") is not None and point.get(field) is not None and point[field] < math.log(LARGEST)
         ]
 
     lines, shown = [], _rows_in_range(table)
     for entry in table.ranked:
         train, valid = points(entry.row, "train_loss"), points(entry.row, "valid_loss")
-        if len(train) + len(valid) > 1:
-            sides = {"train": train, "valid": valid, "in_range": entry.row in shown}
-            lines.append(palette.look(entry.row.first) | sides)
+        if len(train) + len(valid) > 1 and (entry.row in shown or not lines):
+            lines.append(palette.look(entry.row.first) | {"train": train, "valid": valid})
     if not lines:
         return None
     counts = [row for row in shown if row.first.kind == "count" and not row.first.control]
     levels = [palette.look(row.first) | {"value": exp_or_inf(row.loss("valid") or math.inf)} for row in counts[:1]]
     content = {"lines": lines, "levels": [level for level in levels if math.isfinite(level["value"])]}
-    note = "Each row's first seed. Training perplexity is measured while training, with any dropout on."
+    note = "Each row's first seed, without its first steps. Train is measured while training, with any dropout on."
     return Chart("curves", "Learning curves", content, note)
 
 

@@ -89,7 +89,7 @@ def side_by_side(pair: Comparison) -> TextTable:
 
     def cost(field: str) -> list[str]:
         column = COLUMNS[field]
-        comparable = pair.timed_together or not column.is_timed
+        comparable = not column.is_timed  # a timing has no interval, so it gets no ratio
         return line(column.heading, lambda row: captions.cost(row, field), pair.ratio(field) if comparable else None)
 
     lines = [score("valid"), score("test")]

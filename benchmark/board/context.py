@@ -20,18 +20,19 @@ _METHOD = (
 )
 
 
-def section(found: ContextCurves) -> Section:
+def section(found: ContextCurves, with_scores: bool = True) -> Section:
+    """A report leaves out the scores, which are one seed's and so not those of its verdict."""
     lines = []
     first = found.curves[0]
     for curve in found.curves:
         for at, (length, row) in enumerate(curve.points.items()):
             change, against = _since_shortest(curve, length), curve.against(first, length)
             no_score = "cannot" if row.status == "refused" else row.status
-            score = formatting.perplexity(row.loss()) if row.runs else no_score
+            score = no_score if not row.runs else formatting.perplexity(row.loss()) if with_scores else NONE
             changes = [captions.paired_change(*each) if each else NONE for each in (change, against)]
             lines.append(["" if at else curve.first.name, f"{length:,}", score, *changes])
     header = ["Model", "Context", "Test perplexity", "Change from its shortest", f"Against {first.first.name}"]
-    table = TextTable.of_numbers(header, lines)
+    table = TextTable.of_numbers(header, lines).without_empty_columns()
     seeds = max((len(row.runs) for curve in found.curves for row in curve.points.values()), default=1)
     method = f"{_METHOD} Seeds of each model: {'1' if seeds == 1 else f'up to {seeds}'}."
     if len(found.curves) > 1:
@@ -63,26 +64,25 @@ def sentence(curve: Curve) -> str:
     return " ".join(sentences)
 
 
-def chart(found: ContextCurves, palette: Palette) -> Chart | None:
-    lengths, scores, changes = found.lengths, [], []
+def chart(found: ContextCurves, palette: Palette, with_scores: bool = True) -> Chart | None:
+    lengths, scores, changes, hidden = found.lengths, [], [], []
+    bests = [min(row.loss() or 0 for row in curve.scored.values()) for curve in found.curves if curve.scored]
+    highest = min(LARGEST, exp_or_inf(max(bests, default=0)) * OFF_SCALE**0.5)
     for curve in found.curves:
-        finite = {n: value for n, row in curve.scored.items() if (value := exp_or_inf(row.loss() or 0)) < LARGEST}
-        if finite:
+        shown = {n: value for n, row in curve.scored.items() if (value := exp_or_inf(row.loss() or 0)) <= highest}
+        if missing := curve.scored.keys() - shown.keys():
+            hidden.append(f"{curve.first.name} at {', '.join(f'{n:,}' for n in sorted(missing))}")
+        if shown:
             look = palette.look(curve.first)
-            scores.append(look | {"points": [[lengths.index(n), value] for n, value in finite.items()]})
-            since = {n: _since_shortest(curve, n) or (0.0, None) for n in finite}
-            changes.append(look | {"points": [[lengths.index(n), *scaled(*since[n], to_percent)] for n in finite]})
+            scores.append(look | {"points": [[lengths.index(n), value] for n, value in shown.items()]})
+            since = {n: _since_shortest(curve, n) or (0.0, None) for n in shown}
+            changes.append(look | {"points": [[lengths.index(n), *scaled(*since[n], to_percent)] for n in shown]})
     if not scores:
         return None
     axis = {"x": "Tokens of context", "ticks": [f"{n // 1024}k" if n % 1024 == 0 else str(n) for n in lengths]}
-    bests = [min(point[1] for point in line["points"]) for line in scores]
-    gains = [end for line in changes for point in line["points"] for end in point[1:]]
-    reach = max(1.0, -min(gains))
-    panels = [
-        axis | {"lines": scores, "y": "Test perplexity", "limits": _limits(scores, max(bests) * OFF_SCALE**0.5)},
-        axis | {"lines": changes, "y": "Change from the shortest (%)", "limits": _limits(changes, reach)},
-    ]
-    note = "Bars are paired 95% intervals. A line that leaves the top is off the scale."
+    panels = [axis | {"lines": scores, "y": "Test perplexity"}] if with_scores else []
+    panels.append(axis | {"lines": changes, "y": "Change from the shortest (%)"})
+    note = "Bars are paired 95% intervals." + (f" Off the scale: {'; '.join(hidden)}." if hidden else "")
     return Chart("lines", "Test perplexity against the length of the context", {"panels": panels}, note)
 
 
@@ -113,10 +113,3 @@ def _since_shortest(curve: Curve, length: int) -> Difference | None:
 def _percents(name: str, change: Difference | None) -> dict[str, float | None]:
     values: list[Any] = scaled(*change, to_percent) if change and math.isfinite(change[0]) else []
     return dict(zip((name, f"{name}_low", f"{name}_high"), [*values, None, None, None], strict=False))
-
-
-def _limits(lines: list[dict[str, Any]], most: float) -> tuple[float, float]:
-    values = [end for line in lines for point in line["points"] for end in point[1:]]
-    low, high = min(values), min(most, max(values))
-    margin = 0.06 * (high - low) or 0.5
-    return low - margin, high + margin

@@ -11,7 +11,7 @@ from benchmark.common import formatting
 from benchmark.common.files import digest, file_stem
 from benchmark.common.formatting import NONE, suggestion
 from benchmark.errors import BoardError
-from benchmark.stats.ranking import Table
+from benchmark.stats.ranking import Table, TableKey
 from benchmark.stats.rows import Row
 
 _BOLD = (
@@ -40,6 +40,11 @@ def chosen_rows(tables: Sequence[Table], names: Sequence[str], datasets: Sequenc
             raise BoardError(f"The board has no {what} {unknown[0]}. {suggestion(unknown[0], sorted(known))}")
     if datasets:
         tables = [table for name in dict.fromkeys(datasets) for table in tables if table.key.dataset == name]
+    joined: dict[TableKey, Table] = {}  # a paper may set a row with a control beside its model
+    for table in tables:
+        key = table.key._replace(group="main") if table.key.group == "control" else table.key
+        joined[key] = Table(key, [*joined.get(key, Table(key, [])).rows, *table.rows], table.shares_title)
+    tables = list(joined.values())
     pages = [_across_datasets(title, group, names) for title, group in captions.across_datasets(tables).items()]
     if not any(pages):
         raise BoardError("None of these rows has a current score there. Run them again.")

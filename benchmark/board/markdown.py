@@ -19,9 +19,11 @@ INTRODUCTION = (
 )
 
 
-def board_page(tables: Sequence[Table], pictures: Mapping[str, list[str]], sections: Sequence[str] = ()) -> str:
+def board_page(
+    tables: Sequence[Table], pictures: Mapping[str, list[str]], opening: Sequence[str], sections: Sequence[str]
+) -> str:
     """`pictures` has the markdown of the figures for each table's stem. `sections` go after the tables."""
-    blocks = ["# Leaderboard", INTRODUCTION if tables or sections else EMPTY]
+    blocks = ["# Leaderboard", INTRODUCTION if tables or sections else EMPTY, *opening]
     blocks += summary(tables)
     if len(tables) > 1:
         blocks.append("\n".join(f"- [{link_text(table.title)}](#{_anchor(table.title)})" for table in tables))
@@ -46,13 +48,13 @@ def terminal_text(tables: Sequence[Table]) -> str:
 
 def _section(table: Table, pictures: list[str]) -> list[str]:
     blocks = [f"## {markdown(table.title)}", *(f"> {markdown(remark)}" for remark in captions.table_remarks(table))]
-    if table.data and table.is_primary:
+    if table.data and table.is_primary and table.key.group != "control":
         findings = [_finding(check, finding) for check, finding in table.data.audit.items()]
         blocks.append("\n".join(findings + [f"- {markdown(note)}" for note in table.data.notes]))
     blocks += [markdown(captions.data_sentence(table)), captions.quality_table(table).as_markdown()]
     blocks.append(bullets(captions.remarks_by_row(table, table.is_primary)))
     blocks += _literature(table)
-    if table.is_primary and (rows := captions.scored_rows(table)):
+    if table.is_primary and table.key.group != "control" and (rows := captions.scored_rows(table)):
         blocks += [captions.size_table(rows).as_markdown(), captions.cost_table(rows).as_markdown()]
         blocks += [markdown(" ".join(captions.cost_remarks(rows))), captions.conditions_table(table).as_markdown()]
     if comparison := table.headline():

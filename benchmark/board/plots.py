@@ -104,8 +104,6 @@ def _lines(figure: Figure, panels: list[dict[str, Any]]) -> float:
             axes.set_xlim(_log_axis(axes.xaxis, [point[0] for line in lines for point in line["points"]]))
         if panel["y"].endswith("(%)"):
             axes.axhline(0, color=GREY, linewidth=0.8, zorder=1)
-        if limits := panel.get("limits"):
-            axes.set_ylim(limits)
         axes.set(xlabel=panel["x"], ylabel=panel["y"])
         axes.grid()
     _legend(figure, list(handles.values()), list(handles))
@@ -128,10 +126,8 @@ def _curves(figure: Figure, lines: list[Series], levels: list[Series]) -> float:
         axes.xaxis.set_major_locator(MaxNLocator(5))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: formatting.count(value)))
         axes.grid()
-    # The first steps start near the size of the vocabulary, and would flatten everything after them.
-    lines = [line for line in lines if line["in_range"]] or lines
-    settled = [value for line in lines for side in sides for _, value in line[side][len(line[side]) // 6 :]]
-    panels[0].set_ylim(_log_axis(panels[0].yaxis, settled + [level["value"] for level in levels]))
+    values = [value for line in lines for side in sides for _, value in line[side]]
+    panels[0].set_ylim(_log_axis(panels[0].yaxis, values + [level["value"] for level in levels]))
     panels[0].set_xlim(left=0)
     panels[0].set_ylabel("Perplexity (log scale)")
     _legend(figure, list(handles.values()), list(handles))
@@ -170,9 +166,8 @@ def _breakdown(
         for place, (_, (value, *bounds)) in enumerate(bars):
             axes.barh(place, value, height=0.65, color=colours[value > 0], alpha=0.55)
             axes.plot(bounds, [place] * len(bounds), "|-", color="black", linewidth=0.9, markersize=4)
-        # Each panel has its own scale, set by the bars: a small bucket's interval may be very wide.
-        values = [0.0, *(value for _, (value, *_) in bars)]
-        room = 0.4 * (max(values) - min(values)) or 0.01
+        values = [0.0, *(end for _, ends in bars for end in ends)]  # each panel has its own scale
+        room = 0.06 * (max(values) - min(values)) or 0.01
         axes.set_yticks(range(len(bars)), [label for label, _ in bars], size=9)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)

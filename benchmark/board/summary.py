@@ -1,13 +1,17 @@
 """What the board opens with: the winner of each table, and every score across datasets."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from benchmark.board import captions
+from benchmark.board.costs import COLUMNS
+from benchmark.board.exam import Exam
 from benchmark.board.text_table import TextTable, markdown
 from benchmark.common.formatting import NONE
 from benchmark.records import old_splits
 from benchmark.stats.comparison import BETTER
 from benchmark.stats.ranking import RankedRow, Table, try_to_compare
+from benchmark.stats.recall import accuracy
 
 _WINNERS = (
     "Each line takes the two models that are best on the validation set, and compares them on the test set. The change "
@@ -15,7 +19,29 @@ _WINNERS = (
     "not clearly beat: they are too close, or they had less tuning, size or text. Mixtures and models with a cache or "
     "dynamic evaluation are left out, as are retired splits and tables with an outdated result."
 )
+_COSTS = ("non_embedding_parameters", "train_flops", "peak_memory_bytes", "state_bytes")
 _SCORES = "Test perplexity, with the rank in brackets."
+
+
+def exam_setting(exam: Exam, tables: Sequence[Table], recalls: Sequence[Table]) -> list[str]:
+    """The models at the setting that took the exam, and its score."""
+
+    def there(each: Sequence[Table]) -> list[Table]:
+        return [table for table in each if table.key.place._asdict() == exam.setting and table.key.group == "main"]
+
+    if not there(tables):
+        return []
+    table, lines = there(tables)[0], []
+    recalled = {row.first.model: fmean(accuracy(row).values()) for each in there(recalls) for row in each.rows}
+    for entry in table.ranked:
+        row, share = entry.row, recalled.get(entry.row.name)
+        costs = [captions.cost(row, field) for field in _COSTS]
+        score = captions.format_score(row.loss(), "tokens")
+        lines.append([str(entry.rank), row.name, score, str(len(row.runs)), f"{share:.0%}" if share else NONE, *costs])
+    header = ["Rank", "Model", "Test perplexity", "Seeds", "Recall", *(COLUMNS[field].heading for field in _COSTS)]
+    score = f"In [the exam](#exam), a study here {markdown(exam.score())}"
+    grid = TextTable(header, "rlrrrrrrr", lines)
+    return ["## A study's baselines", markdown(f"{table.title}."), grid.as_markdown(), score]
 
 
 def summary(tables: Sequence[Table]) -> list[str]:

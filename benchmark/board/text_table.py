@@ -24,7 +24,8 @@ _LATEX = {
 
 def markdown(text: str) -> str:
     """Escapes only what would take effect, so that the source stays readable in a terminal."""
-    active = r"[\\`*<|~$]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:]|^[#>]|^[-+](?= )"
+    active = r"[\\`*<|~$]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(|^[#>]|^[-+](?= )"
+    active += r"|(?<=\]):" if text.lstrip().startswith("[") else ""  # which would define a link
     return re.sub(active, lambda match: f"\\{match[0]}", one_line(text))
 
 

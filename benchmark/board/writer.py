@@ -84,6 +84,7 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
     from benchmark.board.latex import latex_files
     from benchmark.board.markdown import board_page, terminal_text
     from benchmark.board.palette import Palette
+    from benchmark.board.summary import exam_setting
     from benchmark.board.text_table import markdown
     from benchmark.stats.context import context_curves
     from benchmark.stats.ladder import gather_ladders
@@ -117,6 +118,7 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
     if taken := exam.read(out / exam.FILE):
         sections += ["## Exam", *exam.section(taken).as_markdown()]
     recalls = recall_tables(record for record in in_order if record.key not in stale)
+    opening = exam_setting(taken, tables, recalls) if taken else []
     for table in recalls:
         sections += [f"## Recall: {markdown(table.title)}", *recall.section(table.rows).as_markdown()]
     for each in curves:
@@ -125,7 +127,7 @@ def _write_views(out: Path, records: Sequence[Record], stale: set[str], draw: bo
     for group in ladders:
         sections += [f"## Ladder: {markdown(group.table.title)}", *ladder.section(group).as_markdown()]
         sections.append(figure(ladder.chart(group, palette), f"{group.table.stem}_ladder"))
-    files.write_if_changed(out / PAGE, board_page(tables, shown, sections).encode())
+    files.write_if_changed(out / PAGE, board_page(tables, shown, opening, sections).encode())
     for name in set(board_files(files.read_state(out / INDEX))) - set(written):
         (out / name).unlink(missing_ok=True)
     index = board_json(tables, written)

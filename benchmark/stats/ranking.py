@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from benchmark.budgets import Budget
+from benchmark.budgets import STUDY_DATASET, Budget
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import BoardError
 from benchmark.records.record import DataInfo, Place, Record
@@ -17,7 +17,7 @@ from benchmark.stats.comparison import BETTER, Comparison, compare_pair, confoun
 from benchmark.stats.intervals import moderated_seed_margin
 from benchmark.stats.rows import Measure, Row
 
-GROUP_ORDER = ("main", "adaptive", "pretrained")
+GROUP_ORDER = ("main", "control", "adaptive", "pretrained")
 ANY_TOKENIZER = ""
 Series = dict[int, Row]  # one model at each context length, or at each rung
 MOST_PAIRED_ROWS = 40  # in a longer table, testing every pair would take too long
@@ -80,7 +80,7 @@ class Table:
         if key.context != "document":
             parts.append(f"{key.context} context")
         if key.group != "main":
-            parts.append(f"{key.group} models")
+            parts.append("with a control" if key.group == "control" else f"{key.group} models")
         if self.shares_title:
             parts.append(f"data {key.digest[:8]}, scorer {key.scorer_version}")
         return ", ".join(parts)
@@ -255,6 +255,8 @@ def build_tables(records: Sequence[Record], stale: Collection[str] = ()) -> list
     rows = gather_rows([record for record in records if record.in_tables], stale, records)
     members: dict[TableKey, list[Row]] = defaultdict(list)
     for key, row in sorted(rows, key=lambda pair: not pair[1].runs):
+        if row.first.control and key.group == "main":  # or they would take all the first places
+            key = key._replace(group="control")
         if key.group != "pretrained":
             members[key].append(row)
         if key.group == "pretrained" or row.lossless:
@@ -282,4 +284,5 @@ def _table_order(table: Table) -> tuple[object, ...]:
     key = table.key
     budget = table.budget.is_slice, -table.budget.parameters  # the largest first, then recipes, then slices
     tokenizer = key.tokenizer != "word", key.tokenizer == ANY_TOKENIZER, key.tokenizer
-    return key.dataset, key.split != "strict", budget, key.context, tokenizer, GROUP_ORDER.index(key.group), key
+    data = key.dataset != STUDY_DATASET, key.dataset, key.split != "strict"
+    return data, budget, key.context, tokenizer, GROUP_ORDER.index(key.group), key

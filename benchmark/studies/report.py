@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from urllib.parse import quote
 
 from benchmark.board import captions, context, exam, ladder, recall
 from benchmark.board.charts import Chart, breakdown_chart, table_charts
@@ -15,17 +16,19 @@ from benchmark.board.comparison import breakdown_caption, breakdown_table
 from benchmark.board.costs import COSTS
 from benchmark.board.latex import chosen_rows, wide_table
 from benchmark.board.palette import Palette
-from benchmark.board.text_table import Section, TextTable, bullets, code_block, markdown
+from benchmark.board.text_table import Section, TextTable, bullets, code_block, link_text, markdown
 from benchmark.common import formatting
 from benchmark.common.files import write_atomic
+from benchmark.common.source import Source
 from benchmark.records.record import TUNED_SETTINGS
+from benchmark.registry.plugins import plug_in
 from benchmark.stats.comparison import BETTER, WORSE, difference_over_documents
 from benchmark.stats.context import ContextCurves
 from benchmark.stats.ladder import Ladders
 from benchmark.stats.ranking import Table, gather_rows, try_to_compare
 from benchmark.stats.recall import accuracy, shortfall
 from benchmark.stats.rows import Row
-from benchmark.stats.treatment import differences, matched, ratio, timed_together, tuning_label
+from benchmark.stats.treatment import differences, matched, ratio, tuning_label
 from benchmark.studies import sequential
 from benchmark.studies.sequential import UNSETTLED, Decision
 
@@ -148,8 +151,7 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
     title = " against ".join(" and ".join(dict.fromkeys(names)) for names in sides) + f" on {key.dataset}"
     blocks = [f"# {markdown(title)}", *map(markdown, findings.answers())]
     blocks += ["## Changes", findings.changes().as_markdown(), "This table as [LaTeX](changes.tex)."]
-    blocks += ["## Scores", findings.scores().as_markdown(), figure(charts.get("intervals"), "differences")]
-    blocks.append("The answer's own interval is wider than these, since it allows for a look after every seed.")
+    blocks += ["## Scores", findings.scores().as_markdown(), figure(_verdict_chart(findings, palette), "differences")]
     blocks += [figure(charts.get("curves"), "curves"), figure(charts.get("drift"), "drift")]
     blocks += ["## Data", markdown(f"{table.title}. {captions.data_sentence(table)}")]
     blocks += [markdown(" ".join(rows[0].data.notes)), "" if findings.others_tried else findings.tried_sentence()]
@@ -167,8 +169,8 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
             ]
             blocks += [breakdown_table(pair).as_markdown(), figure(breakdown_chart(pair, palette), f"tokens{number}")]
     if findings.context:
-        blocks += ["## Does it use its context?", *context.section(findings.context).as_markdown()]
-        blocks.append(figure(context.chart(findings.context, palette), "context"))
+        blocks += ["## Does it use its context?", *context.section(findings.context, with_scores=False).as_markdown()]
+        blocks.append(figure(context.chart(findings.context, palette, with_scores=False), "context"))
     if findings.recall:
         blocks += ["## Does it recall?", *recall.section(list(findings.recall.values())).as_markdown()]
     blocks += ["## What does it cost?", captions.cost_table(rows).as_markdown()]
@@ -180,6 +182,9 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
     libraries = {"pplboard": first.pplboard_version, **first.versions}
     versions = ", ".join(f"{name} {version}" for name, version in libraries.items())
     blocks += ["## To reproduce it", code_block(command), markdown(f"It ran on {first.hardware}, with {versions}.")]
+    if copied := _copy_source(rows, folder / "source"):
+        links = ", ".join(f"[{link_text(name)}](source/{quote(name)})" for name in copied)
+        blocks.append(f"Run it in `source/`, which holds {links}.")
     if published := [row.name for row in rows if row.published]:
         blocks.append(markdown(f"Taken from the published board: {', '.join(published)}."))
     blocks.append("The scores as [LaTeX](scores.tex).")
@@ -189,6 +194,20 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
     write_atomic(folder / "changes.tex", wide_table(caption, findings.changes()).encode())
     write_atomic(folder / "report.md", ("\n\n".join(filter(None, blocks)) + "\n").encode())
     return [folder / "report.md", *pictures]
+
+
+def _copy_source(rows: Sequence[Row], folder: Path) -> list[str]:
+    """The user's own files, laid out as in their project."""
+    texts = {text for row in rows for text in (row.first.source, *row.first.parts.values())}
+    plugins = [plugin for text in texts if text and (plugin := plug_in(Source.parse(text))) and not plugin.module]
+    files = {
+        str(file.relative_to(min(plugin.root, plugin.import_root))): file
+        for plugin in plugins
+        for file in plugin.own_files()
+    }
+    for name, file in files.items():
+        write_atomic(folder / name, file.read_bytes())
+    return sorted(files)
 
 
 def comparison_json(decision: Decision) -> dict[str, Any]:
@@ -209,6 +228,17 @@ def _rows_of(decisions: Sequence[Decision | None]) -> list[Row]:
     for row in [*(decision.model for decision in made), *(decision.baseline for decision in made)]:
         rows[row.name] = max(rows.get(row.name, row), row, key=lambda each: len(each.runs))
     return list(rows.values())
+
+
+def _verdict_chart(findings: Findings, palette: Palette) -> Chart | None:
+    points = [
+        palette.look(each.model.first, f"{each.model.name}, against {each.baseline.name}")
+        | {"value": [each.percent, each.percent_low, each.percent_high], "text": each.verdict}
+        for each in filter(None, [*findings.decisions, *findings.cached])
+        if math.isfinite(each.percent_low + each.percent_high)
+    ]
+    content = {"points": points, "axis": "Change in test perplexity (%)"}
+    return Chart("differences", "Each verdict, with its 95% interval", content) if points else None
 
 
 def _cache_sentence(plain: Decision, cached: Decision) -> str:
@@ -250,7 +280,7 @@ def _cost_sentence(decision: Decision) -> str:
     ratios = []
     for name, column in COSTS.items():
         times = ratio(model, baseline, name)
-        if times and (timed_together([model, baseline]) or not column.is_timed):
+        if times and not column.is_timed:  # a timing has no interval
             ratios.append(f"{times:,.{2 if times >= 0.1 else 4}f} times the {column.noun}")
     listed = " and ".join(filter(None, [", ".join(ratios[:-1]), *ratios[-1:]]))
     partial = [row.name for row in (model, baseline) if row.first.uncounted_operations]
@@ -267,6 +297,15 @@ def _tuning(findings: Findings) -> Section:
     blocks: list[str | TextTable] = (
         [TextTable(["Model", "Tuning on valid", *TUNED_SETTINGS], "llrrrr", lines)] if lines else []
     )
+    trials = [
+        [row.name, *(str(trial["settings"].get(name, formatting.NONE)) for name in TUNED_SETTINGS), loss]
+        for row in findings.rows
+        for trial in row.first.tuning.get("trials", [])
+        for loss in [formatting.perplexity(trial["valid_loss"]) if trial["valid_loss"] else "diverged"]
+    ]
+    if trials:
+        header = ["Trial of", *TUNED_SETTINGS, "Valid perplexity, on the trials' own seed"]
+        blocks.append(TextTable.of_numbers(header, trials).without_empty_columns())
     for decision in findings.decisions:
         if found := difference_texts(decision.model, decision.baseline):
             blocks.append(f"How else {decision.model.name} differs from {decision.baseline.name}: {'; '.join(found)}.")
