@@ -1,6 +1,9 @@
 """The base of the cells that train nothing, and score another cell's model again."""
 
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from benchmark.errors import Refused
 from benchmark.hardware import library_versions
@@ -10,7 +13,9 @@ from benchmark.pipeline.restore import restore
 from benchmark.planning.plan import trained_result
 from benchmark.records.checkpoints import checkpoint_folder
 from benchmark.records.record import Record
+from benchmark.scoring.scorer import is_built_in, score
 
+_CHECKED_TOKENS, _TOLERANCE = 1_000, 0.02  # nats a token, which allows for bf16 on another device
 _OF_TRAINING = (  # the fields that it takes from the trained row
     *("kind", "parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds", "precision"),
     *("trials", "tuning", "width_setting", "outside_data", "train_flops", "uncounted_operations", "peak_memory_bytes"),
@@ -29,7 +34,18 @@ class DerivedRun(CellRun):
             raise Refused(
                 f"{base.name} learns from the text that it scores, so it takes no control and no set context."
             )
-        model = restore(checkpoint_folder(self.job.out, base.slot), self.device)
+        model = restore(folder := checkpoint_folder(self.job.out, base.slot), self.device)
+        if not is_built_in(model):
+            self._require_same_losses(model, folder, base.name)
         fields = {name: getattr(base, name) for name in _OF_TRAINING} | self.rescore(model, base)
         fields["settings"] = base.settings | fields.get("settings", {})
         return self.cell.record("ok", versions=base.versions | library_versions(), **fields)
+
+    def _require_same_losses(self, model: LanguageModel, folder: Path, name: str) -> None:
+        nats = score(model, self.valid.head(_CHECKED_TOKENS)).nats
+        with np.load(folder / "losses.npz") as stored:
+            if np.abs(nats - stored["valid"][: len(nats)]).mean() > _TOLERANCE:
+                raise Refused(
+                    f"{name} predicts differently once saved and loaded, so this would not be the model that was "
+                    "trained. Keep all that it learns in parameters, or in register_buffer."
+                )

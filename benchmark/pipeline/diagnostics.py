@@ -58,8 +58,8 @@ def trained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
     reloaded.load_state_dict(model.state_dict())
     if _differ(losses, _losses(reloaded, text)[0]):
         warnings.append(
-            "It predicts differently once saved and loaded, so it holds something outside its state_dict, and a cache, "
-            "`context` and `score` may not see the model that was trained. Keep tensors in register_buffer."
+            "It predicts differently once saved and loaded, so it holds something outside its state_dict, and `score` "
+            "may not see the model that was trained. Keep tensors in register_buffer."
         )
     return warnings
 

@@ -56,6 +56,11 @@ class Findings:
 
     def warnings(self) -> list[str]:
         found = self.warnings_of(self.rows)
+        found += [
+            f"The FLOPs of {row.name} leave out {', '.join(names)}, so it may be dearer than they show."
+            for row in self.rows
+            if (names := row.first.uncounted_operations)
+        ]
         for decision in self.decisions:
             sides = [(decision.model, decision.baseline, WORSE), (decision.baseline, decision.model, BETTER)]
             for row, other, loses in sides:
@@ -283,9 +288,7 @@ def _cost_sentence(decision: Decision) -> str:
         if times and not column.is_timed:  # a timing has no interval
             ratios.append(f"{times:,.{2 if times >= 0.1 else 4}f} times the {column.noun}")
     listed = " and ".join(filter(None, [", ".join(ratios[:-1]), *ratios[-1:]]))
-    partial = [row.name for row in (model, baseline) if row.first.uncounted_operations]
-    caveat = f" Some FLOPs of {' and '.join(partial)} could not be counted." if partial else ""
-    return f"Beside {baseline.name}, {model.name} has {listed}.{caveat}" if ratios else ""
+    return f"Beside {baseline.name}, {model.name} has {listed}." if ratios else ""
 
 
 def _tuning(findings: Findings) -> Section:

@@ -229,3 +229,22 @@ def test_the_printed_wrapper_works_as_printed(lab, ending):
     file, model = re.search(r"Save this as (\S+), and name the model (\S+)\.", advice).groups()
     lab.write(file, code)
     assert "passes the probes" in lab.on_corpus("check", model)
+
+
+def test_a_model_that_its_checkpoint_does_not_give_back_gets_no_control(lab):
+    lab.write(
+        "forgetful.py",
+        """
+        from torch import nn
+
+        class Forgetful(nn.Linear):
+            def __init__(self, width):
+                super().__init__(width, width)
+                self.gain = [1.0]
+
+            def forward(self, x):
+                self.gain[0] += self.training
+                return super().forward(x) * min(5, self.gain[0])
+        """,
+    )
+    assert "would not be the model that was trained" in lab.run("--model=layer:forgetful.py:Forgetful+cache", status=1)
