@@ -155,7 +155,7 @@ def _curve_chart(table: Table, palette: Palette) -> Chart | None:
     lines, shown = [], _rows_in_range(table)
     for entry in table.ranked:
         train, valid = points(entry.row, "train_loss"), points(entry.row, "valid_loss")
-        if len(train) + len(valid) > 1 and (entry.row in shown or not lines):
+        if len(train) + len(valid) > 1:
             lines.append(palette.look(entry.row.first) | {"train": train, "valid": valid})
     if not lines:
         return None

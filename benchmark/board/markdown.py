@@ -20,7 +20,10 @@ INTRODUCTION = (
 
 
 def board_page(
-    tables: Sequence[Table], pictures: Mapping[str, list[str]], opening: Sequence[str], sections: Sequence[str]
+    tables: Sequence[Table],
+    pictures: Mapping[str, list[str]],
+    opening: Sequence[str] = (),
+    sections: Sequence[str] = (),
 ) -> str:
     """`pictures` has the markdown of the figures for each table's stem. `sections` go after the tables."""
     blocks = ["# Leaderboard", INTRODUCTION if tables or sections else EMPTY, *opening]

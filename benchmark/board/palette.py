@@ -36,7 +36,7 @@ class Palette:
         # Black is kept for a user's model, so that it means the same on every board.
         self._colours = COLOURS | {name: _other_colour(at) for at, name in enumerate(names, start=0 if users else 1)}
         self._rows: dict[str, list[str]] = {}
-        for record in sorted(records, key=lambda record: (bool(record.control), bool(record.variant), record.name)):
+        for record in sorted(records, key=_style_order):
             if record.name not in (rows := self._rows.setdefault(_model(record), [])):
                 rows.append(record.name)
 
@@ -51,6 +51,10 @@ class Palette:
             "style": self._rows[_model(record)].index(record.name),
             "is_users": not record.baseline,
         }
+
+
+def _style_order(record: Record) -> tuple[object, ...]:
+    return record.recall is not None, bool(record.control), bool(record.variant), record.name  # recall is not drawn
 
 
 def _model(record: Record) -> str:

@@ -47,7 +47,7 @@ class DriftCheck:
         alike = all(getattr(self.stored, name) == getattr(self.fresh, name) for name in setting)
         if self.stored.kind == "count" or (alike and self.stored.device == "cpu"):
             return math.log1p(DRIFT_TOLERANCE)
-        losses = [seed.test.loss for seed in self.seeds if seed.test and math.isfinite(seed.test.loss)]
+        losses = [seed.test.loss for seed in self.seeds or [self.stored] if seed.test and math.isfinite(seed.test.loss)]
         return rerun_tolerance(losses or [0.0])
 
     @property

@@ -13,7 +13,7 @@ from benchmark.budgets import Budget
 from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.batches import Stream, TrainingBatches
 from benchmark.models.base.constructor import without_side_effects
-from benchmark.models.base.kernels import NARROW_WIDTHS
+from benchmark.models.base.counting import NARROW_WIDTHS
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.planning.tasks import Task
 from benchmark.registry.loading import load_class, noting_imports

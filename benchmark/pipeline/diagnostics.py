@@ -25,7 +25,8 @@ def untrained_warnings(model: TrainableModel, text: np.ndarray, advice: bool = T
     """Without `advice`, only those that bear on its score here."""
     warnings, uniform = [f"{note[0].upper()}{note[1:]}." for note in model.notes if advice], math.log(model.vocab_size)
     guess = f"far above the {uniform:.1f} of a uniform guess"
-    if (loss := _losses(model, text)[0].mean()) > _FAR_ABOVE * uniform:
+    has_own_tables = not isinstance(model, StackModel)
+    if has_own_tables and (loss := _losses(model, text)[0].mean()) > _FAR_ABOVE * uniform:
         warnings.append(
             f"The untrained loss is {loss:.1f} nats, {guess}, so training is spent on undoing the start. Make the "
             "first logits smaller: a tied table should start near std 0.02, and not 1."

@@ -18,7 +18,7 @@ MOST_TO_RESAMPLE = 400
 SEED_SPREAD = 0.0021
 SEED_SPREAD_FREEDOM = 16  # half of the pool's 32, since its models are not equally noisy
 # The same for the difference between two models of one seed under the `window` context, pooled over the exam's pairs.
-PAIRED_SPREAD = 0.0018
+PAIRED_SPREAD = 0.0022
 
 
 class Interval(NamedTuple):

@@ -1,6 +1,7 @@
 """A row: the records of one model that differ in seed alone."""
 
 import math
+import re
 import statistics
 from collections.abc import Collection, Sequence
 from typing import Literal
@@ -62,8 +63,8 @@ class Row:
 
     @property
     def warnings(self) -> list[str]:
-        """Of all its seeds."""
-        return list(dict.fromkeys(warning for record in self.runs for warning in record.warnings))
+        """Of all its seeds. Those that differ in a measured figure alone are one."""
+        return list({re.sub(r"\d+\.\d+", "", each): each for run in self.runs for each in run.warnings}.values())
 
     @property
     def zero_tokens(self) -> int:

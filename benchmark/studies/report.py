@@ -236,14 +236,16 @@ def _rows_of(decisions: Sequence[Decision | None]) -> list[Row]:
 
 
 def _verdict_chart(findings: Findings, palette: Palette) -> Chart | None:
+    has_one_rival = len({each.baseline.name for each in findings.decisions}) == 1
     points = [
-        palette.look(each.model.first, f"{each.model.name}, against {each.baseline.name}")
+        palette.look(each.model.first, "" if has_one_rival else f"{each.model.name}, to {each.baseline.name}")
         | {"value": [each.percent, each.percent_low, each.percent_high], "text": each.verdict}
         for each in filter(None, [*findings.decisions, *findings.cached])
         if math.isfinite(each.percent_low + each.percent_high)
     ]
     content = {"points": points, "axis": "Change in test perplexity (%)"}
-    return Chart("differences", "Each verdict, with its 95% interval", content) if points else None
+    note = "Each is from its baseline, with the answer's 95% interval. A cache is on both sides."
+    return Chart("differences", "The verdicts", content, note) if points else None
 
 
 def _cache_sentence(plain: Decision, cached: Decision) -> str:

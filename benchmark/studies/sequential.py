@@ -23,7 +23,7 @@ from benchmark.stats.rows import Row, to_percent
 from benchmark.stats.treatment import matched
 
 EQUIVALENT, UNSETTLED = "equivalent", "unsettled"
-FIRST_SEEDS, MOST_SEEDS = 2, 16
+FIRST_SEEDS, MOST_SEEDS = 2, 24
 # The seeds' error rate is divided by this. Looks share most of their seeds, so it is less than their number.
 LOOK_CORRECTION = 4
 

@@ -14,7 +14,8 @@ from torch.nn import functional
 from benchmark.common.context_window import ContextWindow
 from benchmark.errors import OutputError
 from benchmark.models.base.constructor import Constructor, has_lazy_parameters, without_side_effects
-from benchmark.models.base.kernels import from_narrow_twin, is_only_counted, widened
+from benchmark.models.base.counting import from_narrow_twin, is_only_counted, materialize
+from benchmark.models.base.kernels import widened
 from benchmark.models.base.language_model import END, State
 from benchmark.models.base.module_io import StateLayout, call, call_with_state, is_recurrent, penalty_of
 from benchmark.models.base.module_trace import Roles, trace
@@ -50,7 +51,7 @@ class ModuleAdapter(TrainableModel):
         self.layout: StateLayout | None = None
         self.pads = False  # the module fails on some shorter rows, so each is padded to the window
         self.ignores_state = False  # the module seems to have one, but not in the form that is carried
-        self.autocast.materialize(self.module, torch.full((2, self.settings.window), END))
+        materialize(self.module, torch.full((2, self.settings.window), END), self.autocast)
         self.roles = self._find_roles()
         if self.roles.head:  # the module then returns what it would have given that layer
             self.module.get_submodule(self.roles.head).forward = _unchanged
@@ -225,9 +226,11 @@ def _splits(module: nn.Module, name: str | None, tokens: Tensor, recurrent: bool
     if name is None:
         return False
     head: Any = module.eval().get_submodule(name)
-    with contextlib.suppress(Exception):  # such as a `view` that spells out the vocabulary's size
+    # It may fail, as with a `view` that spells out the vocabulary's size.
+    with contextlib.suppress(Exception), contextlib.ExitStack() as undo:
         logits = call(module, tokens, recurrent).main
         head.forward = _unchanged
+        undo.callback(delattr, head, "forward")
         later = functional.linear(call(module, tokens, recurrent).main, head.weight, head.bias)
         return later.shape == logits.shape and torch.allclose(later, logits, rtol=1e-3, atol=1e-4)
     return False

@@ -16,7 +16,7 @@ from benchmark.models.base.constructor import (
     Constructor,
     without_side_effects,
 )
-from benchmark.models.base.kernels import from_narrow_twin, is_only_counted
+from benchmark.models.base.counting import from_narrow_twin, is_only_counted, materialize
 from benchmark.models.base.settings import require
 from benchmark.models.base.stack import StackModel
 from benchmark.models.base.trainable import TrainableModel
@@ -73,7 +73,7 @@ class _WithModule(StackModel):
         settings, layer = self.settings, self._build_part(slot, make_own)
         known = vars(self).setdefault("_facts", {})
         facts = known[slot] = known.get(slot) or self._inspect(slot)
-        self.autocast.materialize(layer, torch.zeros(2, settings.window, settings.width))
+        materialize(layer, torch.zeros(2, settings.window, settings.width), self.autocast)
         wrapped, zero = wrapper(layer, facts.layout), self.parts[slot].has("zero_output", settings)
         if isinstance(layer, Attention):
             layer.rotary &= settings.positions != "learned"

@@ -57,7 +57,7 @@ def test_a_control_is_a_row_that_trains_nothing_and_can_be_loaded(lab):
     output = lab.run(*(word for name in names for word in ("--model", name)), "--mix", "kneser-ney+cache+unigram")
     assert "Plan: 6 to run, 1 already done" in output
     rows = lab.rows()
-    assert len({row["table"] for row in rows.values()}) == 1 and all(row["rank"] for row in rows.values())
+    assert all(row["rank"] and ("_control_" in row["table"]) == bool(row["control"]) for row in rows.values())
     assert rows["lstm+cache[layers=2]"]["train_flops"] == rows["lstm[layers=2]"]["train_flops"] > 0
     assert "continuous" in rows["lstm+cache[layers=2]"]["notes"][0] and "unigram" in rows[names[2]]["notes"][0]
     texts = [json.loads(line)["text"] for line in Path("corpus/test.jsonl").read_text().splitlines()]

@@ -246,7 +246,8 @@ CPU = {"device": "cpu", "hardware": "A processor, 1 thread", "precision": "bf16"
         ("lstm", {}, 5.002, [], True),
         ("lstm", {"precision": "fp32"}, 5.01, [], False),
         ("lstm", {"versions": {"torch": "2.13"}}, 5.01, [], False),
-        ("lstm", {"hardware": "A GPU"}, 4.95, [], True),  # a figure that improves by itself is drift too
+        ("lstm", {"precision": "fp32"}, 5.03, [], False),  # as far as two seeds lie apart
+        ("lstm", {"hardware": "A GPU"}, 4.94, [], True),  # a figure that improves by itself is drift too
         ("lstm", {"hardware": "A GPU"}, 5.05, [4.98, 5.0, 5.02], False),
         ("katz", {"hardware": "Another processor, 2 threads"}, 5.002, [], True),
     ],

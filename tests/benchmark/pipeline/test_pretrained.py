@@ -17,7 +17,7 @@ from tests.benchmark.lab import lab_in
 
 transformers = pytest.importorskip("transformers", reason="needs the hf extra")
 
-DOCUMENTS = ["A naïve  café.\nIt says <|endoftext|> twice: <|endoftext|>", "Red Fox " * 20 + "ends.", "Short."]
+DOCUMENTS = ["A naïve  café.\nIt says <s> twice, not <s> once.", "Red Fox " * 20 + "ends.", "Short."]
 
 
 @pytest.fixture(scope="module")

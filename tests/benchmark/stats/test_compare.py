@@ -189,7 +189,7 @@ def test_a_baseline_worsens_only_past_seed_noise(make, seeds):
     old = seeds("lstm", [100, 104, 96])
     assert not worsened(old, seeds("lstm", [103, 107, 99]))
     assert worsened(old, seeds("lstm", [120, 124, 116]))
-    assert [worsened([make()], [make(perplexity=now)]) for now in (50, 101.9, 102.1)] == [False, False, True]
+    assert [worsened([make()], [make(perplexity=now)]) for now in (50, 104.1, 104.3)] == [False, False, True]
     counts = [make(kind="count")]
     assert [worsened(counts, [make(kind="count", perplexity=now)]) for now in (100.01, 100.1)] == [False, True]
     assert worsened([make()], [replace(make(), valid=make(perplexity=150).valid)])
