@@ -25,7 +25,7 @@ from benchmark.stats.treatment import matched
 EQUIVALENT, UNSETTLED = "equivalent", "unsettled"
 FIRST_SEEDS, MOST_SEEDS = 2, 24
 # The seeds' error rate is divided by this. Looks share most of their seeds, so it is less than their number.
-LOOK_CORRECTION = 4
+LOOK_CORRECTION = 6
 
 
 @dataclass(frozen=True)
