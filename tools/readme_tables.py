@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.board.text_table import TextTable
-from benchmark.budgets import LAPTOP_DATASETS
+from benchmark.budgets import LAPTOP_DATASETS, STUDY_DATASET
 from benchmark.common.formatting import NONE
 
 README = Path(__file__).parents[1] / "README.md"
@@ -22,7 +22,7 @@ Rows = list[dict[str, Any]]
 
 def with_tables(readme: str, rows: Rows) -> str:
     """Fills each `<!-- table: NAME -->`, up to its `<!-- end -->`."""
-    tables = {"quick": _quick_table(rows), "long": _long_table(rows)}
+    tables = {"study": _study_table(rows), "quick": _quick_table(rows), "long": _long_table(rows)}
     marked = re.compile(r"<!-- table: (\w+) -->.*?<!-- end -->", re.DOTALL)
     return marked.sub(lambda at: f"<!-- table: {at[1]} -->\n{_with_key(tables[at[1]])}\n<!-- end -->", readme)
 
@@ -30,6 +30,12 @@ def with_tables(readme: str, rows: Rows) -> str:
 def _with_key(table: TextTable) -> str:
     text = table.as_markdown()
     return f"{text}\n\n{STALE_KEY}" if "(" in text else text
+
+
+def _study_table(rows: Rows) -> TextTable:
+    rows = _select(rows, dataset=STUDY_DATASET, budget="study", context="window", control=None)
+    lines = [[str(row["rank"]), row["name"], _cell(row)] for row in rows]
+    return TextTable(["Rank", "Model", "Test perplexity"], "rlr", lines)
 
 
 def _quick_table(rows: Rows) -> TextTable:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import zlib
 from typing import Any
 
@@ -25,7 +26,7 @@ _PROJECTIONS = 3
 
 
 def behaviour_of(task: Task, budget: Budget) -> list[float]:
-    """A few numbers. Empty if they cannot be had here, or differ from one build to the next."""
+    """A few numbers. They end at the first that cannot be had here, or differs from one build to the next."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # for the same sums in every process
     try:
@@ -38,10 +39,15 @@ def behaviour_of(task: Task, budget: Budget) -> list[float]:
             model_class = load_class(task.source, task.parts)
             for settings in _small_settings(model_class, task, budget):
                 if found := _measure(model_class, settings):
-                    return found if found == _measure(model_class, settings) else []
+                    again = _measure(model_class, settings)  # a kernel's backward pass may sum in any order
+                    return [one for one, _ in itertools.takewhile(_are_equal, zip(found, again, strict=False))]
         return []
     finally:
         torch.set_num_threads(threads)
+
+
+def _are_equal(pair: tuple[float, float]) -> bool:
+    return pair[0] == pair[1]
 
 
 def _small_settings(model_class: Any, task: Task, budget: Budget) -> list[dict[str, Any]]:

@@ -15,7 +15,8 @@ from benchmark.records.checkpoints import checkpoint_folder
 from benchmark.records.record import Record
 from benchmark.scoring.scorer import is_built_in, score
 
-_CHECKED_TOKENS, _TOLERANCE = 1_000, 0.02  # nats a token, which allows for bf16 on another device
+_CHECKED_TOKENS = 1_000
+_TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.002, 0.02  # nats a token
 _OF_TRAINING = (  # the fields that it takes from the trained row
     *("kind", "parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds", "precision"),
     *("trials", "tuning", "width_setting", "outside_data", "train_flops", "uncounted_operations", "peak_memory_bytes"),
@@ -36,16 +37,17 @@ class DerivedRun(CellRun):
             )
         model = restore(folder := checkpoint_folder(self.job.out, base.slot), self.device)
         if not is_built_in(model):
-            self._require_same_losses(model, folder, base.name)
+            self._require_same_losses(model, folder, base)
         fields = {name: getattr(base, name) for name in _OF_TRAINING} | self.rescore(model, base)
         fields["settings"] = base.settings | fields.get("settings", {})
         return self.cell.record("ok", versions=base.versions | library_versions(), **fields)
 
-    def _require_same_losses(self, model: LanguageModel, folder: Path, name: str) -> None:
+    def _require_same_losses(self, model: LanguageModel, folder: Path, base: Record) -> None:
         nats = score(model, self.valid.head(_CHECKED_TOKENS)).nats
+        tolerance = _TOLERANCE if base.scoring_precision == "fp32" else _HALF_PRECISION_TOLERANCE
         with np.load(folder / "losses.npz") as stored:
-            if np.abs(nats - stored["valid"][: len(nats)]).mean() > _TOLERANCE:
+            if np.abs(nats - stored["valid"][: len(nats)]).mean() > tolerance:
                 raise Refused(
-                    f"{name} predicts differently once saved and loaded, so this would not be the model that was "
+                    f"{base.name} predicts differently once saved and loaded, so this would not be the model that was "
                     "trained. Keep all that it learns in parameters, or in register_buffer."
                 )

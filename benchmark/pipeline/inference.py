@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
 from benchmark.datamodules.batches import Stream
@@ -215,6 +216,8 @@ def load(
         checkpoints.require_weights(Path(out), record)
     manifest = checkpoints.open_manifest(folder)
     place = torch_device(choose_devices(device, "--device")[0]) if device else None
+    if place and place.type == "cuda":
+        torch.cuda.set_device(place)  # where Triton launches its kernels
     if "parts" not in manifest:
         return TrainedModel(manifest["name"], [restore(folder, place)], [1.0], Tokenizer.load(folder))
     keys = manifest["settings"]["part_keys"]

@@ -189,7 +189,7 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
     blocks += ["## To reproduce it", code_block(command), markdown(f"It ran on {first.hardware}, with {versions}.")]
     if copied := _copy_source(rows, folder / "source"):
         links = ", ".join(f"[{link_text(name)}](source/{quote(name)})" for name in copied)
-        blocks.append(f"Run it in `source/`, which holds {links}.")
+        blocks.append(f"Run it in `source/`, which holds {links}. Data files and other packages are not copied.")
     if published := [row.name for row in rows if row.published]:
         blocks.append(markdown(f"Taken from the published board: {', '.join(published)}."))
     blocks.append("The scores as [LaTeX](scores.tex).")
@@ -244,7 +244,8 @@ def _verdict_chart(findings: Findings, palette: Palette) -> Chart | None:
         if math.isfinite(each.percent_low + each.percent_high)
     ]
     content = {"points": points, "axis": "Change in test perplexity (%)"}
-    note = "Each is from its baseline, with the answer's 95% interval. A cache is on both sides."
+    note = "Each is from its baseline, with the answer's 95% interval."
+    note += " A row with a cache is from its baseline with one." if any(findings.cached) else ""
     return Chart("differences", "The verdicts", content, note) if points else None
 
 

@@ -50,7 +50,8 @@ class Study:
             return False
         if not (baselines := self.against):
             baselines = [min(self._candidates(), key=self._valid_loss)]
-            print(f"The best baseline on valid is {baselines[0].model}.")
+            kind = "neural " if all(task.kind == "neural" for task in self._candidates()) else ""
+            print(f"The best {kind}baseline on valid is {baselines[0].model}.")
         tuned = self.searches.tuned
         self.pairs = [(tuned(model), tuned(baseline)) for model in self.models for baseline in baselines]
         if same := [model.name for model, baseline in self.pairs if model.name == baseline.name]:
@@ -127,7 +128,12 @@ class Study:
 
     def _candidates(self) -> list[Train]:
         plain = [model.model for model in self.models if not model.overrides]
-        return [built_in_task(name) for name in built_ins() if name not in plain]
+        tasks = [built_in_task(name) for name in built_ins() if name not in plain]
+        if self.experiment.grid.budget.presets != "study" or any(model.kind != "neural" for model in self.models):
+            return tasks
+        # At that size Kneser-Ney beats every neural model, and a loss to it would say nothing of an architecture.
+        neural = [task for task in tasks if task.kind == "neural"]
+        return [task for task in neural if self.searches.shipped_loss(task)] or neural
 
     def _valid_loss(self, task: Train) -> float:
         if loss := self.searches.shipped_loss(task):

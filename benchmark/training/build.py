@@ -13,6 +13,7 @@ import torch
 from benchmark.budgets import Budget
 from benchmark.common.paths import PACKAGE
 from benchmark.datamodules.storage.prepared import Prepared
+from benchmark.hardware import is_out_of_memory
 from benchmark.models.base.constructor import without_side_effects
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.models.base.stack import StackModel
@@ -130,7 +131,9 @@ def fails_to_run(model_class: type[LanguageModel], settings: Mapping[str, Any], 
         settings, vocab_size = {**settings, "layers": min(2, settings.get("layers", 2))}, _SMALL_VOCABULARY
     elif (parameter_counts(model_class, settings, vocab_size) or [0])[0] > _LARGEST_TRIED:
         return False
-    with contextlib.suppress(Exception), without_side_effects():
-        where_it_runs(model_class(vocab_size, **settings))
-        return False
-    return True
+    try:
+        with without_side_effects():
+            where_it_runs(model_class(vocab_size, **settings))
+    except Exception as error:
+        return not is_out_of_memory(error)  # which says nothing of the width, and may not happen to the next seed
+    return False

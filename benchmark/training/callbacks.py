@@ -41,7 +41,8 @@ class SeedEachStep(pl.Callback):
         self._hooks: list[RemovableHandle] = []
 
     def on_train_start(self, trainer: pl.Trainer, model: Any) -> None:
-        if model.settings.row_length and getattr(model.settings, "dropout", 0):
+        is_compiled = "features" in vars(model)  # it then draws other masks, and the hooks would break its graph
+        if model.settings.row_length and getattr(model.settings, "dropout", 0) and not is_compiled:
             self._hooks = pair_dropout(model, lambda: self.seed)
 
     def on_train_end(self, trainer: pl.Trainer, model: Any) -> None:

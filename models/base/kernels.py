@@ -1,6 +1,7 @@
 """Runs code whose kernels take only a GPU's tensors, or only bfloat16."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -26,14 +27,14 @@ class AutocastIfNeeded:
 
     def __call__(self, device: torch.device, run: Callable[[], ResultT]) -> ResultT:
         if device.type in self.needed_on:
-            with torch.autocast(device.type, torch.bfloat16):
+            with _autocast(device):
                 return run()
         try:
             return run()
         except ModelError:  # the harness's own complaint
             raise
         except Exception as error:
-            if is_out_of_memory(error) or not _works(run, torch.autocast(device.type, torch.bfloat16)) or _works(run):
+            if is_out_of_memory(error) or not _works(run, _autocast(device)) or _works(run):
                 raise  # the last is a fault that came only once
         self.needed_on.add(device.type)
         return self(device, run)
@@ -42,11 +43,18 @@ class AutocastIfNeeded:
         """On the CPU or, if that fails, with the module moved to a GPU."""
         try:
             return self(_CPU, lambda: run(_CPU))
-        except Exception:
-            if not torch.cuda.is_available():
+        except Exception as error:
+            # On a GPU, an index that is out of range would ruin the context.
+            is_own_fault = isinstance(error, IndexError | ModelError) or re.search("out of (range|bounds)", str(error))
+            if is_own_fault or not torch.cuda.is_available():
                 raise
         module.to(_GPU)
         return self(_GPU, lambda: run(_GPU))
+
+
+def _autocast(device: torch.device) -> torch.autocast:
+    """Inside another autocast, its cache would keep the weights of every copy of a model."""
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
 
 
 def _works(run: Callable[[], Any], context: Any = None) -> bool:

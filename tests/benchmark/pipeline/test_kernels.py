@@ -9,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import benchmark
 from benchmark.budgets import BUDGETS
 from benchmark.common.source import Source
+from benchmark.models.base.kernels import AutocastIfNeeded
 from benchmark.models.layers import cross_entropy
 from benchmark.pipeline import costs
 from benchmark.registry.loading import load_class
@@ -17,7 +18,7 @@ from benchmark.training.build import parameter_counts
 from tests.benchmark.lab import lab_in
 
 MODELS = """
-import pathlib, torch, benchmark
+import os, pathlib, random, torch, benchmark
 from torch import nn
 
 class Conv(nn.Module):
@@ -63,6 +64,12 @@ class GpuOnly(Conv):
     def kernel(self, y):
         assert getattr(self, "is_on_gpu", False), "Pointer argument cannot be accessed from Triton (cpu tensor?)"
         return y
+
+class Atomic(Conv):
+    def kernel(self, y):
+        if y.requires_grad:
+            y.register_hook(lambda grad: grad * (1 + 1e-3 * random.SystemRandom().random() * torch.randn_like(grad)))
+        return y * float(os.environ.get("GAIN", 1))
 
 class Marked(Conv):
     def __init__(self, width):
@@ -141,6 +148,21 @@ def test_a_layer_that_runs_only_on_a_gpu_is_loaded_there(lab, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr("benchmark.models.base.kernels._GPU", torch.device("cpu"))
     assert benchmark.load("Conv").score("w1 w2").bits == expected
+
+
+def test_an_index_that_is_out_of_range_is_not_tried_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    table, past_its_end = torch.nn.Embedding(4, 2), torch.tensor([4])
+    monkeypatch.setattr(table, "to", pytest.fail)
+    with pytest.raises(IndexError):
+        AutocastIfNeeded().on_any_device(table, lambda device: table(past_its_end))
+
+
+def test_a_change_is_noticed_in_a_layer_whose_gradients_are_not_repeatable(lab, monkeypatch):
+    lab.run("--model", "layer:mine.py:Atomic")
+    assert "0 to run" in lab.run("--model", "layer:mine.py:Atomic")
+    monkeypatch.setenv("GAIN", "0")
+    assert "1 to run" in lab.run("--model", "layer:mine.py:Atomic")
 
 
 def test_check_names_a_body_that_no_width_makes_small_enough(lab):

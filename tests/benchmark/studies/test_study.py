@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 import benchmark
+from benchmark.api.study import StudyOptions, plan_study
 from benchmark.budgets import BUDGETS
 from benchmark.pipeline import controls
 from benchmark.planning import presets
@@ -177,3 +179,10 @@ def test_a_plug_in_starts_from_the_tuned_settings_of_its_baseline(lab):
     mine, baseline = lab.records()
     assert mine.settings["lr"] == baseline.settings["lr"] == 0.0123 and "dropout" not in mine.settings
     assert (mine.tuning, baseline.tuning["dataset"]) == ({}, "other (strict split)")
+
+
+def test_at_the_default_setting_the_rival_is_a_neural_model_with_a_shipped_search(tmp_path):
+    layer = Path(__file__).parents[3] / "docs" / "examples" / "layer.py"
+    study = plan_study([f"layer:{layer}:ConvGate"], StudyOptions.of({"out": tmp_path, "wandb": "off"}))
+    rivals = {task.name for task in study._candidates()}
+    assert rivals == {"transformer", "hybrid", "gated-deltanet", "mamba2", "mingru", "lstm"}

@@ -43,7 +43,7 @@ def test_each_baseline_compiles_as_one_graph_and_gives_the_same_losses(name, mon
 
 def test_dropout_is_in_that_graph(monkeypatch):
     compile_with("eager", monkeypatch, fullgraph=True)
-    losses(model := model_of("transformer", compile=True, dropout=0.1, embedding_dropout=0.1))
+    losses(model := model_of("transformer", compile=True, dropout=0.1, embedding_dropout=0.1, row_length=8))
     assert not model.notes
 
 
