@@ -174,7 +174,8 @@ def _breakdown(
         axes.axvline(0, color=GREY, linewidth=0.8)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.set_xlim(min(values) - room, max(values) + room)
-        axes.set(title=title, ylim=(heights[index // columns] - 1.4, -0.6))
+        axes.set_ylim(heights[index // columns] - 1.4, -0.6)
+        axes.set_title(title, loc="right")  # one that is wider than its panel stays on the page
     for axes in grid[: len(panels)][-columns:]:
         axes.set_xlabel("Difference in bits per token")
     for axes in grid[len(panels) :]:

@@ -23,7 +23,7 @@ from benchmark.training.settings import resolve_settings
 from benchmark.training.trainer import quiet_trainer
 
 _RATES = (0.5, 1, 0.25)  # times the model's own. Recurrences learn recall only in a narrow band.
-_STEPS, _SLICE_STEPS, _STEP_TOKENS = 400, 10, 1024
+_STEPS, _SLICE_STEPS, _STEP_TOKENS = 1000, 10, 1024
 _SCORED_STEPS = 8  # so 2,048 answers for each number of pairs
 _SOLVED = 0.99  # no other rate could do much better
 _VALID, _TEST = 1, 2  # streams of random numbers; 0 is train
