@@ -91,6 +91,52 @@ def test_a_correction_of_the_command_line(lab, typed, advice, kept):
     assert {record.status for record in lab.records()} == {"ok"}
 
 
+DRY = "--dataset corpus --split standard --budget smoke --dry-run"
+TEXT = "run --model unigram --dry-run --budget smoke --dataset"
+
+
+@pytest.mark.parametrize(
+    ("command", "mistake", "advice", "mended"),
+    [
+        (f"study lstm --against rnn --screen {DRY}", "--ladder", "Leave out --screen or --ladder", ""),
+        (f"study lstm {DRY}", "--against lstm", "Name another with --against", "--against rnn"),
+        (f"study --against rnn {DRY}", "lstm+cache", "without +cache", "lstm"),
+        (f"run --model lstm {DRY}", "--article-dates mine.py", "Leave it out", ""),
+        (f"run --model lstm {DRY}", "--set lstm.layers=1 --set rnn.layers=1", "Add --model rnn", "--model rnn"),
+        (f"run {DRY}", "--model lstm+cache+dynamic", "its own --model", "--model lstm+cache --model lstm+dynamic"),
+        (f"run {DRY}", "--model mine.py", "as in mine.py:MyModel", "--model mine.py:Fixed[window=32]"),
+        (f"run {DRY}", "", "Say what to run: --all", "--all"),
+        (f"check {DRY}", "lstm --set lstm.layers=1,2", "one value in each --set", "lstm --set lstm.layers=1"),
+        (f"{TEXT} sotu", "--split standard", "leave out --split standard", ""),
+        (f"{TEXT} sotu", "--split year-files", "leave it out for sotu", ""),
+        (f"{TEXT} corpus", "--allow everything", "choose from", "--allow dates,shares"),
+        (f"{TEXT} corpus", "--encoding klingon", "such as cp1251", "--encoding cp1251"),
+        (f"{TEXT} corpus", "--cuts 80/10", "(80/10/10)", "--cuts 80/10/10"),
+        (f"{TEXT} corpus", "--cuts 2020-01-01,2020-07-01", "give shares", "--cuts 80/10/10"),
+        (f"{TEXT} corpus", "--text-column body", "--text-column", "--text-column text"),
+    ],
+)
+def test_a_flag_that_is_to_be_changed_or_left_out(lab, command, mistake, advice, mended):
+    assert advice in " ".join(lab.cli(*command.split(), *mistake.split(), status=2).split())
+    assert "Nothing was trained" in lab.cli(*command.split(), *mended.split())
+
+
+def test_the_encoding_that_a_file_is_said_to_need(lab):
+    text = "\n\n".join(line.replace("w", "слово") for line in TEXTS)
+    (lab.folder / "russian.txt").write_bytes(text.encode("cp1251"))
+    assert "--encoding, such as cp1251" in " ".join(lab.cli("prepare", "russian.txt", status=2).split())
+    lab.cli("prepare", "russian.txt", "--encoding", "cp1251")
+
+
+def test_commands_that_need_results_say_how_to_get_them(lab):
+    assert "Use `run` first" in lab.cli("leaderboard", status=2)
+    lab.run("--model", "unigram")
+    assert "Add that" in lab.cli("leaderboard", "--model", "unigram", status=2)
+    assert "tabular" in lab.cli("leaderboard", "--model", "unigram", "--latex")
+    assert "Give sentences" in lab.cli("score", "unigram", status=2)
+    assert "w1 w2" in lab.cli("score", "unigram", "w1 w2")
+
+
 def test_the_window_that_a_module_is_said_to_take(lab):
     remedy = re.search(r"--set Fixed\.window=\d+", lab.on_corpus("check", "mine.py:Fixed", status=1))[0]
     assert "passes the probes" in lab.on_corpus("check", "mine.py:Fixed", *remedy.split())
