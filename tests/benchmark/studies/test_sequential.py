@@ -112,9 +112,10 @@ def test_the_assumed_spreads_are_near_the_published_ones():
     assert 0.5 < tool.paired_spread(twins) / twins[0].baseline_loss / PAIRED_SPREAD < 2
 
 
-@pytest.mark.parametrize("scenario", ["The same, with --margin 0", "Another architecture"])
-def test_a_placebo_is_seldom_called_better_or_worse(scenario):
-    assert tool.called_different(tool.studies(tool.SCENARIOS[scenario], 100)) <= 0.05
+# A hundred studies cannot tell 4% from 6%.
+@pytest.mark.parametrize(("scenario", "count"), [("The same, with --margin 0", 1000), ("Another architecture", 100)])
+def test_a_placebo_is_seldom_called_better_or_worse(scenario, count):
+    assert tool.called_different(tool.studies(tool.SCENARIOS[scenario], count)) <= 0.05
 
 
 def test_a_near_twins_gain_of_1_percent_is_found():
