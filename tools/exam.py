@@ -22,7 +22,7 @@ FILE, BOARD = ROOT.parent / "docs" / "examples" / "variants.py", ROOT.parent / "
 RELU, NO_CONV = f"mlp:{FILE}:ReLU", "transformer[conv=0]"
 BARE = "attention_alibi=false,conv=0"  # so that nothing else tells positions apart
 NO_DECAY = f"gated-deltanet[mixer={FILE}:DeltaNet,mixer.short_conv=false]"
-_MOST_SEEDS = {"better": 3, "equivalent": 12}  # a sign needs few, which would flatter a tie; --seeds raises both
+_MOST_SEEDS = 3  # a sign needs fewer than a verdict near the margin does; --seeds raises it
 
 
 class Pair(NamedTuple):
@@ -83,7 +83,8 @@ def main() -> None:
     for seeds in (1, studies[0].least_seeds):
         experiment.run([(task, seeds) for study in studies for task in study.likely_tasks()])
     for pair, study in zip(PAIRS, studies, strict=True):
-        study.most_seeds = max(study.least_seeds, _MOST_SEEDS[pair.expected])
+        if pair.expected == "better":  # a tie goes on to its verdict, since few seeds would flatter it
+            study.most_seeds = max(study.least_seeds, _MOST_SEEDS)
         if not study.run():
             raise SystemExit("Time is up. The same command goes on from here.")
         print(sentence(decision := study.decisions[0]), flush=True)
