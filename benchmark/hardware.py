@@ -99,6 +99,16 @@ def torch_device(name: str) -> "torch.device":
     return torch.device("cuda", visible_gpus().index(name)) if name.startswith("cuda") else torch.device(name)
 
 
+def use_device(asked: str, flag: str = "--devices") -> "torch.device":
+    """The first of those asked for, for work in this process. Triton launches its kernels on the current GPU."""
+    import torch
+
+    device = torch_device(choose_devices(asked, flag)[0])
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
 def visible_gpus() -> list[str]:
     """Those that the driver lists. They may not work."""
     import torch

@@ -16,7 +16,7 @@ from benchmark.common import formatting
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError, Refused, UsageError
-from benchmark.hardware import choose_devices, peak_memory, torch_device
+from benchmark.hardware import peak_memory, use_device
 from benchmark.planning.cell import Cell
 from benchmark.planning.plan import Grid, Plan, make_cell, request_under
 from benchmark.planning.tasks import AnyTask, Train
@@ -69,17 +69,13 @@ def one_trainable_model(command: str, tasks: Sequence[AnyTask]) -> Train:
 
 def check_model(cell: Cell, data: Prepared, devices: str) -> "CheckRun":
     """Prints the report."""
-    import torch
-
-    from benchmark.pipeline.check_run import CheckRun
+    from benchmark.pipeline.check_run import CheckRun  # these import torch
     from benchmark.pipeline.check_settings import check_settings
     from benchmark.scheduling.worker import cause_of, silence_lightning
 
-    task, device = cell.task, torch_device(choose_devices(devices)[0])
+    task, device = cell.task, use_device(devices)
     check_settings(task)
     silence_lightning()
-    if device.type == "cuda":
-        torch.cuda.set_device(device)  # where Triton launches its kernels
     checked = CheckRun(cell, data, device)
     try:
         print(checked.run())

@@ -51,13 +51,14 @@ def terminal_text(tables: Sequence[Table]) -> str:
 
 def _section(table: Table, pictures: list[str]) -> list[str]:
     blocks = [f"## {markdown(table.title)}", *(f"> {markdown(remark)}" for remark in captions.table_remarks(table))]
-    if table.data and table.is_primary and table.key.group != "control":
+    in_full = table.is_primary and table.key.group != "control"  # the others have these details in the main table
+    if table.data and in_full:
         findings = [_finding(check, finding) for check, finding in table.data.audit.items()]
         blocks.append("\n".join(findings + [f"- {markdown(note)}" for note in table.data.notes]))
     blocks += [markdown(captions.data_sentence(table)), captions.quality_table(table).as_markdown()]
     blocks.append(bullets(captions.remarks_by_row(table, table.is_primary)))
     blocks += _literature(table)
-    if table.is_primary and table.key.group != "control" and (rows := captions.scored_rows(table)):
+    if in_full and (rows := captions.scored_rows(table)):
         blocks += [captions.size_table(rows).as_markdown(), captions.cost_table(rows).as_markdown()]
         blocks += [markdown(" ".join(captions.cost_remarks(rows))), captions.conditions_table(table).as_markdown()]
     if comparison := table.headline():

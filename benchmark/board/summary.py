@@ -1,7 +1,6 @@
 """What the board opens with: the winner of each table, and every score across datasets."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
 from benchmark.board import captions
 from benchmark.board.costs import COLUMNS
@@ -11,7 +10,7 @@ from benchmark.common.formatting import NONE
 from benchmark.records import old_splits
 from benchmark.stats.comparison import BETTER
 from benchmark.stats.ranking import RankedRow, Table, try_to_compare
-from benchmark.stats.recall import accuracy
+from benchmark.stats.recall import mean_accuracy
 
 _WINNERS = (
     "Each line takes the two models that are best on the validation set, and compares them on the test set. The change "
@@ -29,10 +28,10 @@ def exam_setting(exam: Exam, tables: Sequence[Table], recalls: Sequence[Table]) 
     def there(each: Sequence[Table]) -> list[Table]:
         return [table for table in each if table.key.place._asdict() == exam.setting and table.key.group == "main"]
 
-    if not there(tables):
+    if not (found := there(tables)):
         return []
-    table, lines = there(tables)[0], []
-    recalled = {row.first.model: fmean(accuracy(row).values()) for each in there(recalls) for row in each.rows}
+    table, lines = found[0], []
+    recalled = {row.first.model: mean_accuracy(row) for each in there(recalls) for row in each.rows}
     for entry in table.ranked:
         row, share = entry.row, recalled.get(entry.row.name)
         costs = [captions.cost(row, field) for field in _COSTS]

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import nn
 
 from benchmark.datamodules.batches import Stream
 from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 from benchmark.errors import UsageError
-from benchmark.hardware import choose_devices, torch_device
+from benchmark.hardware import use_device
 from benchmark.models.base.language_model import END, LanguageModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.pipeline.decoding import decoding
@@ -215,9 +214,7 @@ def load(
         folder = checkpoints.checkpoint_folder(Path(out), record.slot)
         checkpoints.require_weights(Path(out), record)
     manifest = checkpoints.open_manifest(folder)
-    place = torch_device(choose_devices(device, "--device")[0]) if device else None
-    if place and place.type == "cuda":
-        torch.cuda.set_device(place)  # where Triton launches its kernels
+    place = use_device(device, "--device") if device else None
     if "parts" not in manifest:
         return TrainedModel(manifest["name"], [restore(folder, place)], [1.0], Tokenizer.load(folder))
     keys = manifest["settings"]["part_keys"]

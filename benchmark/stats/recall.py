@@ -29,6 +29,10 @@ def accuracy(row: Row) -> dict[int, float]:
     return {pairs: fmean(seed["accuracy"][at] for seed in seeds) for at, pairs in enumerate(seeds[0]["pairs"])}
 
 
+def mean_accuracy(row: Row) -> float:
+    return fmean(accuracy(row).values())
+
+
 def shortfall(row: Row, other: Row) -> tuple[float, float] | None:
     """Their mean accuracies on the numbers of pairs that both took, if the first recalls much less."""
     ours, theirs = accuracy(row), accuracy(other)

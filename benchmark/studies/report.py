@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
@@ -26,7 +25,7 @@ from benchmark.stats.comparison import BETTER, WORSE, difference_over_documents
 from benchmark.stats.context import ContextCurves
 from benchmark.stats.ladder import Ladders
 from benchmark.stats.ranking import Table, gather_rows, try_to_compare
-from benchmark.stats.recall import accuracy, shortfall
+from benchmark.stats.recall import mean_accuracy, shortfall
 from benchmark.stats.rows import Row
 from benchmark.stats.treatment import differences, matched, ratio, tuning_label
 from benchmark.studies import sequential
@@ -271,7 +270,7 @@ def _cache_sentence(plain: Decision, cached: Decision) -> str:
 
 
 def _recall_sentence(rows: dict[str, Row]) -> str:
-    shares = [f"{row.name} {fmean(accuracy(row).values()):.0%}" for row in rows.values()]
+    shares = [f"{row.name} {mean_accuracy(row):.0%}" for row in rows.values()]
     return f"On associative recall, the share of keys that each gets right is: {', '.join(shares)}." if rows else ""
 
 
