@@ -33,7 +33,7 @@ from benchmark.studies.findings import gather_findings, other_models_tried
 from benchmark.studies.ladder import require_sizable
 from benchmark.studies.report import Findings, comparison_json, write_report
 from benchmark.studies.rounds import Study
-from benchmark.studies.sequential import FIRST_SEEDS, sentence
+from benchmark.studies.sequential import FIRST_SEEDS
 from benchmark.tracking.runs import study_run
 
 _PLAIN_WINDOW = 64
@@ -170,7 +170,7 @@ def _study(running: Study, options: StudyOptions) -> StudyResult:
     with options.tracked(experiment.grid.run_id, group := f"study/{name}") as runs:
         finished, findings = running.run(), Findings(running.decisions)
         if finished:
-            print("", *map(sentence, running.decisions), "Now for the rest of the report.\n", sep="\n", flush=True)
+            print("", *findings.verdicts(), "Now for the rest of the report.\n", sep="\n", flush=True)
             findings, finished = gather_findings(running, options.ladder)
         if not finished:
             findings.gaps.append("Time is up, so this is not complete. The same command goes on from here.")

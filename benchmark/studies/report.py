@@ -2,7 +2,6 @@
 
 import math
 import shutil
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -76,15 +75,18 @@ class Findings:
         """The models first."""
         return _rows_of(self.decisions)
 
+    def verdicts(self) -> list[str]:
+        return [sequential.sentence(each, _has_all_seeds(each, self.decisions)) for each in self.decisions]
+
     def answers(self) -> list[str]:
         """A paragraph for each question."""
         pairs = zip(self.decisions, self.cached, strict=False)
         paragraphs = [
-            *map(sequential.sentence, self.decisions),
+            *self.verdicts(),
             *(f"Warning: {warning}" for warning in self.warnings()),
             _recall_sentence(self.recall),
             " ".join(_carried_sentence(*pair) for pair in self.carried),
-            " ".join(_cache_sentence(plain, cached) for plain, cached in pairs if cached),
+            " ".join(_cache_sentence(plain, cached, self.cached) for plain, cached in pairs if cached),
             " ".join(map(context.sentence, self.context.curves)) if self.context else "",
             " ".join(map(_cost_sentence, self.decisions)),
             ladder.answer(self.ladders) if self.ladders else "",
@@ -103,24 +105,24 @@ class Findings:
         )
 
     def changes(self) -> TextTable:
-        """Each baseline, and then the models that were set against it on those seeds."""
+        """Each baseline, and then the models that were set against it."""
+        whole, lines = {row.name: row for row in self.rows}, []
 
-        def line(row: Row, *outcome: str) -> list[str]:
+        def line(name: str, *outcome: str) -> list[str]:
+            row = whole[name]
             sizes = (captions.cost(row, name) for name in ("parameters", "non_embedding_parameters", "train_flops"))
             seeds = str(len(row.runs)) if row.seeded else formatting.NONE
             return [row.name, captions.width(row), *sizes, seeds, formatting.perplexity(row.loss()), *outcome]
 
-        groups: dict[tuple[str, int], list[Decision]] = defaultdict(list)
-        for decision in self.decisions:
-            groups[decision.baseline.name, len(decision.baseline.runs)].append(decision)
-        lines = []
-        for decisions in groups.values():
-            lines.append(line(decisions[0].baseline, formatting.NONE, formatting.NONE, "baseline"))
-            for each in decisions:
+        for baseline in dict.fromkeys(decision.baseline.name for decision in self.decisions):
+            lines.append(line(baseline, formatting.NONE, formatting.NONE, "baseline"))
+            for each in (each for each in self.decisions if each.baseline.name == baseline):
                 change = f"{each.percent:+.1f}%" if math.isfinite(each.percent) else formatting.NONE
+                if not _has_all_seeds(each, self.decisions):
+                    change += f" on {each.seeds} seeds"
                 interval = f"{each.percent_low:+.1f}% to {each.percent_high:+.1f}%"
-                has_interval = each.percent_low < each.percent_high
-                lines.append(line(each.model, change, interval if has_interval else formatting.NONE, each.verdict))
+                interval = interval if each.percent_low < each.percent_high else formatting.NONE
+                lines.append(line(each.model.name, change, interval, each.verdict))
         header = ["Model", "Width", "Parameters", "Without embeddings", "Training FLOPs", "Seeds", "Test perplexity"]
         return TextTable([*header, "Change", "95% interval", "Verdict"], "lrrrrrrrrl", lines)
 
@@ -234,6 +236,12 @@ def _rows_of(decisions: Sequence[Decision | None]) -> list[Row]:
     return list(rows.values())
 
 
+def _has_all_seeds(decision: Decision, among: Sequence[Decision | None]) -> bool:
+    """A comparison that was settled early quotes its change alone, so that each model has one perplexity."""
+    seeds = {row.name: len(row.runs) for row in _rows_of(among)}
+    return all(len(row.runs) == seeds[row.name] for row in (decision.model, decision.baseline))
+
+
 def _verdict_chart(findings: Findings, palette: Palette) -> Chart | None:
     has_one_rival = len({each.baseline.name for each in findings.decisions}) == 1
     points = [
@@ -248,15 +256,17 @@ def _verdict_chart(findings: Findings, palette: Palette) -> Chart | None:
     return Chart("differences", "The verdicts", content, note) if points else None
 
 
-def _cache_sentence(plain: Decision, cached: Decision) -> str:
+def _cache_sentence(plain: Decision, cached: Decision, among: Sequence[Decision | None]) -> str:
     if cached.verdict == UNSETTLED:
         outcome = "the win is no longer clear" if plain.verdict == BETTER else "the comparison is unsettled"
     elif plain.verdict == BETTER:
         outcome = "the win survives" if cached.verdict == BETTER else "the win is gone"
     else:
         outcome = f"{plain.model.name} is {cached.verdict}"
-    ours, theirs = (formatting.perplexity(row.loss()) for row in (cached.model, cached.baseline))
-    scores = f"{ours} for {plain.model.name} against {theirs} for {plain.baseline.name}"
+    scores = f"{plain.model.name} against {plain.baseline.name} on {cached.seeds} seeds"
+    if _has_all_seeds(cached, among):
+        ours, theirs = (formatting.perplexity(row.loss()) for row in (cached.model, cached.baseline))
+        scores = f"{ours} for {plain.model.name} against {theirs} for {plain.baseline.name}"
     sentence = f"With a cache on both sides, {outcome}: {scores}"
     if cached.percent_low < cached.percent_high:
         sentence += f", {cached.percent:+.1f}% ({cached.percent_low:+.1f}% to {cached.percent_high:+.1f}%)"

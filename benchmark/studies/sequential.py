@@ -85,7 +85,7 @@ def decide(model: Sequence[Record], baseline: Sequence[Record], margin_percent: 
     return Decision(a, b, margin_percent, comparisons, verdict, percent, low, high, seeds, final, reason)
 
 
-def sentence(decision: Decision) -> str:
+def sentence(decision: Decision, with_scores: bool = True) -> str:
     """The answer, with all that is needed to quote it."""
     a, b, first = decision.model, decision.baseline, decision.model.first
     claim = {
@@ -94,7 +94,7 @@ def sentence(decision: Decision) -> str:
         EQUIVALENT: f"{a.name} is equivalent to {b.name} within {decision.margin_percent:g}%",
         UNSETTLED: f"the comparison of {a.name} with {b.name} is unsettled, since {decision.reason}",
     }[decision.verdict]
-    measured = f"test perplexity {perplexity(a.loss())} against {perplexity(b.loss())}"
+    measured = f"test perplexity {perplexity(a.loss())} against {perplexity(b.loss())}" if with_scores else ""
     if math.isfinite(decision.percent_low):
         evidence = [counted(a.data.documents.get("test", 0), "test documents")]
         if are_paired(a, b):
@@ -104,8 +104,9 @@ def sentence(decision: Decision) -> str:
         else:
             evidence += [f"{counted(len(row.runs), 'seeds')} of {row.name}" for row in (a, b) if row.seeded]
         corrected = f", corrected for {decision.comparisons} comparisons" if decision.comparisons > 1 else ""
+        measured += ", a change of " if with_scores else "test perplexity changes by "
         measured += (
-            f", a change of {decision.percent:+.1f}% (95% confidence interval {decision.percent_low:+.1f}% to "
+            f"{decision.percent:+.1f}% (95% confidence interval {decision.percent_low:+.1f}% to "
             f"{decision.percent_high:+.1f}%, over {' and '.join(evidence)}{corrected})"
         )
     if are_one_model(a, b):
@@ -118,7 +119,7 @@ def sentence(decision: Decision) -> str:
         setting += f", {first.context} context"
     if equal := matched(a, b):
         setting += f", matched by {equal}"
-    answer = f"On {first.dataset} ({setting}), {claim}: {measured}."
+    answer = f"On {first.dataset} ({setting}), {claim}" + (f": {measured}." if measured else ".")
     if math.isfinite(decision.percent_low) and a.scores()[0].unit != "documents":
         answer += " So few documents say nothing of others, and the interval holds for this test text only."
     return f"{answer} To settle it, run: {decision.command}" if decision.command else answer

@@ -142,12 +142,19 @@ def test_one_test_document_is_called_that_and_no_blocks(seeds, score):
     assert "over 1 test document and" in answer and "this test text only" in answer and "block" not in answer
 
 
-def test_a_change_stands_under_the_baseline_of_its_own_seeds(seeds):
+def test_a_baseline_has_one_perplexity_when_comparisons_stop_at_different_seeds(seeds):
     baseline = seeds("lstm", [100, 102, 95])
     decisions = [
         decide(seeds("on", [90, 91, 92]), baseline, 2, 2),
         decide(seeds("off", [100, 102]), baseline[:2], 2, 2),
     ]
-    lines = [(line[0], *line[5:8]) for line in Findings(decisions).changes().rows]
-    assert [line[:2] for line in lines] == [("lstm", "3"), ("on", "3"), ("lstm", "2"), ("off", "2")]
-    assert lines[3][2:] == (lines[2][2], "+0.0%")
+    findings = Findings(decisions, cached=decisions)
+    assert [(line[0], *line[5:8]) for line in findings.changes().rows] == [
+        ("lstm", "3", "98.96", "-"),
+        ("on", "3", "91.00", "-8.0%"),
+        ("off", "2", "101.00", "+0.0% on 2 seeds"),
+    ]
+    answers = " ".join(findings.answers())
+    assert "against 98.96" in answers and "against 101.00" not in answers
+    early = decide(seeds("on", [90, 91]), baseline[:2], 2, 2)
+    assert "perplexity changes by -10.4% (" in Findings([early, decisions[0]]).verdicts()[0]
