@@ -53,6 +53,19 @@ BITS_OF_PARTS = {
 }
 
 
+# By 0.3: a user's part in each slot, at a budget of its own, with BPE under the `window` context.
+BITS_OF_0_3 = {
+    "Gated": 199.4138,
+    "MoE[experts=2]": 200.0462,
+    "Signum": 194.1621,
+    "hybrid": 199.1715,
+    "hybrid+cache": 150.8207,
+    "mamba2[match=flops]": 196.7386,
+    "mingru[norm=own_parts:DyT,norm.alpha=0.8]": 200.9918,
+    "transformer[attention_alibi=true,network=swiglu,norm=rms]": 197.7377,
+}
+
+
 @pytest.fixture
 def stored(tmp_path):
     return Path(shutil.copytree(Path(__file__).parent / "stored" / "format-1", tmp_path / "runs"))
@@ -112,3 +125,27 @@ def test_a_stored_block_or_plug_in_gives_the_score_that_it_gave(name, stored_par
         pytest.importorskip("transformers", reason="needs the hf extra")
     scored = benchmark.load(name, stored_parts).score(" ".join(["w1 w6 w7 w2 w11"] * 20))
     assert scored.bits == pytest.approx(BITS_OF_PARTS[name], abs=2e-3)
+
+
+@pytest.fixture
+def stored_by_0_3(tmp_path, monkeypatch):
+    folder = Path(__file__).parent / "stored" / "format-1-version-0.3"
+    monkeypatch.syspath_prepend(folder)
+    yield Path(shutil.copytree(folder, tmp_path / "runs"))
+    sys.modules.pop("own_parts", None)
+
+
+def test_stored_budgets_screens_and_recall_open(stored_by_0_3):
+    assert main(["leaderboard", "--out", str(stored_by_0_3)]) == 0
+    board = json.loads((stored_by_0_3 / "leaderboard.json").read_text())
+    assert {row["name"] for row in board["rows"]} == set(BITS_OF_0_3)
+    records = Store(stored_by_0_3).load_all()
+    assert sum(record.screen for record in records) == 4
+    assert [record.recall["pairs"] for record in records if record.recall] == [[2, 4]]
+    assert {(record.allowance.parameters, record.allowance.window) for record in records} == {(1000, 16)}
+
+
+@pytest.mark.parametrize("name", BITS_OF_0_3)
+def test_a_stored_part_gives_the_score_that_it_gave(name, stored_by_0_3):
+    scored = benchmark.load(name, stored_by_0_3).score(" ".join(["w1 w2 w4 w4 w5"] * 6))
+    assert scored.bits == pytest.approx(BITS_OF_0_3[name], abs=2e-3)
