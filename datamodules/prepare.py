@@ -16,8 +16,8 @@ from benchmark.datamodules.errors import DamagedCache, DataError, SplitViolation
 from benchmark.datamodules.readers.lab_tokenizer import read_lab_tokenizer
 from benchmark.datamodules.request import TOKENIZERS, DataRequest, tokenizer_name
 from benchmark.datamodules.storage.cache import cache_root, locked, set_aside, unwritable
-from benchmark.datamodules.storage.capped import kept_documents, write_capped
 from benchmark.datamodules.storage.prepared import MANIFEST, Prepared
+from benchmark.datamodules.storage.subsets import kept_documents, write_capped
 from benchmark.errors import FileError, is_disk_full
 
 

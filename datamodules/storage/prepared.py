@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmark.common.files import checksum, json_digest, read_state
-from benchmark.datamodules.arrays import line_offsets
 from benchmark.datamodules.errors import DamagedCache, DataError
 from benchmark.datamodules.request import SIDES
 from benchmark.datamodules.storage.cache import file_digest
 from benchmark.datamodules.tokenizers.tokenizer import Tokenizer
 
 ALWAYS_CHECKED = 128 << 20  # bytes: a smaller file is read in full at every opening
+_SCAN_TOKENS = 1 << 20  # at a time, since train may hold a billion
 MANIFEST = "manifest.json"
 UNIGRAM_COUNTS = "unigram_counts"
 COLUMNS = {
@@ -45,7 +45,7 @@ class Side:
         self.earliest, self.latest = np.asarray(self._map("earliest")), np.asarray(self._map("latest"))
         self.articles = self.offsets
         if restarts_at_lines and len(self.line_bytes) > len(self.earliest):
-            self.offsets = line_offsets(self.tokens)
+            self.offsets = self.line_offsets
             lines = np.diff(np.searchsorted(self.offsets, self.articles))
             self.earliest, self.latest = np.repeat(self.earliest, lines), np.repeat(self.latest, lines)
         self.bytes: int = totals["bytes"]
@@ -54,6 +54,17 @@ class Side:
 
     def _map(self, column: str) -> np.ndarray:
         return np.memmap(self.folder / f"{self.name}.{column}", COLUMNS[column], "r")
+
+    @cached_property
+    def line_offsets(self) -> np.ndarray:
+        scans = range(0, len(self.tokens), _SCAN_TOKENS)
+        ends = [start + 1 + np.flatnonzero(self.tokens[start : start + _SCAN_TOKENS] == 0) for start in scans]
+        return np.concatenate([np.zeros(1, np.int64), *ends])
+
+    @cached_property
+    def line_articles(self) -> np.ndarray:
+        """The number of each line's article."""
+        return np.searchsorted(self.articles, self.line_offsets[:-1], "right") - 1
 
     def lines(self) -> Iterator[str]:
         """The source text of valid or test, in token order, without line ends."""
@@ -66,7 +77,7 @@ class Side:
 
 class Prepared:
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
-        self.folder = folder
+        self.folder, self.manifest = folder, manifest
         self.name: str = manifest["name"]
         self.split: str = manifest["split"]
         self.split_id: str = manifest["split_id"]
