@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePath
-from typing import TypeVar
 
 from benchmark.common.text import COMPRESSED_SUFFIXES, TextFile, open_bytes
 from benchmark.datamodules.errors import DataError
@@ -20,11 +19,13 @@ TABLE_SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv", ".tab", ".psv", *_BINARY_SUFF
 _ARROW_STREAM, _ARROW_FILE = b"\xff\xff\xff\xff", b"ARRO"
 _PARQUET, _WORKBOOKS = b"PAR1", (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 
-AnyPath = TypeVar("AnyPath", bound=PurePath)
 
-
-def without_compression(path: AnyPath) -> AnyPath:
+def without_compression(path: PurePath) -> PurePath:
     return path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
+
+
+def format_suffix(path: PurePath) -> str:
+    return without_compression(path).suffix.lower()
 
 
 class TableFile:
@@ -32,7 +33,7 @@ class TableFile:
 
     def __init__(self, path: Path, encoding: str | None, specs: Sequence[ColumnSpec]) -> None:
         self.path, self._specs = path, specs
-        self._suffix = without_compression(path).suffix.lower()
+        self._suffix = format_suffix(path)
         self.skipped_sheets: list[str] = []
         with open_bytes(path) as file:
             start = file.read(8)

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from benchmark.datamodules.corpus import NO_SIDE, Corpus
-from benchmark.datamodules.cuts import parse_cuts
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.periods import DAY, iso, year_period
-from benchmark.datamodules.request import SIDES, DataRequest
+from benchmark.datamodules.request import SIDES, DataRequest, parse_cuts
 from benchmark.datamodules.splitting.splits import LATER_VERSION, TEST, TRAIN, VALID, Split
 from benchmark.datamodules.storage.interned import InternedCorpus
 from benchmark.datamodules.tokenizers.tokenizer import Tokenizer

@@ -6,9 +6,8 @@ import numpy as np
 
 from benchmark.datamodules.arrays import mix
 from benchmark.datamodules.corpus import NO_SIDE, Corpus
-from benchmark.datamodules.cuts import Cuts, parse_cuts
 from benchmark.datamodules.errors import DataError
-from benchmark.datamodules.request import SIDES
+from benchmark.datamodules.request import SIDES, Cuts, parse_cuts
 from benchmark.datamodules.splitting.duplicates import NormalizedWords, Overlap, find_overlap
 from benchmark.datamodules.storage.interned import InternedCorpus
 

@@ -5,10 +5,9 @@ import pytest
 
 from benchmark.datamodules.corpora import published
 from benchmark.datamodules.corpora.page_order import CUTS, WIKIDATA_CUTS, PageOrder, creation_period
-from benchmark.datamodules.cuts import parse_cuts
 from benchmark.datamodules.periods import OPEN
 from benchmark.datamodules.prepare import prepare
-from benchmark.datamodules.request import DataRequest
+from benchmark.datamodules.request import DataRequest, parse_cuts
 
 
 @pytest.mark.parametrize(
