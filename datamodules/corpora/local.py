@@ -1,5 +1,6 @@
 """A user's own corpus: a table, a text file, or a folder or archive of either, in one piece or in three."""
 
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -101,7 +102,10 @@ class LocalCorpus(Corpus):
                 if table.skipped_sheets:
                     self.notes += (f"Sheets of {file.name} not read: {listed(table.skipped_sheets)}.",)
             else:
-                text = self._prose(file)
+                text = TextFile(file.path, self._request.encoding)
+                self._note_encoding(text)
+                if not self._request.allows("markup"):
+                    _require_prose(text)
                 yield from self._articles(file, text) if file.article else self._passages(text, file.side)
         tables = [file.name for file, table in self._tables.items() if table]
         if tables and (texts := [file.name for file, table in self._tables.items() if file.article and not table]):
@@ -120,18 +124,6 @@ class LocalCorpus(Corpus):
             else:
                 lines = TextFile(file.path, self._request.encoding).lines()
                 yield from (line.rstrip("\n") for line in lines if line.strip())
-
-    def _prose(self, file: File) -> TextFile:
-        text = TextFile(file.path, self._request.encoding)
-        self._note_encoding(text)
-        head = "".join(islice((line[:_HEAD_LINE] for line in text.lines() if line.strip()), _HEAD_LINES))
-        if not self._request.allows("markup"):
-            _require_prose(file.path, head)
-        start = head.partition("\n")[0]
-        if (match := _MARKUP.match(start)) and not self._request.allows("markup"):
-            remedy = "fetch the file itself with git lfs pull" if "lfs" in match[1] else "extract its text"
-            raise DataError(f"{file.path} begins with {match[1]!r}, so it is not prose: {remedy}, or --allow markup.")
-        return text
 
     def _note_encoding(self, text: TextFile | None) -> None:
         if text:
@@ -155,28 +147,24 @@ class LocalCorpus(Corpus):
     def _articles(self, file: File, text: TextFile) -> Iterator[Document]:
         """The whole file, or the texts that markers divide it into."""
         period = _date_in(file.article or "") if self._dated_by_name else OPEN
-        if _has_marker(text) and len(list(islice(_between_markers(text), 2))) > 1:
+        passages = _between_markers(text)
+        first = list(islice(passages, 2))
+        if len(first) > 1:
             self._unnamed_text = True
             self._units[_MARKED] += 1
-            yield from (Document(None, lines, *period, file.side) for lines in _between_markers(text))
+            yield from (Document(None, lines, *period, file.side) for lines in chain(first, passages))
             return
         self._units["a file"] += 1
-        content = "".join(text.all_lines(MAX_DOCUMENT_BYTES, "divide it into articles"))
         name = None if (self._request.id_column or "").casefold() == NONE else file.article
-        yield Document(name, clean_lines(END_OF_TEXT.sub("", content)), *period, file.side)
+        yield Document(name, first[0] if first else [], *period, file.side)
 
     def _passages(self, text: TextFile, side: str | None) -> Iterator[Document]:
         """Markers divide a text file into documents, or else blank lines; where it has neither, each line is one."""
         self._unnamed_text = True
-        if _has_marker(text):
+        if (sizes := _block_sizes(text)) is None:
             self._units[_MARKED] += 1
             yield from (Document(None, lines, side=side) for lines in _between_markers(text))
             return
-
-        def blocks() -> Iterator[Iterator[str]]:
-            return (lines for blank, lines in groupby(text.lines(), str.isspace) if not blank)
-
-        sizes = [sum(1 for _ in lines) for lines in islice(blocks(), _FEW_BLOCKS)]
         lopsided = 1 < len(sizes) < _FEW_BLOCKS and max(sizes) > max(_LONG_BLOCK, sum(sizes) / 2)
         if lopsided and not side and not self._request.allows("shares"):
             blanks = [str(number) for number, line in enumerate(text.lines(), 1) if line.isspace()]
@@ -186,7 +174,7 @@ class LocalCorpus(Corpus):
                 "put one after every document, or pass --allow shares."
             )
         self._units["a block between blank lines" if len(sizes) > 1 else "a line"] += 1
-        for passage in map("".join, blocks()) if len(sizes) > 1 else text.lines():
+        for passage in map("".join, _blocks(text)) if len(sizes) > 1 else text.lines():
             if lines := clean_lines(passage):
                 yield Document(None, lines, side=side)
 
@@ -197,28 +185,48 @@ def read_sentences(request: DataRequest) -> list[str]:
     return list(LocalCorpus(pooled).sentences())
 
 
-def _require_prose(path: Path, head: str) -> None:
+def _require_prose(text: TextFile) -> None:
+    head = "".join(islice((line[:_HEAD_LINE] for line in text.lines() if line.strip()), _HEAD_LINES))
     words = head.split()
     if len(words) >= _ENOUGH_WORDS and sum(bool(_NUMBERS.fullmatch(word)) for word in words) > 0.95 * len(words):
         raise DataError(
-            f"{path} holds numbers, such as token ids, and no text: give the text that they were made from, "
+            f"{text.name} holds numbers, such as token ids, and no text: give the text that they were made from, "
             "with its tokenizer as --tokenizer, or pass --allow markup."
         )
+    if match := _MARKUP.match(head.partition("\n")[0]):
+        remedy = "fetch the file itself with git lfs pull" if "lfs" in match[1] else "extract its text"
+        raise DataError(f"{text.name} begins with {match[1]!r}, so it is not prose: {remedy}, or --allow markup.")
 
 
-def _has_marker(text: TextFile) -> bool:
-    return any(map(END_OF_TEXT.search, text.lines()))
+def _blocks(text: TextFile) -> Iterator[Iterator[str]]:
+    return (lines for blank, lines in groupby(text.lines(), str.isspace) if not blank)
+
+
+def _block_sizes(text: TextFile) -> list[int] | None:
+    """The number of lines in each block between blank lines. None if the file has a marker, however late."""
+    sizes = []
+    for block in _blocks(text):
+        sizes.append(0)
+        for line in block:
+            if END_OF_TEXT.search(line):
+                return None
+            sizes[-1] += 1
+    return sizes
 
 
 def _between_markers(text: TextFile) -> Iterator[list[str]]:
-    pieces: list[str] = []
+    passage = io.StringIO()
     for line in chain(text.lines(), ["<|endoftext|>"]):
         *ended, rest = END_OF_TEXT.split(line)
         for piece in ended:
-            if lines := clean_lines("".join([*pieces, piece])):
+            if lines := clean_lines(passage.getvalue() + piece):
                 yield lines
-            pieces = []
-        pieces.append(rest)
+            passage = io.StringIO()
+        passage.write(rest)
+        if passage.tell() > MAX_DOCUMENT_BYTES:
+            raise DataError(
+                f"{text.name} has a document of over {MAX_DOCUMENT_BYTES >> 20} MB: divide it into articles."
+            )
 
 
 def _tally(files: Counter[str]) -> str:

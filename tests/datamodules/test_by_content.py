@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from benchmark.datamodules.corpora import local
 from benchmark.datamodules.errors import DataError
 from benchmark.datamodules.prepare import prepare
 from benchmark.datamodules.request import DataRequest
@@ -67,6 +68,27 @@ def test_a_marker_divides_documents_and_is_no_word(prose, tmp_path, separator, f
         (tmp_path / f"stories{number}.txt").write_text(separator.join(stories[number::files]))
     data = read(tmp_path)
     assert sum(documents(data)) == 60 and "endoftext" not in " ".join(data.tokenizer.pieces)
+
+
+def test_a_marker_around_a_whole_article_leaves_it_its_id(prose, tmp_path):
+    for number in range(30):
+        (tmp_path / f"{number}.txt").write_text(f"<|startoftext|> {prose(number)}\n<|endoftext|>\n")
+    data = read(tmp_path)
+    assert data.audit["articles"]["status"] == "verified" and set(data.test.lines()) <= set(map(prose, range(30)))
+
+
+def test_a_late_marker_outranks_blank_lines(prose, tmp_path):
+    blocks = "\n\n".join(map(prose, range(30)))
+    (tmp_path / "a.txt").write_text("<|endoftext|>".join([blocks, prose(30), prose(31)]))
+    assert documents(prepare(DataRequest(str(tmp_path), allow="shares"))) == [1, 1, 1]
+
+
+def test_an_article_over_the_limit_is_named(prose, tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "MAX_DOCUMENT_BYTES", 1000)
+    for name, lines in {"short": 1, "long": 20}.items():
+        (tmp_path / f"{name}.txt").write_text("\n".join(map(prose, range(lines))))
+    with pytest.raises(DataError, match=r"long\.txt has a document of over.*divide it into articles"):
+        read(tmp_path)
 
 
 @pytest.mark.parametrize("form", ["uint16", "uint32", "npy", "digits", "rows"])
