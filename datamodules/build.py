@@ -16,7 +16,7 @@ from benchmark.datamodules.errors import SplitViolation, listed
 from benchmark.datamodules.request import SIDES, DataRequest
 from benchmark.datamodules.splitting import plausibility
 from benchmark.datamodules.splitting.audit import describe
-from benchmark.datamodules.splitting.checks import check, refusal
+from benchmark.datamodules.splitting.checks import check, refusal, violations
 from benchmark.datamodules.splitting.duplicates import NormalizedWords
 from benchmark.datamodules.splitting.splits import Split, make_split
 from benchmark.datamodules.storage.interned import InternedCorpus, Selection
@@ -97,8 +97,7 @@ def _split_and_audit(
         notes.append(f"These are not the published files of {corpus.name}, so no paper compares: {differences}.")
     audit = describe(corpus, split, words, sides["train"].documents)
     fault = plausibility.split_fault(corpus, interned, split, request) if corpus.user_supplied else None
-    verdicts = {key: audit[key] for key in ("time", "articles", "duplicates")}
-    reason = fault or refusal(interned, split, verdicts, can_pool=corpus.user_supplied)
+    reason = fault or refusal(interned, split, audit, can_pool=corpus.user_supplied)
     audit |= {"dataset": name, "notes": notes, "read": corpus.summary()}
     audit |= {"violated": reason is not None, "refusal": reason, "tokenizer": None, "vocab_size": None}
     if reason:
@@ -108,11 +107,10 @@ def _split_and_audit(
 
 def _kept_or_pooled(corpus: Corpus, split_name: str, words: NormalizedWords) -> Split:
     split = make_split(corpus, split_name, words)
-    if corpus.pools_if_broken and split_name == "strict":
-        verdicts = check(corpus, words.interned, split).values()
-        if broken := " ".join(verdict["evidence"] for verdict in verdicts if verdict["status"] == "violated"):
-            split = make_split(corpus, split_name, words, pool=True)
-            split.notes.append(f"The given sides are pooled and cut afresh; --split standard keeps them. {broken}")
+    may_pool = corpus.pools_if_broken and split_name == "strict"
+    if may_pool and (broken := violations(check(corpus, words.interned, split))):
+        split = make_split(corpus, split_name, words, pool=True)
+        split.notes.append(f"The given sides are pooled and cut afresh; --split standard keeps them. {broken}")
     return split
 
 
@@ -135,10 +133,8 @@ def _add_tokens(
     for name, chunk_counts in counts.items():
         if isinstance(table, Ragged):
             totals = table.totals(chunk_counts, len(tokenizer.pieces))
-            tokens, unknown = (
-                int(totals.sum()),
-                0 if tokenizer.unknown_id is None else int(totals[tokenizer.unknown_id]),
-            )
+            tokens = int(totals.sum())
+            unknown = 0 if tokenizer.unknown_id is None else int(totals[tokenizer.unknown_id])
         else:
             tokens, unknown = table.count(sides[name]), 0
         audit["splits"][name] |= {

@@ -24,7 +24,7 @@ class SplitViolation(DataError):
 
     def __init__(self, message: str, audit: dict[str, Any] | None = None) -> None:
         super().__init__(message)
-        self.audit = audit
+        self.audit = audit or {}
 
 
 class DatasetUnavailable(DataError):

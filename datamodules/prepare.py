@@ -35,13 +35,11 @@ def prepare(request: DataRequest, corpus: Corpus | None = None) -> Prepared:
         raise
 
 
-def audit(request: DataRequest, corpus: Corpus | None = None) -> dict[str, Any]:
+def audit(request: DataRequest) -> dict[str, Any]:
     """The audit of a split, also of one that `prepare` refuses: that one has `"violated": true`."""
     try:
-        return prepare(request, corpus).audit
+        return prepare(request).audit
     except SplitViolation as violation:
-        if violation.audit is None:
-            raise
         return violation.audit
 
 

@@ -115,14 +115,14 @@ class Header:
         self.number, self.names, self._specs = number, [str(cell).strip() for cell in cells], specs
         self._named = [name for name in self.names if name]
         self._normalized = [normalize_name(name[:200]) for name in self.names]
-        found = [bool(spec.candidates(self._named)) for spec in specs]
+        self.found = found = [bool(spec.candidates(self._named)) for spec in specs]
         # The first line of a table outranks one deep in it that happens to hold a column's name.
         self.rank = (sum(found), found[0], len(self._named) > 1, -number, len(self.names)) if self._named else ()
 
     def check(self, where: str) -> None:
         required = self._specs[0]
         data = [name for name in self._named if name.count(" ") > 5 or re.fullmatch(r"[-\d/.: ]{5,}", name)]
-        if data and not required.candidates(self._named):
+        if data and not self.found[0]:
             raise DataError(
                 f"{where}, holds data ({data[0][:40]!r}), so the table has no header row: "
                 f"add a first row that names the columns, one of them {required.kind!r}."

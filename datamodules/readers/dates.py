@@ -45,7 +45,16 @@ class DateReader:
         self._parse = lru_cache(1 << 16)(self._parse_text)
 
     def read(self, value: Any, where: str) -> Period:
-        period = self._read(value, where)
+        if is_blank(value):
+            raise DataError(f"{where}, has no date: {self._if_missing}.")
+        try:
+            period = period_of(value) if isinstance(value, date) else self._parse(_normalize(value))
+        except DataError as error:
+            raise DataError(f"{where}: {error}") from None
+        except (ValueError, OverflowError, re.error):
+            raise DataError(
+                f"{where}: cannot read {str(value)[:60]!r} as a date. Mend it, or see --date-format and --date-column."
+            ) from None
         if period[0] > self._latest:
             raise DataError(
                 f"{where}: {str(value)[:60]!r} is read as {iso(period[0])}, which is in the future. Mend it, or give "
@@ -53,20 +62,6 @@ class DateReader:
                 "If it is right, pass --allow dates."
             )
         return period
-
-    def _read(self, value: Any, where: str) -> Period:
-        if isinstance(value, date):
-            return period_of(value)
-        if is_blank(value):
-            raise DataError(f"{where}, has no date: {self._if_missing}.")
-        try:
-            return self._parse(_normalize(value))
-        except DataError as error:
-            raise DataError(f"{where}: {error}") from None
-        except (ValueError, OverflowError, re.error):
-            raise DataError(
-                f"{where}: cannot read {str(value)[:60]!r} as a date. Mend it, or see --date-format and --date-column."
-            ) from None
 
     def _parse_text(self, text: str) -> Period:
         if self._format and "%" in self._format:

@@ -53,8 +53,7 @@ class TableFile:
         """Whether a file that is named as plain text is a table after all."""
         if not self.text or self._is_json:
             return True
-        header = DelimitedFile(self.text, self._specs, within).header
-        found = [bool(spec.candidates(header.names)) for spec in self._specs]
+        found = DelimitedFile(self.text, self._specs, within).header.found
         return found[0] and sum(found) > 1
 
     @cached_property
@@ -72,10 +71,10 @@ class TableFile:
                 if self._magic == _ARROW_FILE:
                     reader = pa.ipc.open_file(file)
                     batches = map(reader.get_batch, range(reader.num_record_batches))
+                elif self._magic == _PARQUET:
+                    batches = pq.ParquetFile(file).iter_batches(512)
                 else:
-                    batches = (
-                        pq.ParquetFile(file).iter_batches(512) if self._magic == _PARQUET else pa.ipc.open_stream(file)
-                    )
+                    batches = pa.ipc.open_stream(file)
                 for number, cells in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
                     yield f"{self.path}, row {number}", flattened(cells)
             except (pa.ArrowException, OSError) as error:
@@ -93,9 +92,8 @@ class TableFile:
             except CalamineError as error:
                 raise DataError(f"{self.path} cannot be read as a workbook ({error}): save it as CSV.") from error
         headers = {name: find_header(rows[:HEADER_WITHIN], self._specs) for name, rows in sheets.items() if rows}
-        found = {name: sum(bool(spec.candidates(headers[name].names)) for spec in self._specs) for name in headers}
-        with_text = [name for name in headers if self._specs[0].candidates(headers[name].names)] or list(headers)[:1]
-        read = [name for name in with_text if found[name] == max(found[other] for other in with_text)]
+        with_text = {name: sum(header.found) for name, header in headers.items() if header.found[0]}
+        read = [name for name, found in with_text.items() if found == max(with_text.values())] or list(headers)[:1]
         self.skipped_sheets = [name for name in headers if name not in read]
         for name in read:
             header, where = headers[name], f"{self.path}, sheet {name!r}, row"

@@ -111,14 +111,18 @@ def _duplicates(interned: InternedCorpus, split: Split) -> dict[str, Any]:
     return finding._asdict() | {"exact": exact, "near": near, "by_side": counts, "worst": worst}
 
 
-def refusal(interned: InternedCorpus, split: Split, verdicts: dict[str, dict[str, Any]], can_pool: bool) -> str | None:
+def violations(verdicts: dict[str, Any]) -> str:
+    """The evidence of those that are violated."""
+    checked = (verdicts[name] for name in ("time", "articles", "duplicates"))
+    return " ".join(verdict["evidence"] for verdict in checked if verdict["status"] == "violated")
+
+
+def refusal(interned: InternedCorpus, split: Split, audit: dict[str, Any], can_pool: bool) -> str | None:
     """Why nothing may be trained on this split, if there is a reason."""
-    if split.name != "standard":
-        broken = [verdict["evidence"] for verdict in verdicts.values() if verdict["status"] == "violated"]
-        if broken:
-            ids = " If the ids only number the rows, pass --id-column none." if verdicts["articles"]["shared"] else ""
-            pool = " --cuts 80/10/10 pools the text and cuts it afresh." if can_pool else ""
-            return f"{' '.join(broken)} Mend the files, or pass --split standard to use them as they are.{ids}{pool}"
+    if split.name != "standard" and (broken := violations(audit)):
+        ids = " If the ids only number the rows, pass --id-column none." if audit["articles"]["shared"] else ""
+        pool = " --cuts 80/10/10 pools the text and cuts it afresh." if can_pool else ""
+        return f"{broken} Mend the files, or pass --split standard to use them as they are.{ids}{pool}"
     for side, name in enumerate(SIDES):
         if not len(split.members(side)):
             if name in split.overlaps and len(copies := split.overlaps[name].documents):

@@ -5,6 +5,7 @@ from collections import Counter
 from functools import cached_property
 
 import numpy as np
+import tokenizers
 
 from benchmark.datamodules.arrays import Ragged
 from benchmark.datamodules.corpus import Corpus
@@ -99,9 +100,7 @@ def _sample(counts: dict[str, int]) -> dict[str, int]:
 
 
 def _units(counts: dict[str, int], alphabet: set[str]) -> dict[str, int]:
-    from tokenizers import Regex, pre_tokenizers
-
-    splitter = pre_tokenizers.Split(Regex(_UNIT), "isolated")
+    splitter = tokenizers.pre_tokenizers.Split(tokenizers.Regex(_UNIT), "isolated")
     units: Counter[str] = Counter()
     for chunk, count in counts.items():
         for unit, _ in splitter.pre_tokenize_str(chunk):
@@ -111,8 +110,6 @@ def _units(counts: dict[str, int], alphabet: set[str]) -> dict[str, int]:
 
 
 def _train_bpe(units: dict[str, int], alphabet: list[str], size: int) -> LosslessTokenizer:
-    import tokenizers
-
     model = tokenizers.Tokenizer(tokenizers.models.BPE())
     model.pre_tokenizer = tokenizers.pre_tokenizers.Split(LINE_END, "removed")
     trainer = tokenizers.trainers.BpeTrainer(
