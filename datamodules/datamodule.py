@@ -40,15 +40,17 @@ class CorpusDataModule(LightningDataModule):
         **options: Any,
     ) -> None:
         super().__init__()
-        self._corpus = None
-        if type(self).documents is not CorpusDataModule.documents:
-            self._corpus = Corpus()
-            self._corpus.documents = self.documents  # type: ignore[method-assign]
-        elif not (dataset or self.dataset):
+        has_documents = type(self).documents is not CorpusDataModule.documents
+        if not (has_documents or dataset or self.dataset):
             raise DataError("Give a dataset's name or path, or subclass CorpusDataModule and write `documents`.")
         options |= {name: str(options[name]) for name in ("data_dir", "tokenizer") if options.get(name)}
         self.request = DataRequest(str(dataset or self.dataset or type(self).__name__), **options)
         self.window, self.batch_tokens, self.seed = window, batch_tokens, seed
+        self._corpus = None
+        if has_documents:
+            self._corpus = Corpus()
+            self._corpus.documents = self.documents  # type: ignore[method-assign]
+            self._corpus.cuts = self.request.cuts
 
     def documents(self) -> Iterable[Document]:
         raise NotImplementedError

@@ -25,6 +25,10 @@ def test_a_new_dataset_says_only_how_to_read_its_documents():
     assert sum(len(batch.targets) for batch in data.train_dataloader()) == 32 * 4 * 31
 
 
+def test_a_new_dataset_is_cut_where_the_user_says():
+    assert [side["documents"] for side in Diary(cuts="50/25/25").audit["splits"].values()] == [20, 10, 10]
+
+
 @pytest.mark.parametrize("model_class", [KneserNey, LSTM, Transformer])
 def test_a_users_own_trainer_trains_validates_and_checkpoints(model_class, tmp_path):
     data = SOTUDataModule(limits=(5000, 1000))
