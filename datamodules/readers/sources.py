@@ -1,6 +1,7 @@
 """Finds a built-in dataset's files: in the data folder, then among earlier downloads, then at their source."""
 
 import os
+import shutil
 import tarfile
 from collections.abc import Collection
 from pathlib import Path
@@ -72,9 +73,11 @@ class Sources:
         with tarfile.open(archive, "r|gz") as tar:
             for member in tar:
                 name = "/".join(member.name.split("/")[-2:])
-                if name in missing and member.isfile():
-                    tar.extract(member.replace(name=f"{name}.part"), self._downloads, filter="data")
+                if name in missing and member.isfile() and (content := tar.extractfile(member)):
                     path, partial = self._downloads / name, self._downloads / f"{name}.part"
+                    path.parent.mkdir(exist_ok=True)
+                    with partial.open("wb") as file:  # `extract` with `filter="data"` needs Python 3.11.4
+                        shutil.copyfileobj(content, file)
                     _seal(path, partial)
                     partial.replace(path)
                     missing.remove(name)

@@ -178,6 +178,11 @@ def test_the_two_billion_words_share_one_download(downloads, fresh_cache, names)
     assert not list(fresh_cache.rglob("shards.tar.gz"))
 
 
+def test_unpacking_needs_nothing_that_came_with_python_3_11_4(downloads, monkeypatch):
+    monkeypatch.delattr(tarfile.TarInfo, "replace", raising=False)
+    assert prepare(DataRequest("billion-word-small", "standard")).split == "standard"
+
+
 def test_year_files_are_fetched_and_used_only_when_asked_for(downloads):
     before = prepare(DataRequest("billion-word-small"))
     assert len(downloads.ranges) == 3
