@@ -115,9 +115,10 @@ class Header:
         self.number, self.names, self._specs = number, [str(cell).strip() for cell in cells], specs
         self._named = [name for name in self.names if name]
         self._normalized = [normalize_name(name[:200]) for name in self.names]
-        self.found = found = [bool(spec.candidates(self._named)) for spec in specs]
+        self.found = [bool(spec.candidates(self._named)) for spec in specs]
         # The first line of a table outranks one deep in it that happens to hold a column's name.
-        self.rank = (sum(found), found[0], len(self._named) > 1, -number, len(self.names)) if self._named else ()
+        rank = (sum(self.found), self.found[0], len(self._named) > 1, -number, len(self.names))
+        self.rank = rank if self._named else ()
 
     def check(self, where: str) -> None:
         required = self._specs[0]
