@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmark.common.files import untracked_folder
 from benchmark.pipeline.job import Executor
 from benchmark.planning.cell import Cell
-from benchmark.planning.plan import Plan
+from benchmark.planning.plan import Plan, result_of
 from benchmark.planning.tasks import Train
 from benchmark.records.record import Record
 from benchmark.records.store import Store
@@ -58,15 +58,12 @@ class DriftCheck:
 def choose_cell(cells: Sequence[Cell], store: Store, day: datetime.date) -> Cell | None:
     """The finished cells that are cheap take turns, a day each; if none is cheap, the cheapest."""
     seconds = {}
-    for cell in cells:
-        record = store.get(cell.slot)
-        trains = type(cell.task) is Train and not cell.budget.rung
-        if trains and record and record.key == cell.key and record.status == "ok":
-            seconds[cell.slot] = (record.train_seconds or 0.0) * (1 + record.trials)
-    if not seconds:
-        return None
-    slots = sorted(slot for slot in seconds if seconds[slot] <= max(_AFFORDABLE_SECONDS, min(seconds.values())))
-    return next(cell for cell in cells if cell.slot == slots[day.toordinal() % len(slots)])
+    for cell in sorted(cells, key=lambda cell: cell.slot):
+        record = result_of(cell, store)
+        if type(cell.task) is Train and not cell.budget.rung and record and record.status == "ok":
+            seconds[cell] = (record.train_seconds or 0.0) * (1 + record.trials)
+    cheap = [cell for cell in seconds if seconds[cell] <= max(_AFFORDABLE_SECONDS, min(seconds.values()))]
+    return cheap[day.toordinal() % len(cheap)] if cheap else None
 
 
 def run_drift_check(

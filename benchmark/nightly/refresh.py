@@ -48,9 +48,8 @@ class NightlyReport:
 
     @property
     def failed(self) -> bool:
-        return bool(
-            self.failures or (self.drift_check and self.drift_check.failed) or any(row.is_worse for row in self.changes)
-        )
+        has_drifted = self.drift_check is not None and self.drift_check.failed
+        return bool(self.failures) or has_drifted or any(row.is_worse for row in self.changes)
 
 
 def run_nightly(

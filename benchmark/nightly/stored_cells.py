@@ -27,10 +27,8 @@ def plan_stored_cells(
     groups: dict[DataRequest, list[Record]] = defaultdict(list)
     for record in records:
         if record.data and _can_remake(record, has_gpu):
-            request = DataRequest(
-                record.dataset, record.split, record.tokenizer, data_dir, limits=record.allowance.limits
-            )
-            groups[request].append(record)
+            limits = record.allowance.limits
+            groups[DataRequest(record.dataset, record.split, record.tokenizer, data_dir, limits=limits)].append(record)
     plan, night = Plan(), Grid(command=command, for_others=True)
     for request, group in groups.items():
         try:

@@ -40,14 +40,11 @@ def behaviour_of(task: Task, budget: Budget) -> list[float]:
             for settings in _small_settings(model_class, task, budget):
                 if found := _measure(model_class, settings):
                     again = _measure(model_class, settings)  # a kernel's backward pass may sum in any order
-                    return [one for one, _ in itertools.takewhile(_are_equal, zip(found, again, strict=False))]
+                    pairs = zip(found, again, strict=False)
+                    return [one for one, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
         return []
     finally:
         torch.set_num_threads(threads)
-
-
-def _are_equal(pair: tuple[float, float]) -> bool:
-    return pair[0] == pair[1]
 
 
 def _small_settings(model_class: Any, task: Task, budget: Budget) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """What every kind of cell does in a worker: probe a model, score it, and save it."""
 
+import functools
 import time
 from typing import Any
 
@@ -29,7 +30,6 @@ class CellRun:
         self.job, self.cell, self.data, self.device = job, job.cell, data, device
         self.model: LanguageModel | None = None  # the one in hand, for explaining a failure
         self.adaptive = False  # as the last probe found
-        self.leader = not distributed.is_initialized() or distributed.get_rank() == 0
         self.train, self.valid, self.test = (
             stream_of(side, job.cell.place.context) for side in (data.train, data.valid, data.test)
         )
@@ -41,23 +41,14 @@ class CellRun:
     def probe(self, model: LanguageModel, share: float) -> None:
         """The tests try every cut on the built-in models. A long window's are tried once, when training has ended."""
         is_cheap = model.context_window.window <= _SHORT_WINDOW
-        self.adaptive = probe(
-            model,
-            self.data.valid.tokens,
-            lambda: self.job.report("probing", share),
-            trained=share > 0,
-            every_cut=not is_built_in(model) and (is_cheap or (share > 0 and self.cell.seed == 0)),
-        )
+        every_cut = not is_built_in(model) and (is_cheap or (share > 0 and self.cell.seed == 0))
+        report = functools.partial(self.job.report, "probing", share)
+        self.adaptive = probe(model, self.data.valid.tokens, report, trained=share > 0, every_cut=every_cut)
 
     def timed_score(self, model: LanguageModel, stream: Stream) -> tuple[Scored, float]:
+        report = functools.partial(self.job.report, "scoring", 1)
         started = time.perf_counter()
-        scored = score(
-            model,
-            stream,
-            micro_batches=self.job.micro_batches,
-            adaptive=self.adaptive,
-            on_batch=lambda: self.job.report("scoring", 1),
-        )
+        scored = score(model, stream, micro_batches=self.job.micro_batches, adaptive=self.adaptive, on_batch=report)
         return scored, time.perf_counter() - started
 
     def conditions(self, model: LanguageModel, scored: Scored) -> dict[str, Any]:
@@ -77,10 +68,8 @@ class CellRun:
         data, facets = self.data, facets_of(self.data.folder)
         valid, valid_seconds = self.timed_score(model, self.valid)
         test, test_seconds = self.timed_score(model, self.test)
-        test_score, adaptive = (
-            total_in_parts(test.nats, data.test, test_seconds, facets, self.cell.place.context),
-            valid.adaptive or test.adaptive,
-        )
+        test_score = total_in_parts(test.nats, data.test, test_seconds, facets, self.cell.place.context)
+        adaptive = valid.adaptive or test.adaptive
         fields = {
             "valid": total(valid.nats, data.valid, valid_seconds),
             "test": test_score,
@@ -89,7 +78,7 @@ class CellRun:
             **self.conditions(model, test),
             **decoding_costs(model, data.valid.tokens, adaptive),
         }
-        if self.leader:
+        if not distributed.is_initialized() or distributed.get_rank() == 0:
             self.job.report("saving", 1)
             manifest = {"key": self.cell.key, "name": self.cell.task.name, **manifest}
             with checkpoints.writing(self.job.out, self.cell.slot, manifest) as folder:

@@ -94,13 +94,8 @@ class CheckRun:
     def _train_briefly(self, model: TrainableModel) -> float:
         """Returns the seconds that a token takes."""
         tokens = _STEPS * model.settings.batch_tokens
-        config = TrainConfig(
-            stream_of(self.data.train, "document"),
-            _first_lines(self.data.valid, 1),
-            tokens,
-            checks=1,
-            device=self.device,
-        )
+        text, valid = stream_of(self.data.train, "document"), _first_lines(self.data.valid, 1)
+        config = TrainConfig(text, valid, tokens, checks=1, device=self.device)
         points = np.array([(point["seconds"], point["tokens"]) for point in train(model, config).curve])
         seconds, counts = np.diff(points, axis=0, prepend=0).T
         return float(np.median(seconds / counts))  # not the mean: the first steps also compile kernels

@@ -31,13 +31,12 @@ class ContextRun(DerivedRun):
             return
         if getattr(trained.settings, "positions", "") == "learned":
             raise Refused(f"It cannot take {length:,} tokens: it has learned positions for {context.window:,}.")
-        if not is_built_in(trained):
-            try:
-                probe(model, self.data.valid.tokens, lambda: self.job.report("probing", 0), most_cuts=2)
-            except Exception as error:
-                if is_out_of_memory(error):
-                    raise
-                cause = str(error).strip().partition("\n")[0]
-                raise Refused(
-                    f"It cannot take {length:,} tokens; it was trained on {context.window:,}. {cause}"
-                ) from None
+        if is_built_in(trained):
+            return
+        try:
+            probe(model, self.data.valid.tokens, lambda: self.job.report("probing", 0), most_cuts=2)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            cause = str(error).strip().partition("\n")[0]
+            raise Refused(f"It cannot take {length:,} tokens; it was trained on {context.window:,}. {cause}") from None

@@ -36,7 +36,7 @@ def fit_cache(base: LanguageModel, valid: Stream, on_batch: Callable[[], None]) 
         return float(mix(nats, weights).sum()), float(weights[1])
 
     start = {"sharpness": 12.0, "recency": 0.5} if Cache(base.vocab_size, base).hidden_size else {"recency": 0.5}
-    best = _descend(lambda settings: fitted(**settings)[0], start, {"sharpness": 1.5, "recency": 1.5})
+    best = _descend(lambda **settings: fitted(**settings)[0], start, {"sharpness": 1.5, "recency": 1.5})
     return Cache(base.vocab_size, base, weight=min(_LARGEST_WEIGHT, fitted(**best)[1]), **best).to(base.device)
 
 
@@ -61,7 +61,7 @@ def fit_dynamic(base: LanguageModel, train: Stream, valid: Stream, on_batch: Cal
             return math.inf
 
     start = {"lr": model.settings.lr, "decay": model.settings.decay}
-    return build(**_descend(lambda settings: loss(**settings), start, {"lr": 2, "decay": 4}))
+    return build(**_descend(loss, start, {"lr": 2, "decay": 4}))
 
 
 class _CacheAlone(Cache):
@@ -69,16 +69,14 @@ class _CacheAlone(Cache):
         return self.cached(features, targets).log()
 
 
-def _descend(
-    loss: Callable[[dict[str, float]], float], start: dict[str, float], factors: dict[str, float]
-) -> dict[str, float]:
+def _descend(loss: Callable[..., float], start: dict[str, float], factors: dict[str, float]) -> dict[str, float]:
     """Divides or multiplies one setting at a time by its factor, for as long as that lowers the loss."""
     best = start
     for name in start:
         for factor in (1 / factors[name], factors[name]):
             for _ in range(_MOST_MOVES):
                 trial = best | {name: float(f"{best[name] * factor:.4g}")}
-                if loss(trial) >= loss(best) < math.inf:
+                if loss(**trial) >= loss(**best) < math.inf:
                     break
                 best = trial
             if best[name] != start[name]:

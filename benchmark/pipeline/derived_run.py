@@ -11,7 +11,7 @@ from benchmark.models.base.language_model import LanguageModel
 from benchmark.pipeline.cell_run import CellRun
 from benchmark.pipeline.restore import restore
 from benchmark.planning.plan import trained_result
-from benchmark.records.checkpoints import checkpoint_folder
+from benchmark.records.checkpoints import checkpoint_folder, read_manifest
 from benchmark.records.record import Record
 from benchmark.scoring.scorer import is_built_in, score
 
@@ -35,7 +35,8 @@ class DerivedRun(CellRun):
             raise Refused(
                 f"{base.name} learns from the text that it scores, so it takes no control and no set context."
             )
-        model = restore(folder := checkpoint_folder(self.job.out, base.slot), self.device)
+        folder = checkpoint_folder(self.job.out, base.slot)
+        model = restore(folder, read_manifest(folder, thorough=False), self.device)  # trained_result has checked it
         if not is_built_in(model):
             self._require_same_losses(model, folder, base)
         fields = {name: getattr(base, name) for name in _OF_TRAINING} | self.rescore(model, base)

@@ -25,17 +25,13 @@ def untrained_warnings(model: TrainableModel, text: np.ndarray, advice: bool = T
     """Without `advice`, only those that bear on its score here."""
     warnings, uniform = [f"{note[0].upper()}{note[1:]}." for note in model.notes if advice], math.log(model.vocab_size)
     guess = f"far above the {uniform:.1f} of a uniform guess"
-    has_own_tables = not isinstance(model, StackModel)
+    has_own_tables, is_adapted = not isinstance(model, StackModel), isinstance(model, ModuleAdapter)
     if has_own_tables and (loss := _losses(model, text)[0].mean()) > _FAR_ABOVE * uniform:
         warnings.append(
             f"The untrained loss is {loss:.1f} nats, {guess}, so training is spent on undoing the start. Make the "
             "first logits smaller: a tied table should start near std 0.02, and not 1."
         )
-    elif (
-        advice
-        and isinstance(model, ModuleAdapter)
-        and (loss := _losses(_rebuilt(model), text)[0].mean()) > _FAR_ABOVE * uniform
-    ):
+    elif advice and is_adapted and (loss := _losses(rebuilt(model), text)[0].mean()) > _FAR_ABOVE * uniform:
         warnings.append(
             f"With its own initialisation the untrained loss is {loss:.1f} nats, {guess}. Its tables are given the "
             "baselines' start here, which mends that; elsewhere, start them smaller."
@@ -55,7 +51,7 @@ def trained_warnings(model: TrainableModel, text: np.ndarray) -> list[str]:
             "A state of zeros and a state of None give different predictions. Training starts a document from zeros "
             "and scoring from None, so make them mean the same."
         )
-    reloaded = _rebuilt(model)
+    reloaded = rebuilt(model)
     reloaded.load_state_dict(model.state_dict())
     if _differ(losses, _losses(reloaded, text)[0]):
         warnings.append(
@@ -88,10 +84,10 @@ def mixer_warnings(model: LanguageModel) -> list[str]:
     return []
 
 
-def _rebuilt(model: TrainableModel) -> TrainableModel:
+def rebuilt(model: TrainableModel, seed: int = 1) -> TrainableModel:
     """As its constructor leaves it, from other random numbers."""
     with without_side_effects():
-        torch.manual_seed(1)
+        torch.manual_seed(seed)
         return type(model)(model.vocab_size, **dataclasses.asdict(model.settings)).to(model.device)
 
 

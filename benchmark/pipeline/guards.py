@@ -1,6 +1,5 @@
 """Stops a user's model whose score would not be its architecture's, and counts what it stores beside its weights."""
 
-import dataclasses
 import importlib.util
 import os
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from benchmark.errors import Refused
 from benchmark.models.base.constructor import without_side_effects
 from benchmark.models.base.language_model import END
 from benchmark.models.base.trainable import TrainableModel
+from benchmark.pipeline.diagnostics import rebuilt
 from benchmark.planning.cell import Cell
 from benchmark.registry.opened import opened_by
 from benchmark.registry.plugins import plug_in
@@ -65,9 +65,7 @@ def require_trainable_weights(model: TrainableModel) -> None:
 
 def buffer_values(model: TrainableModel) -> int:
     """The numbers in its buffers and other arrays. A mask or a table of positions, alike in any build, is left out."""
-    with without_side_effects():
-        torch.manual_seed(2**31)
-        fresh = type(model)(model.vocab_size, **dataclasses.asdict(model.settings)).to(model.device)
+    fresh = rebuilt(model, seed=2**31)
     with without_side_effects(), evaluating(fresh), evaluating(copy_of(model)) as trained:
         for each in (fresh, trained):  # so that what they keep from their last input is alike
             each.features(torch.full((1, model.context_window.window), END, device=model.device))

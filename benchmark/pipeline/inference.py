@@ -92,28 +92,22 @@ class TrainedModel:
             raise UsageError("score_all takes a list of texts. For one text, call score.")
         if prefixes and (isinstance(prefixes, str) or len(prefixes) != len(texts)):
             raise UsageError(f"score_all takes a list of prefixes, one for each of the {len(texts)} texts.")
+        if len(texts) == 0:
+            return []
         prefixes = prefixes or [""] * len(texts)
         contexts = [self._encode(prefix) for prefix in prefixes]
-        self._warn_if_cut(max(map(len, contexts), default=0))
+        self._warn_if_cut(max(map(len, contexts)))
         scored = [
             [*self._encode(f" {text}" if prefix else text), END] for text, prefix in zip(texts, prefixes, strict=True)
         ]
         documents = [context + tokens for context, tokens in zip(contexts, scored, strict=True)]
-        if not documents:
-            return []
         stream = Stream(np.concatenate(documents), np.cumsum([0, *map(len, documents)]))
         bits = mix(np.stack([score(part, stream).nats for part in self._parts]), self._weights) / math.log(2)
-        return [
-            TextScore(
-                text,
-                [
-                    (self._piece(token), float(cost))
-                    for token, cost in zip(tokens, bits[end - len(tokens) : end], strict=True)
-                ],
-                sum(token == self._tokenizer.unknown_id for token in tokens),
-            )
-            for text, tokens, end in zip(texts, scored, stream.offsets[1:], strict=True)
-        ]
+        scores = []
+        for text, tokens, end in zip(texts, scored, stream.offsets[1:], strict=True):
+            pieces = zip(map(self._piece, tokens), bits[end - len(tokens) : end].tolist(), strict=True)
+            scores.append(TextScore(text, list(pieces), sum(token == self._tokenizer.unknown_id for token in tokens)))
+        return scores
 
     def next_words(self, prefix: str = "", count: int = 10) -> list[tuple[str, float]]:
         """The likeliest next tokens, with their probabilities."""
@@ -180,10 +174,7 @@ class TrainedModel:
         """A function from a growing text to the log-probabilities of its next token."""
         with contextlib.ExitStack() as stack:
             decoders = [stack.enter_context(decoding(*pair)) for pair in zip(self._parts, self._adaptive, strict=True)]
-            if len(decoders) == 1:
-                yield decoders[0].next_log_probs
-            else:
-                yield lambda tokens: -mix(-np.stack([each.next_log_probs(tokens) for each in decoders]), self._weights)
+            yield lambda tokens: -mix(-np.stack([each.next_log_probs(tokens) for each in decoders]), self._weights)
 
 
 def load(
@@ -206,17 +197,18 @@ def load(
         device: Such as `cuda` or `mps`. By default it is the CPU, or a GPU for a model that runs nowhere else.
     """
     folder = Path(model).parent if Path(model).name == checkpoints.MANIFEST else Path(model)
-    if not (folder / checkpoints.MANIFEST).is_file():
+    if (folder / checkpoints.MANIFEST).is_file():
+        manifest = checkpoints.open_manifest(folder)
+    else:
         records = Store(Path(out)).load()
         dataset = dataset_name(Path(out), dataset, {record.dataset for record in records})
         filters = dict(zip(Place._fields, (dataset, split, tokenizer, budget, context), strict=True))
         record = min(find_row(records, row_name(str(model), records), **filters), key=lambda record: record.seed)
         folder = checkpoints.checkpoint_folder(Path(out), record.slot)
-        checkpoints.require_weights(Path(out), record)
-    manifest = checkpoints.open_manifest(folder)
-    place = use_device(device, "--device") if device else None
+        manifest = checkpoints.require_weights(Path(out), record)
+    name, place = manifest["name"], use_device(device, "--device") if device else None
     if "parts" not in manifest:
-        return TrainedModel(manifest["name"], [restore(folder, place)], [1.0], Tokenizer.load(folder))
-    keys = manifest["settings"]["part_keys"]
-    models = [restore_part(folder, slot, key, place) for slot, key in zip(manifest["parts"], keys, strict=True)]
-    return TrainedModel(manifest["name"], models, manifest["settings"]["weights"], Tokenizer.load(folder))
+        return TrainedModel(name, [restore(folder, manifest, place)], [1.0], Tokenizer.load(folder))
+    parts = zip(manifest["parts"], manifest["settings"]["part_keys"], strict=True)
+    models = [restore_part(folder.parent / slot, key, name, place) for slot, key in parts]
+    return TrainedModel(name, models, manifest["settings"]["weights"], Tokenizer.load(folder))

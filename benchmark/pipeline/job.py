@@ -24,14 +24,6 @@ class MemoryState(NamedTuple):
     changed_at: float = 0.0
 
 
-class _Order(NamedTuple):
-    """What a worker is told."""
-
-    cell: Cell
-    checkpoint_seconds: float | None
-    exclusive: bool
-
-
 @dataclass(eq=False)
 class Job:
     out: Path
@@ -62,7 +54,7 @@ class Job:
         if read_state(self.folder / "key.json").get("key") != self.cell.key:
             self.remove()
             write_atomic(self.folder / "key.json", json.dumps({"key": self.cell.key}).encode())
-        order = _Order(self.cell, self.checkpoint_seconds, self.exclusive)
+        order = self.cell, self.checkpoint_seconds, self.exclusive  # what a worker is told
         write_atomic(self.folder / "order.json", msgspec.json.encode(order))
         for name in ("outcome.json", "progress.json"):
             (self.folder / name).unlink(missing_ok=True)
@@ -76,7 +68,8 @@ class Job:
 
     @classmethod
     def open(cls, folder: Path) -> "Job":
-        return cls(folder.parent.parent, *msgspec.json.decode((folder / "order.json").read_bytes(), type=_Order))
+        order = msgspec.json.decode((folder / "order.json").read_bytes(), type=tuple[Cell, float | None, bool])
+        return cls(folder.parent.parent, *order)
 
     def lock(self) -> BaseFileLock:
         """One run at a time works on a cell. The lock ends with its process."""
@@ -110,10 +103,9 @@ class Job:
         last_stage, last_time = self._last_report
         if stage != last_stage or time.monotonic() - last_time > 0.5:
             self._last_report = stage, time.monotonic()
+            state = {"stage": stage, "share": share, "at": time.time()}
             with contextlib.suppress(OSError):  # not worth failing a cell for
-                (self.folder / "progress.json").write_text(
-                    json.dumps({"stage": stage, "share": share, "at": time.time()})
-                )
+                (self.folder / "progress.json").write_text(json.dumps(state))
 
     def progress(self) -> dict[str, Any]:
         return read_state(self.folder / "progress.json")

@@ -1,7 +1,5 @@
 """Interpolates trained rows, with weights fitted on valid."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,6 @@ from benchmark.common.files import digest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError
 from benchmark.pipeline.job import Job
-from benchmark.planning.cell import Cell
 from benchmark.planning.plan import trained_result
 from benchmark.records import checkpoints
 from benchmark.records.record import Record
@@ -48,49 +45,45 @@ class MixtureRun:
         self.job, self.data = job, data
 
     def run(self) -> Record:
+        cell, out, data = self.job.cell, self.job.out, self.data
         try:
-            parts = [trained_result(part, self.job.out) for part in self.job.cell.inputs]
+            parts = [trained_result(part, out) for part in cell.inputs]
         except CellError as error:
-            return self.job.cell.record("failed", cause=str(error))
-        return _score_mixture(self.job.cell, parts, self.data, self.job.out)
-
-
-def _score_mixture(cell: Cell, parts: Sequence[Record], data: Prepared, out: Path) -> Record:
-    losses = []
-    for part in parts:
-        with np.load(checkpoints.checkpoint_folder(out, part.slot) / "losses.npz") as stored:
-            losses.append((stored["valid"], stored["test"]))
-    valid, test = (np.stack(side) for side in zip(*losses, strict=True))
-    weights = fit_weights(valid)
-    settings: dict[str, Any] = {"weights": weights.tolist(), "part_keys": [part.key for part in parts]}
-    settings["seeded"] = any(part.kind == "neural" for part in parts)
-    about = {"key": cell.key, "name": cell.task.name, "source": str(cell.task.source), "settings": settings}
-    with checkpoints.writing(out, cell.slot, about | {"parts": [part.slot for part in parts]}) as folder:
-        data.tokenizer.save(folder)
-    summed = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds")
-    on_test, facets, run_id = mix(test, weights), facets_of(data.folder), cell.origin.run_id
-    seconds = sum(part.test.seconds for part in parts if part.test)
-    test_score = total_in_parts(on_test, data.test, seconds, facets, parts[0].context)
-    return cell.record(
-        "ok",
-        settings=settings,
-        valid=total(mix(valid, weights), data.valid),
-        test=test_score,
-        breakdown_blocks=breakdown_blocks(on_test, test_score, facets),
-        train_flops=sum(part.train_flops or 0 for part in parts) or None,
-        uncounted_operations=sorted({name for part in parts for name in part.uncounted_operations}),
-        peak_memory_bytes=max(part.peak_memory_bytes or 0 for part in parts) or None,
-        state_bytes=sum(part.state_bytes or 0 for part in parts) or None,
-        run_id=run_id if all(part.run_id == run_id for part in parts) else digest(run_id)[:12],
-        hardware="; ".join(dict.fromkeys(part.hardware for part in parts)),
-        baseline=all(part.baseline for part in parts),
-        adaptive=any(part.adaptive for part in parts),
-        trials=max(part.trials for part in parts),
-        outside_data="; ".join(part.outside_data for part in parts if part.outside_data) or None,
-        notes=[
-            "weights " + ", ".join(f"{weight:.2f} {part.name}" for weight, part in zip(weights, parts, strict=True))
-        ],
-        versions={name: version for part in parts for name, version in part.versions.items()},
-        device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
-        **{name: _sum([getattr(part, name) for part in parts]) for name in summed},
-    )
+            return cell.record("failed", cause=str(error))
+        losses = []
+        for part in parts:
+            with np.load(checkpoints.checkpoint_folder(out, part.slot) / "losses.npz") as stored:
+                losses.append((stored["valid"], stored["test"]))
+        valid, test = (np.stack(side) for side in zip(*losses, strict=True))
+        weights = fit_weights(valid)
+        settings: dict[str, Any] = {"weights": weights.tolist(), "part_keys": [part.key for part in parts]}
+        settings["seeded"] = any(part.kind == "neural" for part in parts)
+        about = {"key": cell.key, "name": cell.task.name, "source": str(cell.task.source), "settings": settings}
+        with checkpoints.writing(out, cell.slot, about | {"parts": [part.slot for part in parts]}) as folder:
+            data.tokenizer.save(folder)
+        summed = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds")
+        on_test, facets, run_id = mix(test, weights), facets_of(data.folder), cell.origin.run_id
+        seconds = sum(part.test.seconds for part in parts if part.test)
+        test_score = total_in_parts(on_test, data.test, seconds, facets, parts[0].context)
+        shares = ", ".join(f"{weight:.2f} {part.name}" for weight, part in zip(weights, parts, strict=True))
+        return cell.record(
+            "ok",
+            settings=settings,
+            valid=total(mix(valid, weights), data.valid),
+            test=test_score,
+            breakdown_blocks=breakdown_blocks(on_test, test_score, facets),
+            train_flops=sum(part.train_flops or 0 for part in parts) or None,
+            uncounted_operations=sorted({name for part in parts for name in part.uncounted_operations}),
+            peak_memory_bytes=max(part.peak_memory_bytes or 0 for part in parts) or None,
+            state_bytes=sum(part.state_bytes or 0 for part in parts) or None,
+            run_id=run_id if all(part.run_id == run_id for part in parts) else digest(run_id)[:12],
+            hardware="; ".join(dict.fromkeys(part.hardware for part in parts)),
+            baseline=all(part.baseline for part in parts),
+            adaptive=any(part.adaptive for part in parts),
+            trials=max(part.trials for part in parts),
+            outside_data="; ".join(part.outside_data for part in parts if part.outside_data) or None,
+            notes=[f"weights {shares}"],
+            versions={name: version for part in parts for name, version in part.versions.items()},
+            device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
+            **{name: _sum([getattr(part, name) for part in parts]) for name in summed},
+        )

@@ -19,34 +19,36 @@ from benchmark.registry.loading import load_class, loaded_version
 from benchmark.scoring.scorer import where_it_runs
 
 
-def restore(folder: Path, device: torch.device | None = None) -> LanguageModel:
+def restore(folder: Path, manifest: dict[str, Any], device: torch.device | None) -> LanguageModel:
     """Without a device, on the CPU if it runs there. A count model is always on the CPU."""
-    manifest = open_manifest(folder)
     if control := manifest.get("control"):
-        base = restore_part(folder, manifest["base_slot"], manifest["base_key"], device)
+        base = restore_part(folder.parent / manifest["base_slot"], manifest["base_key"], manifest["name"], device)
         device = base.device
         wrapper = (Cache if control == "cache" else Dynamic)(base.vocab_size, base.cpu(), **manifest["settings"])
         wrapper.load_weights(folder)
         return wrapper.to(device).eval()
     model = _build(folder, manifest)
     model.load_weights(folder)
-    return (model.to(device) if device and not isinstance(model, CountModel) else where_it_runs(model)).eval()
+    if device and not isinstance(model, CountModel):
+        model.to(device)
+    elif torch.cuda.is_available():
+        where_it_runs(model)
+    return model.eval()
 
 
-def restore_part(folder: Path, slot: str, key: str, device: torch.device | None) -> LanguageModel:
-    """A model that the checkpoint in `folder` is made from."""
-    if open_manifest(folder.parent / slot)["key"] != key:
-        name = open_manifest(folder)["name"]
-        raise UsageError(f"A part of {name} has been trained again since. Run its --mix or its --model again.")
-    return restore(folder.parent / slot, device)
+def restore_part(folder: Path, key: str, whole: str, device: torch.device | None) -> LanguageModel:
+    """A model that the row named `whole` is made from."""
+    manifest = open_manifest(folder)
+    if manifest["key"] != key:
+        raise UsageError(f"A part of {whole} has been trained again since. Run its --mix or its --model again.")
+    return restore(folder, manifest, device)
 
 
 def _build(folder: Path, manifest: dict[str, Any]) -> LanguageModel:
-    record = Store(folder.parent.parent).get(folder.name)  # it knows where a plug-in's file has moved to
-    is_own = record and record.key == manifest["key"]
-    text, part_texts = (
-        (record.source, record.parts) if record and is_own else (manifest["source"], manifest.get("user_parts", {}))
-    )
+    text, part_texts = manifest["source"], manifest.get("user_parts", {})
+    record = Store(folder.parent.parent).get(folder.name)
+    if record and record.key == manifest["key"]:  # it knows where a plug-in's file has moved to
+        text, part_texts = record.source, record.parts
     source, parts = Source.parse(text), {slot: Source.parse(each) for slot, each in sorted(part_texts.items())}
     model_class = load_class(source, parts)
     if manifest.get("plug_in_version") not in (None, loaded_version(source, *parts.values())):

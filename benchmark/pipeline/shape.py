@@ -62,10 +62,8 @@ def shape_of(cell: Cell, data: Prepared) -> dict[str, Any]:
     row = {"model": cell.task.name, "dataset": cell.place.dataset, "rung": cell.budget.rung, **dict.fromkeys(names)}
     tokens = train = len(data.train.tokens)
     if cell.task.kind == "neural":
-        model_class, tokens = (
-            load_class(cell.task.source, cell.task.parts),
-            cell.budget.tokens_on(data.train.words, train),
-        )
+        model_class = load_class(cell.task.source, cell.task.parts)
+        tokens = cell.budget.tokens_on(data.train.words, train)
         settings = full_settings(model_class, cell, data)
         counts = parameter_counts(model_class, settings, data.vocab_size)
         total, body = counts or model_class(data.vocab_size, **settings).parameter_counts()  # which says why it fails

@@ -64,9 +64,8 @@ class TrainRun(CellRun):
         settings = public_settings(dataclasses.asdict(model.settings))
         manifest = {"source": str(source), "settings": settings, "dataset": cell.place.dataset, "seed": cell.seed}
         manifest |= {"vocab_size": data.vocab_size, "plug_in_version": loaded_version(*cell.task.sources)}
-        manifest |= (
-            {"user_parts": {slot: str(part) for slot, part in cell.task.parts.items()}} if cell.task.parts else {}
-        )
+        if cell.task.parts:
+            manifest["user_parts"] = {slot: str(part) for slot, part in cell.task.parts.items()}
         fields |= self.score_and_save(model, manifest)
         parameters, non_embedding = model.parameter_counts()
         return cell.record(
@@ -168,7 +167,6 @@ class TrainRun(CellRun):
     def _tune(self, settings: dict[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
         task = self.cell.task
         assert isinstance(task, Train)
-
         names = ["lr"] if task.tuning == "lr" else settings
         free = {name: settings[name] for name in names if name not in task.overrides}
 

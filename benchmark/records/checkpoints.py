@@ -26,11 +26,13 @@ def writing(out: Path, slot: str, facts: dict[str, Any]) -> Iterator[Path]:
     """A scratch folder to fill; it becomes the checkpoint once it is whole."""
     with staged(untracked_folder(out, "checkpoints") / slot) as scratch:
         yield scratch
-        files = {
-            path.name: [checksum(path), path.stat().st_size, path.stat().st_mtime_ns] for path in scratch.iterdir()
-        }
+        files = {path.name: [checksum(path), *_stamp(path)] for path in scratch.iterdir()}
         manifest = json.loads(json.dumps({"format": FORMAT_VERSION, **facts, "files": files}))
         write_atomic(scratch / MANIFEST, json.dumps(manifest | {"checksum": digest(manifest)}, indent=1).encode())
+
+
+def _stamp(path: Path) -> list[int]:
+    return [path.stat().st_size, path.stat().st_mtime_ns]
 
 
 class DamagedCheckpoint(UsageError):
@@ -46,8 +48,7 @@ def read_manifest(folder: Path, *, thorough: bool = True) -> dict[str, Any]:
         damaged = [] if manifest.pop("checksum") == digest(manifest) else [MANIFEST]
         for name, (expected, *stamp) in manifest["files"].items():
             path = folder / name
-            untouched = path.is_file() and [path.stat().st_size, path.stat().st_mtime_ns] == stamp and not thorough
-            if not untouched and not (path.is_file() and checksum(path) == expected):
+            if not path.is_file() or ((thorough or _stamp(path) != stamp) and checksum(path) != expected):
                 damaged.append(name)
     except UsageError:
         raise
@@ -76,25 +77,22 @@ def condition(out: Path, slot: str, key: str, *, thorough: bool = False) -> str:
         return "damaged"
 
 
-def require_weights(out: Path, record: Record) -> None:
+def require_weights(out: Path, record: Record) -> dict[str, Any]:
+    """Returns the manifest of the record's checkpoint."""
     if record.status != "ok":
         raise UsageError(f"{record.name} has no trained model, since it is {record.status}: {record.cause}")
-    folder = checkpoint_folder(out, record.slot)
-    if open_manifest(folder)["key"] != record.key:
-        raise _no_weights(folder)
+    return open_manifest(checkpoint_folder(out, record.slot), record.key)
 
 
-def open_manifest(folder: Path) -> dict[str, Any]:
-    if not folder.is_dir():
-        raise _no_weights(folder)
+def open_manifest(folder: Path, key: str | None = None) -> dict[str, Any]:
+    """Raises unless the folder holds a sound checkpoint, and that of the result `key` if one is given."""
     try:
-        return read_manifest(folder)
+        manifest = read_manifest(folder) if folder.is_dir() else None
     except DamagedCheckpoint as damage:
         raise UsageError(f"{damage} Repeat the `run` that made it, which trains it again.") from None
-
-
-def _no_weights(folder: Path) -> UsageError:
-    return UsageError(
-        f"{folder.parent.parent} has the result {folder.name}, but not its weights. Train it with `run`, "
-        "in a new --out and without --published-baselines."
-    )
+    if not manifest or key not in (None, manifest["key"]):
+        raise UsageError(
+            f"{folder.parent.parent} has the result {folder.name}, but not its weights. Train it with `run`, "
+            "in a new --out and without --published-baselines."
+        )
+    return manifest

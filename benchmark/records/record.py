@@ -231,9 +231,8 @@ class Record:
     def slot(self) -> str:
         """The name of its file. The hash keeps apart names that differ in case, punctuation or past the cut."""
         parts = [self.model, self.variant, *self.place._replace(split=self.split_id or self.split), f"seed{self.seed}"]
-        parts += [
-            f"{word}{number}" for word, number in (("length", self.context_length), ("rung", self.rung)) if number
-        ]
+        numbers = {"length": self.context_length, "rung": self.rung}
+        parts += [f"{word}{number}" for word, number in numbers.items() if number]
         parts += ["screen"] if self.screen else [] if self.recall is None else ["recall"]
         return f"{file_stem(*parts)[:160]}_{digest(parts)[:8]}"
 

@@ -55,9 +55,8 @@ class Store:
         return records
 
     def remove(self, slot: str) -> None:
-        if self._path(slot).exists():
-            with locked(self.out, "results"):
-                self._path(slot).unlink(missing_ok=True)
+        with locked(self.out, "results"):
+            self._path(slot).unlink(missing_ok=True)
 
     def _path(self, slot: str) -> Path:
         return self.folder / f"{slot}.json"

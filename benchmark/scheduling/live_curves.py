@@ -20,13 +20,10 @@ _POLL_SECONDS = 3
 @contextlib.contextmanager
 def following(tracker: Tracker) -> Iterator[None]:
     """Follows the cells of the tracker's run."""
-    if not tracker.is_on:
-        yield
-        return
     stop, shown = threading.Event(), dict[str, int]()
 
     def follow() -> None:
-        while not stop.wait(_POLL_SECONDS):
+        while tracker.is_on and not stop.wait(_POLL_SECONDS):
             with contextlib.suppress(Exception):  # a file may be half written, or gone; the next look will do
                 show_progress(tracker, shown)
 

@@ -33,9 +33,7 @@ class _Worker:
     kinds: tuple[str, ...]
     processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
     job: Job | None = None
-    loaded_plugin: list[Source] | None = (
-        None  # the user's code that the worker has imported; it may have changed anything
-    )
+    loaded_plugin: list[Source] | None = None  # the user's code that it has imported; that may have changed anything
 
     def start(self, job: Job) -> None:
         source = job.cell.task.sources

@@ -95,7 +95,9 @@ class Progress:
                 say(f"  Trial {len(self._trials[version])} of {job.cell.task.name} ({settings}): {result}")
 
     def bar(self) -> tqdm:
-        total, text = self._total({}), "{percentage:.0f}%, {remaining} left | {desc}"
+        # A study runs several plans, and does not know how many are to come.
+        scope = "this cell" if len(self.cells) == 1 else f"these {len(self.cells)} cells"
+        total, text = self._total({}), "{percentage:.0f}%, {remaining} left for " + scope + " | {desc}"
         if sys.stderr.isatty():
             return tqdm(total=total, bar_format="{bar:20} " + text, miniters=0, smoothing=0, leave=False)
         return tqdm(total=total, bar_format=text, miniters=0, smoothing=0, mininterval=30, file=io.StringIO())
@@ -109,9 +111,8 @@ class Progress:
         bar.desc = " | ".join(f"{job.cell.label}: {now['stage']} {now['share']:.0%}" for job, now in states.items())
         done = sum(cell.work for cell in self.finished) + sum(job.cell.work * states[job]["share"] for job in running)
         done += sum(cell.work * self._trials_run(version) for version, cell in self._searches.items())
-        bar.total = self._total(
-            Counter(job.cell.version for job in running if states[job]["stage"].startswith("trial"))
-        )
+        in_trials = [job.cell.version for job, now in states.items() if now["stage"].startswith("trial")]
+        bar.total = self._total(Counter(in_trials))
         if not bar.initial and any(0 < now["share"] < 1 for now in states.values()):
             bar.reset()  # start-up and the work of an earlier run say nothing of the speed
             bar.initial = done

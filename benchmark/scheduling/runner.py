@@ -1,10 +1,9 @@
 """Carries out a plan: what is missing or stale is computed, and the board is rewritten."""
 
 import contextlib
-import graphlib
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -64,33 +63,25 @@ def run_plan(
     update_records(plan, store)
     _clear_finished_work(plan, pending, out)
 
-    progress, unfinished = Progress(pending), list[Cell]()
-    for stage in _stages(pending):
-        unfinished += [cell for cell in stage if _slots(cell.inputs) & _slots(unfinished)]
-        stage = [cell for cell in stage if cell not in unfinished]
+    progress, waiting, unfinished = Progress(pending), pending, list[Cell]()
+    while stage := _next_stage(waiting, unfinished):
+        waiting = [cell for cell in waiting if cell not in stage]
         for cell in (cell for cell in stage if not cell.task.needs_worker):
             store.save(record := pkgutil.resolve_name(cell.task.runner)(Job(out, cell), plan.data_of(cell)).run())
             progress.finish(cell, record)
         if cells := [cell for cell in stage if cell.task.needs_worker]:
             unfinished += Scheduler(plan, out, executor or make_executor(), limits, progress).run(cells)
             executor = None  # a scheduler closes it
+    unfinished += waiting
     records = [record for cell in plan.cells if cell not in unfinished and (record := store.get(cell.slot))]
     computed = [cell for cell in pending if cell not in unfinished]
     return Outcome(refresh_board(out, plan.cells, pictures), records + plan.blocked, computed, unfinished)
 
 
-def _slots(cells: Iterable[Cell]) -> set[str]:
-    return {cell.slot for cell in cells}
-
-
-def _stages(cells: list[Cell]) -> Iterator[list[Cell]]:
+def _next_stage(waiting: list[Cell], unfinished: list[Cell]) -> list[Cell]:
     """A cell reads the checkpoints of earlier stages only."""
-    slots = _slots(cells)
-    order = graphlib.TopologicalSorter({cell.slot: _slots(cell.inputs) & slots for cell in cells})
-    order.prepare()
-    while ready := set(order.get_ready()):
-        yield [cell for cell in cells if cell.slot in ready]
-        order.done(*ready)
+    missing = {cell.slot for cell in waiting + unfinished}
+    return [cell for cell in waiting if not any(each.slot in missing for each in cell.inputs)]
 
 
 def _copy_published(plan: Plan, store: Store) -> None:
@@ -143,7 +134,6 @@ def _record_unavailable(plan: Plan, store: Store) -> None:
     held = {(record.name, record.dataset, record.tokenizer, record.budget) for record in records if record.data}
     for record in plan.blocked:
         old = store.get(record.slot)
-        if (record.name, record.dataset, record.tokenizer, record.budget) not in held and (
-            not old or old.cause != record.cause
-        ):
+        is_news = not old or old.cause != record.cause
+        if is_news and (record.name, record.dataset, record.tokenizer, record.budget) not in held:
             store.save(record)

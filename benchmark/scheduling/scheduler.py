@@ -1,5 +1,6 @@
 """Hands cells to an executor, watches them, retries those that crash, and rewrites the board as they finish."""
 
+import functools
 import math
 import time
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ class Scheduler:
         self.waiting: list[Job] = []
         self.running: dict[Job, tuple[float, float]] = {}  # the last heartbeat, and when it was seen
         self.locks: dict[Job, BaseFileLock] = {}
-        self.locked_elsewhere: set[Job] = set()
+        self._say_once = functools.cache(say)
 
     def run(self, cells: Sequence[Cell]) -> list[Cell]:
         """Returns the cells that the deadline left unfinished."""
@@ -82,9 +83,7 @@ class Scheduler:
             if not lock.is_locked:
                 lock.acquire(timeout=0)
         except Timeout:
-            if job not in self.locked_elsewhere:
-                self.locked_elsewhere.add(job)
-                say(f"{job.cell.label} is locked by another run. Waiting for it.")
+            self._say_once(f"{job.cell.label} is locked by another run. Waiting for it.")
             return False
         self.locks[job] = lock
         if job.slurm_marker.exists() and not isinstance(self.executor, SlurmExecutor):
@@ -131,9 +130,8 @@ class Scheduler:
         self.executor.stop(job)
         del self.running[job]
         waited = duration(self._stall_seconds(job))
-        return self._fail(
-            job, f"Timed out: no progress for {waited} while {stage}. If it is only slow, raise --timeout."
-        )
+        cause = f"Timed out: no progress for {waited} while {stage}. If it is only slow, raise --timeout."
+        return self._fail(job, cause)
 
     def _fail(self, job: Job, cause: str) -> bool:
         try:

@@ -1,5 +1,6 @@
 """Runs each job on a Slurm cluster. Slurm's queue, not this process, remembers which are alive."""
 
+import functools
 import math
 import re
 import shlex
@@ -69,16 +70,11 @@ def parse_settings(settings: list[str], devices_per_cell: int) -> dict[str, str]
         )
     if gpus != "0":
         given["gres"] = f"gpu:{gpus}"
-    given["time"] = str(_minutes(given["time"]))
-    return {_SBATCH_NAMES.get(key, key): value for key, value in given.items()}
-
-
-def _minutes(text: str) -> int:
-    """A bare number is minutes, as it is to Slurm."""
-    try:
-        return math.ceil(parse_duration(text, bare_unit="m") / 60)
+    try:  # a bare number is minutes, as it is to Slurm
+        given["time"] = str(math.ceil(parse_duration(given["time"], bare_unit="m") / 60))
     except UsageError as error:
-        raise UsageError(f"--slurm time={text}: {error}") from None
+        raise UsageError(f"--slurm time={given['time']}: {error}") from None
+    return {_SBATCH_NAMES.get(key, key): value for key, value in given.items()}
 
 
 class SlurmExecutor:
@@ -90,7 +86,7 @@ class SlurmExecutor:
         partition = self.options.get("partition")
         self.description = f"Slurm, in the partition {partition}" if partition else "Slurm"
         self.ids: dict[Job, str] = {}
-        self.said: set[str] = set()
+        self._say_once = functools.cache(say)
         self.queue: dict[str, list[_QueueEntry]] | None = _read_queue()
         self.last_poll = self.last_change = self.next_submission = time.monotonic()
 
@@ -174,11 +170,6 @@ class SlurmExecutor:
         if self.ids:
             ids = " ".join(self.ids.values())
             self._say_once(f"Slurm jobs go on, and the same command attaches to them. To end them: scancel {ids}")
-
-    def _say_once(self, text: str) -> None:
-        if text not in self.said:
-            self.said.add(text)
-            say(text)
 
 
 def refuse_if_alive(job: Job) -> None:

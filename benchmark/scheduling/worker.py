@@ -52,7 +52,7 @@ def join_ranks(device: str, rank: int, world: int, rendezvous: str) -> None:
     distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=timeout)
 
 
-def serve(folders: Iterable[str], device: str, rank: int = 0, world: int = 1, rendezvous: str = "") -> None:
+def serve(folders: Iterable[str], device: str, rank: int, world: int, rendezvous: str) -> None:
     if device.startswith("cuda"):
         torch.cuda.set_device(torch.device(device))
     if world > 1:

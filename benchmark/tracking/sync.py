@@ -10,15 +10,12 @@ from benchmark.board.writer import INDEX
 from benchmark.common.files import digest, json_bytes, locked, read_state, state_folder, write_atomic
 from benchmark.common.formatting import counted
 from benchmark.common.privacy import for_others
-from benchmark.errors import BoardError
 from benchmark.records.record import Record
 from benchmark.records.store import Store
 from benchmark.tracking.child import Uploader, project, server_with_key
 from benchmark.tracking.runs import Run, board_run, cell_id, cell_run
 
-MODES = ("auto", "online", "offline", "off")
 _SET_BY_WANDB_MODE = {"offline": "offline", "dryrun": "offline", "disabled": "off"}
-RETRY = "The local results are complete; `pplboard leaderboard --wandb {mode}` sends the rest."
 
 
 def publish(out: Path, mode: str = "auto", timeout: float = 120) -> str | None:
@@ -31,8 +28,6 @@ class Tracker:
     """The cells of `run_id` join `group`, if one is given."""
 
     def __init__(self, out: Path, mode: str, run_id: str = "", group: str = "") -> None:
-        if mode not in MODES:
-            raise BoardError(f"The W&B mode cannot be {mode!r}. Choose from {', '.join(MODES)}.")
         if mode == "auto":
             mode = _SET_BY_WANDB_MODE.get(os.environ.get("WANDB_MODE", ""), mode)
         self.out, self.run_id, self.group = Path(out).resolve(), run_id, group
@@ -68,7 +63,7 @@ class Tracker:
             ledgers = [*self.out.glob("wandb/sent-*.json"), *self.out.glob(".state/wandb-*.json")]
             if not self._missing(others, ledgers):
                 return None
-        retry = RETRY.format(mode=self.mode)
+        retry = f"The local results are complete; `pplboard leaderboard --wandb {self.mode}` sends the rest."
         if self._lacks_key:
             return f"W&B: there is no key that its client accepts. Set WANDB_API_KEY or run `wandb login`. {retry}"
         try:

@@ -12,6 +12,7 @@ from benchmark.common.source import Source
 from benchmark.models.base.kernels import AutocastIfNeeded
 from benchmark.models.layers import cross_entropy
 from benchmark.pipeline import costs
+from benchmark.records import checkpoints
 from benchmark.registry.loading import load_class
 from benchmark.registry.plugins import identify
 from benchmark.training.build import parameter_counts
@@ -148,6 +149,16 @@ def test_a_layer_that_runs_only_on_a_gpu_is_loaded_there(lab, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr("benchmark.models.base.kernels._GPU", torch.device("cpu"))
     assert benchmark.load("Conv").score("w1 w2").bits == expected
+
+
+def test_without_a_gpu_loading_runs_nothing_and_checks_each_file_once(lab, monkeypatch):
+    lab.run("--model", "layer:mine.py:Conv+cache")
+    checked, checksum = [], checkpoints.checksum
+    monkeypatch.setattr(checkpoints, "checksum", lambda path: checked.append(path) or checksum(path))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("benchmark.pipeline.restore.where_it_runs", pytest.fail)
+    assert benchmark.load("Conv+cache").score("w1 w2").bits > 0
+    assert len({path.parent for path in checked}) == 2 and len(checked) == len(set(checked))
 
 
 def test_an_index_that_is_out_of_range_is_not_tried_on_a_gpu(monkeypatch):

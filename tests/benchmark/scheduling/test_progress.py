@@ -24,7 +24,7 @@ def test_a_log_gets_a_plain_line_now_and_then_and_a_terminal_a_bar(terminal, smo
             Job(tmp_path, cells[0]).report("training", share)
             progress.show(bar, [job])
 
-    line = f"70%, 01:00 left | {cells[0].label}: training 70%"
+    line = f"70%, 01:00 left for this cell | {cells[0].label}: training 70%"
     if terminal:
         assert f"{line}\r" in stderr.getvalue() and "55%" in stderr.getvalue() and "\n" not in stderr.getvalue()
     else:
@@ -49,6 +49,7 @@ def test_seeds_share_one_search_whose_finished_trials_are_named(smoke_plan, tmp_
         job.report("waiting for a trial", 0)
         progress.show(bar, [job])
         assert (bar.n, bar.total) == pytest.approx((one_run, 5 * one_run))
+        assert "left for these 2 cells" in str(bar)
     assert capsys.readouterr().out == "  Trial 1 of lstm (lr=0.01): valid 50.00\n"
 
 
