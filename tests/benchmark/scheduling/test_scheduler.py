@@ -13,6 +13,7 @@ import pytest
 from benchmark import hardware
 from benchmark.errors import UsageError
 from benchmark.planning.plan import pending_cells
+from benchmark.planning.tasks import Control
 from benchmark.records.store import Store
 from benchmark.scheduling import local
 from benchmark.scheduling.local import LocalExecutor
@@ -128,3 +129,12 @@ def test_the_deadline_leaves_cells_for_later_and_records_no_failure(smoke_plan, 
     assert schedule(plan, tmp_path, executor, Limits(time.monotonic() + 0.5)) == plan.cells
     assert Store(tmp_path).load() == []
     assert [worker.processes for worker in executor.workers] == [[]]
+
+
+def test_a_cell_whose_input_is_unfinished_is_left_for_later_too(smoke_plan, tmp_path):
+    plan = smoke_plan(tmp_path, "rnn")
+    [cell] = plan.cells
+    plan.cells.append(dataclasses.replace(cell, task=Control.on(cell.task, "cache"), inputs=(cell,)))
+    executors = [LocalExecutor(["cpu"])]  # a second stage would ask for another
+    outcome = run_plan(plan, tmp_path, executors.pop, Limits(time.monotonic() + 0.5), pictures=False)
+    assert (outcome.unfinished, outcome.computed) == (plan.cells, [])
