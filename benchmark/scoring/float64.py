@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from benchmark.models.base.constructor import without_side_effects
 from benchmark.models.base.kernels import HALVES
 from benchmark.models.base.language_model import LanguageModel
-from benchmark.scoring.scorer import copy_of, evaluating
+from benchmark.scoring.scorer import read_empty_row
 
 _CASTS = (Tensor.half, Tensor.bfloat16, Tensor.float)
 
@@ -46,8 +45,8 @@ class Float64Mode(TorchFunctionMode):
 
 def lowest_precision(model: LanguageModel) -> str:
     """Of the tensors that it makes when it is scored."""
-    with without_side_effects(), evaluating(model), evaluating(copy_of(model)) as twin, _Halves() as halves:
-        twin.features(torch.zeros(1, model.context_window.window, dtype=torch.int64, device=model.device))
+    halves = _Halves()
+    read_empty_row(model, model.context_window.window, model.device, halves)
     return min(halves.seen, default="fp32")
 
 

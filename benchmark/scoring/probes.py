@@ -4,6 +4,7 @@ import contextlib
 import math
 import random
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -46,12 +47,12 @@ def probe(
     """
 
     def start(seeded: bool) -> _Prober:
-        prober = _Prober(model, text, on_step, seeded=seeded)
+        prober = _Prober(model, text, on_step, most_cuts, seeded=seeded)
         if (positions := prober.expected.isnan().any(0).nonzero()).numel():
             message = f"The {'' if trained else 'untrained '}model gives NaN at position {int(positions[0])}."
             raise NotFinite(message, prober.inputs[:, : prober.window], trained)
         adaptive = not is_built_in(model) and prober.is_adaptive()
-        return _Prober(model, text, on_step, adaptive=True, seeded=seeded) if adaptive else prober
+        return replace(prober, adaptive=True) if adaptive else prober
 
     with evaluating(model):
         prober = start(seeded=False)
@@ -61,8 +62,8 @@ def probe(
                 raise Refused(faults[0])
         faults += _faults(prober.check_normalised)
         prober.suspects = prober.suspect_cuts() if every_cut else []
-        if leaks := prober.leaks(most_cuts):
-            faults += leaks if isinstance(model, CountModel) else _without_rounding(leaks, prober, text, most_cuts)
+        if leaks := prober.leaks():
+            faults += leaks if isinstance(model, CountModel) else _without_rounding(leaks, prober)
         if trained and not (faults or prober.adaptive or is_built_in(model) or isinstance(model, CountModel)):
             faults += _faults(prober.check_training)
     if faults:
@@ -78,12 +79,12 @@ def _faults(check: Callable[..., None], *arguments: int) -> list[str]:
     return []
 
 
-def _without_rounding(leaks: list[str], prober: "_Prober", text: np.ndarray, most_cuts: int) -> list[str]:
+def _without_rounding(leaks: list[str], prober: "_Prober") -> list[str]:
     """An FFT, or a batch of another shape, rounds differently. That vanishes in float64, and a leak does not."""
     with contextlib.suppress(Exception):  # such as a kernel that has no float64
-        precise = _Prober(prober.model, text, prober.on_step, prober.adaptive, prober.seeded, float64=True)
+        precise = replace(prober, float64=True)
         precise.suspects = precise.suspect_cuts() if prober.suspects else []
-        found = precise.leaks(most_cuts)
+        found = precise.leaks()
         # A model may take another path in float64, so the two must also score alike.
         if not found and (prober.expected - precise.expected).mean().abs() <= _ROUNDING_GAIN:
             return []
@@ -94,23 +95,24 @@ def _without_rounding(leaks: list[str], prober: "_Prober", text: np.ndarray, mos
     prober.reshaped_tolerance = allowed
     if _COARSE not in prober.model.notes:
         prober.model.notes.append(_COARSE)
-    return prober.leaks(most_cuts)
+    return prober.leaks()
 
 
+@dataclass
 class _Prober:
-    def __init__(
-        self,
-        model: LanguageModel,
-        text: np.ndarray,
-        on_step: Callable[[], None],
-        adaptive: bool = False,
-        seeded: bool = False,
-        float64: bool = False,
-    ) -> None:
-        self.on_step, self.adaptive, self.seeded = on_step, adaptive, seeded
-        self.reshaped_tolerance = math.inf if seeded else _TOLERANCE  # a batch of another shape draws other noise
-        self.precision = Float64Mode(model.device) if float64 else contextlib.nullcontext()
-        self.model = upcast(copy_of(model)) if float64 else model
+    model: LanguageModel
+    text: np.ndarray
+    on_step: Callable[[], None]
+    most_cuts: int
+    adaptive: bool = False
+    seeded: bool = False
+    float64: bool = False
+
+    def __post_init__(self) -> None:
+        model, text, adaptive = self.model, self.text, self.adaptive
+        self.reshaped_tolerance = math.inf if self.seeded else _TOLERANCE  # a batch of another shape draws other noise
+        self.precision = Float64Mode(model.device) if self.float64 else contextlib.nullcontext()
+        self.model = upcast(copy_of(model)) if self.float64 else model
         self.window = model.context_window.window
         # A model with a state reads a second chunk too, so that the probes cover its use of that state.
         second_chunk = min(32, self.window) if model.context_window.recurrent else 0
@@ -180,25 +182,24 @@ class _Prober:
                 "when `self.training` is false, and keep no state outside the module."
             )
 
-    def distributions(self) -> Iterator[tuple[int, Tensor]]:
+    def distributions(self) -> list[tuple[int, Tensor]]:
         """The first row's, one position at a time, so that no other position's features or target can be seen."""
         model, positions = self.fresh_model(), self.sample_positions(self.length, 32)
+        found = []
         with self.precision:
             for start, features, targets in self.chunks(model, self.inputs):
                 sums_to_one = features[0].min() >= 0 and (features[0].float().sum(1) - 1).abs().max() < 0.02
                 if isinstance(model, ModuleAdapter) and not model.roles.head and sums_to_one:
                     raise Refused("forward returns probabilities at position 0. Return logits: leave out the softmax.")
-                found = [
-                    (position, model.log_probs(features[0, position - start][None])[0].cpu().double())
-                    for position in positions
-                    if 0 <= position - start < self.window
-                ]
-                yield from found
+                for position in positions:
+                    if 0 <= position - start < self.window:
+                        found.append((position, model.log_probs(features[0, position - start][None])[0].cpu().double()))
                 if self.adaptive:  # it may learn from the targets that it has scored
                     model.target_log_probs(features.flatten(0, 1), targets.flatten())
+        return found
 
     def check_normalised(self) -> None:
-        for position, log_probs in list(self.distributions()):
+        for position, log_probs in self.distributions():
             mass = float(log_probs.exp().sum())
             # Maximum likelihood has no distribution in a context that it never saw; that only ever costs it.
             excused = mass < 1 and type(getattr(self.model, "base", self.model)) is MLE
@@ -208,16 +209,16 @@ class _Prober:
                     "`log_probs` must end in a float32 log-softmax over the whole vocabulary."
                 )
 
-    def leaks(self, most_cuts: int) -> list[str]:
+    def leaks(self) -> list[str]:
         """The ways in which a prediction depends on more than its own row's tokens so far."""
         across_rows = [] if self.adaptive else _faults(self.check_rows)
-        future = _faults(self.check_causal, most_cuts, 1 if across_rows else _ROWS)
+        future = _faults(self.check_causal, 1 if across_rows else _ROWS)
         if not future and not across_rows:
-            future = _faults(self.check_length, most_cuts)
+            future = _faults(self.check_length)
         return _faults(self.check_targets) + future + across_rows
 
     def check_targets(self) -> None:
-        for position, log_probs in list(self.distributions()):
+        for position, log_probs in self.distributions():
             claimed, true = self.expected[0, position], log_probs[int(self.targets[0, position])]
             if not torch.isclose(claimed, true, rtol=0, atol=self.reshaped_tolerance):
                 raise Refused(
@@ -225,10 +226,10 @@ class _Prober:
                     f"distribution gives it {true.exp():.4g}. `target_log_probs` must agree with `log_probs`."
                 )
 
-    def check_causal(self, most_cuts: int, rows: int) -> None:
+    def check_causal(self, rows: int) -> None:
         leaks = []
         # Also with padding, which can fill one expert's capacity or shift a mean where random tokens do not.
-        for change, most in ((self.perturbed, most_cuts), (_padding, min(8, most_cuts))):
+        for change, most in ((self.perturbed, self.most_cuts), (_padding, min(8, self.most_cuts))):
             for cut in sorted({*self.sample_positions(self.length - 1, most), *self.suspects}):
                 inputs = self.inputs.clone()
                 inputs[:rows, cut + 1 :] = change(inputs[:rows, cut + 1 :])
@@ -289,8 +290,8 @@ class _Prober:
                 "`self.training` or on gradients being on; a mask must be the same in both."
             )
 
-    def check_length(self, most_cuts: int) -> None:
-        for cut in self.sample_positions(self.length - 1, min(6, most_cuts)):
+    def check_length(self) -> None:
+        for cut in self.sample_positions(self.length - 1, min(6, self.most_cuts)):
             position = self.first_mismatch(self.forward(self.inputs[:, : cut + 1]), self.reshaped_tolerance)
             if position is not None:
                 raise Refused(

@@ -1,8 +1,8 @@
 """The one scorer. It owns the targets, the windows and the sums; a model only gives distributions."""
 
-import contextlib
 import copy
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeVar
@@ -159,14 +159,15 @@ def is_built_in(model: LanguageModel) -> bool:
 
 def where_it_runs(model: ModelT) -> ModelT:
     """Reads one row, and moves the model to a GPU if only that works. Raises if nothing does."""
-
-    def read(device: torch.device) -> None:
-        with without_side_effects(), evaluating(model), evaluating(copy_of(model)) as twin:
-            twin.features(torch.zeros(1, model.batching.window, dtype=torch.int64, device=device))
-
     if isinstance(model, TrainableModel) and not is_built_in(model):
-        model.autocast.on_any_device(model, read)
+        model.autocast.on_any_device(model, lambda device: read_empty_row(model, model.batching.window, device))
     return model
+
+
+def read_empty_row(model: LanguageModel, length: int, device: torch.device, mode: Any = None) -> None:
+    """Through a copy, as when it is scored. `mode` is entered for the reading alone."""
+    with without_side_effects(), evaluating(model), evaluating(copy_of(model)) as twin, mode or nullcontext():
+        twin.features(torch.zeros(1, length, dtype=torch.int64, device=device))
 
 
 def copy_of(model: ModelT) -> ModelT:
@@ -185,7 +186,7 @@ def copy_of(model: ModelT) -> ModelT:
     return twin
 
 
-@contextlib.contextmanager
+@contextmanager
 def evaluating(model: LanguageModel) -> Iterator[LanguageModel]:
     """No dropout, no gradients, and true float32 whatever training used."""
     modes = [(module, module.training) for module in model.modules()]

@@ -1,7 +1,6 @@
 """Lightning callbacks that seed each step, stop on a NaN, and score valid."""
 
 import contextlib
-import copy
 import math
 import random
 import time
@@ -12,14 +11,12 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, distributed
-from torch.utils.hooks import RemovableHandle
 
 from benchmark.datamodules.batches import Batch
 from benchmark.errors import NotFinite
 from benchmark.models.optim.averaging import averaged_weights
 from benchmark.scoring.scorer import score
 from benchmark.training.config import History, TrainConfig
-from benchmark.training.pairing import pair_dropout
 
 _POINTS_PER_CHECK = 8  # of the training loss, on the curve
 
@@ -38,16 +35,6 @@ class SeedEachStep(pl.Callback):
 
     def __init__(self, config: TrainConfig) -> None:
         self.config, self.seed = config, 0
-        self._hooks: list[RemovableHandle] = []
-
-    def on_train_start(self, trainer: pl.Trainer, model: Any) -> None:
-        is_compiled = "features" in vars(model)  # it then draws other masks, and the hooks would break its graph
-        if model.settings.row_length and getattr(model.settings, "dropout", 0) and not is_compiled:
-            self._hooks = pair_dropout(model, lambda: self.seed)
-
-    def on_train_end(self, trainer: pl.Trainer, model: Any) -> None:
-        while self._hooks:
-            self._hooks.pop().remove()
 
     def on_train_batch_start(self, trainer: pl.Trainer, model: Any, batch: Batch, index: int) -> None:
         seed = self.seed = hash((self.config.seed, batch.step, batch.micro_batch, trainer.global_rank)) % 2**32
@@ -150,9 +137,7 @@ class Validate(pl.callbacks.Checkpoint):
             loss = float(np.mean(scored.nats))
             if loss < history.best_loss or not history.best_weights:
                 history.best_loss = loss
-                history.best_weights = {
-                    key: value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)
-                    for key, value in model.state_dict().items()
-                }
+                weights = model.state_dict().items()
+                history.best_weights = {key: value.detach().to("cpu", copy=True) for key, value in weights}
         model.valid_losses.append(loss)
         return loss

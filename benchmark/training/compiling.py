@@ -34,19 +34,16 @@ def shapes_to_compile(model: TrainableModel, batches: TrainingBatches, device: t
 
 
 @contextlib.contextmanager
-def compiled_steps(model: TrainableModel, batches: TrainingBatches, device: torch.device) -> Iterator[None]:
-    if not (shapes := shapes_to_compile(model, batches, device)):
-        yield
-        return
+def compiled_steps(model: TrainableModel, shapes: set[torch.Size], stateful: bool) -> Iterator[None]:
     torch.compiler.reset()  # a worker trains many models, whose versions would count against one limit
     plain = type(model).features
     compiled, tried = torch.compile(plain, dynamic=False), set[torch.Size]()
 
     def features(tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
-        if model.training and tokens.shape in shapes and (state is not None or not batches.stateful):
+        if model.training and tokens.shape in shapes and (state is not None or not stateful):
             try:
                 if tokens.shape not in tried:  # on a copy, since the backward pass is compiled when it is first run
-                    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+                    with torch.random.fork_rng(devices=[tokens.device] if tokens.is_cuda else []):
                         compiled(copy_of(model), tokens, state)[0].sum().backward()
                     tried.add(tokens.shape)
                 return compiled(model, tokens, state)

@@ -1,9 +1,10 @@
 """Gives two models of one seed the same random numbers in every part that they have in common."""
 
 import collections
+import contextlib
 import functools
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -11,7 +12,6 @@ from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.hooks import RemovableHandle
 
 from benchmark.models.layers.block import Block
 
@@ -41,7 +41,8 @@ def with_paired_weights(build: Callable[[], ModuleT], seed: int) -> ModuleT:
     return model
 
 
-def pair_dropout(model: nn.Module, step_seed: Callable[[], int]) -> list[RemovableHandle]:
+@contextlib.contextmanager
+def paired_dropout(model: nn.Module, step_seed: Callable[[], int]) -> Iterator[None]:
     """Seeds the generator anew after each part of a block, so that what one part draws moves no later mask."""
 
     def reseed(name: str, part: nn.Module, inputs: tuple[Tensor, ...], output: object) -> None:
@@ -52,7 +53,10 @@ def pair_dropout(model: nn.Module, step_seed: Callable[[], int]) -> list[Removab
 
     blocks = [(name, module) for name, module in model.named_modules() if isinstance(module, Block)]
     parts = [(f"{name}.{slot}", getattr(block, slot)) for name, block in blocks for slot in ("mixer", "mlp")]
-    return [part.register_forward_hook(functools.partial(reseed, name)) for name, part in parts]
+    with contextlib.ExitStack() as hooks:
+        for name, part in parts:
+            hooks.enter_context(part.register_forward_hook(functools.partial(reseed, name)))
+        yield
 
 
 class _Draws(TorchDispatchMode):

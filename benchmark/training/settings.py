@@ -48,12 +48,8 @@ def sized_settings(
 ) -> dict[str, Any]:
     """With the width that meets the budget, unless that is a recipe."""
     settings, name = _starting_settings(model_class, budget, data, tuned) | dict(chosen), model_class.width_setting
-    if (
-        name
-        and name not in settings
-        and not budget.is_recipe
-        and (width := fitted_width(model_class, settings, budget, data))
-    ):
+    is_free = name and name not in settings and not budget.is_recipe
+    if is_free and (width := fitted_width(model_class, settings, budget, data)):
         settings[name] = _shared_width(model_class, chosen, width, budget, data) or width
     return settings
 
@@ -88,18 +84,16 @@ def _shared_width(
     """The width of the model without the settings and parts that change its size little, so that variants share it."""
     name, plain_class = model_class.width_setting, getattr(model_class, "without_parts", model_class)
 
+    def whole(kind: type[LanguageModel], settings: Mapping[str, Any], width: int) -> dict[str, Any]:
+        return _starting_settings(kind, budget, data) | {**settings, name: width}
+
     def size(kind: type[LanguageModel], settings: Mapping[str, Any], width: int) -> float:
-        counts = parameter_counts(
-            kind, _starting_settings(kind, budget, data) | {**settings, name: width}, data.vocab_size
-        )
+        counts = parameter_counts(kind, whole(kind, settings, width), data.vocab_size)
         return counts[1] if counts else math.nan
 
     def is_near(kind: type[LanguageModel], settings: Mapping[str, Any], width: int) -> bool:
-        return (
-            1 / _SMALL_CHANGE
-            <= (size(kind, settings, width) or 1) / (size(model_class, chosen, width) or 1)
-            <= _SMALL_CHANGE
-        )
+        ratio = (size(kind, settings, width) or 1) / (size(model_class, chosen, width) or 1)
+        return 1 / _SMALL_CHANGE <= ratio <= _SMALL_CHANGE
 
     kind, kept = model_class, {key: value for key, value in chosen.items() if key not in TUNED_SETTINGS}
     if not kept and plain_class is model_class:
@@ -113,12 +107,9 @@ def _shared_width(
     if size(kind, kept, width) == size(model_class, chosen, width):
         return None
     shared = fitted_width(kind, _starting_settings(kind, budget, data) | kept, budget, data)
-    ours = _starting_settings(model_class, budget, data) | {**chosen, name: shared}
-    return (
-        shared
-        if shared and is_near(kind, kept, shared) and not fails_to_run(model_class, ours, data.vocab_size)
-        else None
-    )
+    if not shared or not is_near(kind, kept, shared):
+        return None
+    return None if fails_to_run(model_class, whole(model_class, chosen, shared), data.vocab_size) else shared
 
 
 def _chosen(cell: Cell) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Trains one neural model on its token budget with Lightning, resumably, and keeps the weights best on valid."""
 
+import contextlib
 from typing import Any
 
 import pytorch_lightning as pl
@@ -13,8 +14,9 @@ from benchmark.datamodules.batches import TrainingBatches
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.optim.precision import has_fast_bf16
 from benchmark.training.callbacks import SeedEachStep, TrackLoss, Validate
-from benchmark.training.compiling import compiled_steps
+from benchmark.training.compiling import compiled_steps, shapes_to_compile
 from benchmark.training.config import History, TrainConfig
+from benchmark.training.pairing import paired_dropout
 from benchmark.training.resume import Resume, SnapshotIO
 
 
@@ -59,8 +61,8 @@ def _fit(model: TrainableModel, config: TrainConfig, history: History, snapshots
     batches.seed, batches.first_step, batches.micro_batches = config.seed, history.step, config.micro_batches
     if shared:
         batches.rank, batches.world = distributed.get_rank(), distributed.get_world_size()
-    loss = TrackLoss(config)
-    callbacks = [SeedEachStep(config), loss, Validate(config, history, loss)]
+    seeding, loss = SeedEachStep(config), TrackLoss(config)
+    callbacks = [seeding, loss, Validate(config, history, loss)]
     trainer = quiet_trainer(
         model,
         device,
@@ -71,5 +73,10 @@ def _fit(model: TrainableModel, config: TrainConfig, history: History, snapshots
         callbacks=[*callbacks, Resume(config, history, snapshots)] if snapshots else callbacks,
         logger=CSVLogger(config.folder, name="curve", flush_logs_every_n_steps=1) if config.folder else False,
     )
-    with compiled_steps(model, batches, device):
+    with contextlib.ExitStack() as stack:
+        if shapes := shapes_to_compile(model, batches, device):
+            # It then draws other masks, and the hooks that pair them would break its graph.
+            stack.enter_context(compiled_steps(model, shapes, batches.stateful))
+        elif model.settings.row_length and getattr(model.settings, "dropout", 0):
+            stack.enter_context(paired_dropout(model, lambda: seeding.seed))
         trainer.fit(model, batches, ckpt_path=snapshots.latest if snapshots and history.step else None)

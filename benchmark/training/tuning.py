@@ -6,11 +6,12 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import FileLock, Timeout
 from torch import distributed
 
 from benchmark.common.files import digest, read_state, write_atomic
@@ -136,44 +137,40 @@ class Trials:
         shared = distributed.is_initialized()
         leader = not shared or distributed.get_rank() == 0
         while True:
-            number, state, lock = self._claim(search, on_wait) if leader else (None, Search([]), None)
-            if shared:
-                order: list[Any] = [number, state]
-                distributed.broadcast_object_list(order)
-                number, state = order
-            if number is None:
-                return self._outcome(state)
-            trial = state.trials[number]
-            try:
+            with ExitStack() as locks:
+                number, state = self._claim(search, on_wait, locks) if leader else (None, Search([]))
+                if shared:
+                    order: list[Any] = [number, state]
+                    distributed.broadcast_object_list(order)
+                    number, state = order
+                if number is None:
+                    return self._outcome(state)
+                trial = state.trials[number]
+                path = self._path(trial)
                 try:
-                    loss = valid_loss(trial, self._path(trial), number)
+                    loss = valid_loss(trial, path, number)
                 except FloatingPointError:
                     loss = math.inf
                 if leader:
-                    write_atomic(
-                        self._path(trial).with_suffix(".json"),
-                        json.dumps({"settings": trial, "valid_loss": loss}).encode(),
-                    )
-                    shutil.rmtree(self._path(trial), ignore_errors=True)
-            finally:
-                if lock:
-                    lock.release()
+                    result = json.dumps({"settings": trial, "valid_loss": loss})
+                    write_atomic(path.with_suffix(".json"), result.encode())
+                    shutil.rmtree(path, ignore_errors=True)
 
     def _claim(
-        self, search: Callable[[LossOf], Search], on_wait: Callable[[], None]
-    ) -> tuple[int | None, Search, BaseFileLock | None]:
-        """A trial's number in a search, and its lock. Once the search is over, no number and the whole search."""
+        self, search: Callable[[LossOf], Search], on_wait: Callable[[], None], locks: ExitStack
+    ) -> tuple[int | None, Search]:
+        """Locks a trial, and gives its number in a search. Once the search is over, no number and the whole search."""
         while True:
             loss_of = self._one_reading()
             state = search(loss_of)
             if all(loss_of(trial) is not None for trial in state.trials):
-                return None, state, None
+                return None, state
             # Rather than wait, a worker takes a trial that will be needed if those in progress lose. If they win, the
             # search never asks for it, so the outcome does not depend on the number of workers.
             ahead = search(_as_if_the_rest_lose(loss_of))
             for number, trial in enumerate(ahead.trials):
-                if loss_of(trial) is None and (lock := self._lock(trial)):
-                    return number, ahead, lock
+                if loss_of(trial) is None and self._lock(trial, locks):
+                    return number, ahead
             on_wait()
             time.sleep(0.2)
 
@@ -182,17 +179,12 @@ class Trials:
         known: dict[str, float | None] = {}
         return lambda trial: known.setdefault(digest(trial), self.loss_of(trial))
 
-    def _lock(self, trial: Settings) -> BaseFileLock | None:
-        """None if another worker has the trial, or has just finished it."""
-        lock = FileLock(self._path(trial).with_suffix(".lock"))
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            return None
-        if self.loss_of(trial) is None:
-            return lock
-        lock.release()
-        return None
+    def _lock(self, trial: Settings, locks: ExitStack) -> bool:
+        """False if another worker has the trial, or has just finished it."""
+        with suppress(Timeout):
+            locks.enter_context(FileLock(self._path(trial).with_suffix(".lock"), timeout=0))
+            return self.loss_of(trial) is None
+        return False
 
     def _outcome(self, state: Search) -> tuple[Settings, dict[str, Any]]:
         losses = [self.loss_of(trial) or 0.0 for trial in state.trials]

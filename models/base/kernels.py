@@ -66,8 +66,5 @@ def _works(run: Callable[[], Any], context: Any = None) -> bool:
 
 def widened(features: Tensor) -> Tensor:
     """For the softmax, which is scored in float32 whatever came before it."""
-    return (
-        features.float()
-        if features.dtype in HALVES and not torch.is_autocast_enabled(features.device.type)
-        else features
-    )
+    is_narrow = features.dtype in HALVES and not torch.is_autocast_enabled(features.device.type)
+    return features.float() if is_narrow else features

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmark.common.context_window import ContextWindow
 from benchmark.errors import OutputError
 from benchmark.models.base.constructor import Constructor, has_lazy_parameters, without_side_effects
 from benchmark.models.base.counting import from_narrow_twin, is_only_counted, materialize
@@ -176,11 +175,6 @@ class ModuleAdapter(TrainableModel):
     def embedding_parameters(self) -> list[nn.Parameter]:
         tables = [param for name, param in self.module.named_parameters() if name in self.roles.tables]
         return tables if self.output_bias is None else [*tables, self.output_bias]
-
-    @property
-    def context_window(self) -> ContextWindow:
-        window = self.settings.window
-        return ContextWindow(window, recurrent=True) if self.recurrent else ContextWindow(window, overlap=window // 2)
 
     def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State]:
         """The input of the module's output layer where that is split off, and else its logits."""

@@ -1,6 +1,7 @@
 """Runs a user's module once, to find its token table, position tables and output layer by how they are used."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,19 +39,14 @@ class Roles:
 def trace(module: nn.Module, tokens: Tensor, vocab_size: int, recurrent: bool) -> tuple[Roles, Output]:
     tracer = _Tracer(module, tokens, vocab_size)
     calls: list[tuple[str, Tensor]] = []
-    hooks = [
-        layer.register_forward_hook(lambda _, __, result, name=name: calls.append((name, result)))
-        for name, layer in module.named_modules()
-        if isinstance(layer, nn.Embedding) or type(layer) is nn.Linear
-    ]
-    try:
+    with ExitStack() as hooks:
+        for name, layer in module.named_modules():
+            if isinstance(layer, nn.Embedding) or type(layer) is nn.Linear:
+                hooks.enter_context(layer.register_forward_hook(lambda _, __, y, name=name: calls.append((name, y))))
         with torch.no_grad(), tracer:
             output = call(module, tokens, recurrent)
             if module.training:
                 penalty_of(module, output)  # it may read the logits
-    finally:
-        for hook in hooks:
-            hook.remove()
     roles, logits = tracer.roles, output.main
     tracer.used.update(id(tracer.original(part)) for part in tree_leaves(output.state) if recurrent)
     products = [each for each in tracer.products if logits.dim() and logits.shape[-1] in each[0].shape]

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.kernels import widened
 from benchmark.models.base.language_model import State
 from benchmark.models.base.settings import NonNegative, OptionalRate, Positive, Rate, require
@@ -27,7 +26,6 @@ class NeuralModel(TrainableModel):
         **settings: Fields of the class's `Settings`, such as `width`, `dropout` and `lr`.
     """
 
-    recurrent = False
     width_setting = "width"
 
     @dataclass(frozen=True)
@@ -61,11 +59,6 @@ class NeuralModel(TrainableModel):
     def body(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         """Maps embeddings [batch, time, embedding_size] to features of the same shape, and passes the state on."""
         raise NotImplementedError("Give the class a method body(self, x, state), which returns features and a state.")
-
-    @property
-    def context_window(self) -> ContextWindow:
-        window = self.settings.window
-        return ContextWindow(window, recurrent=True) if self.recurrent else ContextWindow(window, overlap=window // 2)
 
     def drop(self, x: Tensor, rate: float | None = None) -> Tensor:
         rate = self.settings.dropout if rate is None or rate < 0 else rate

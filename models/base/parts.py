@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -11,11 +12,7 @@ from torch import Tensor, nn
 
 from benchmark.budgets import BUDGETS, RECIPE
 from benchmark.errors import ModelError
-from benchmark.models.base.constructor import (
-    WIDTH,
-    Constructor,
-    without_side_effects,
-)
+from benchmark.models.base.constructor import WIDTH, Constructor, without_side_effects
 from benchmark.models.base.counting import from_narrow_twin, is_only_counted, materialize
 from benchmark.models.base.settings import require
 from benchmark.models.base.stack import StackModel
@@ -112,8 +109,7 @@ def _own_random_numbers(number: int) -> Iterator[None]:
 
 class WithMixer(_WithModule):
     def make_mixer(self, layer_idx: int) -> nn.Module:
-        make_own = super().make_mixer
-        mixer = self._build_layer("mixer", lambda: make_own(layer_idx), UserLayer)
+        mixer = self._build_layer("mixer", partial(super().make_mixer, layer_idx), UserLayer)
         self.recurrent = mixer.layout is not None
         return mixer
 
@@ -125,8 +121,7 @@ class WithMixer(_WithModule):
 
 class WithMLP(_WithModule):
     def make_mlp(self, layer_idx: int) -> nn.Module:
-        make_own = super().make_mlp
-        mlp = self._build_layer("mlp", lambda: make_own(layer_idx), UserMLP)
+        mlp = self._build_layer("mlp", partial(super().make_mlp, layer_idx), UserMLP)
         require(mlp.layout is None, "A feed-forward block carries no state. Give this one as a mixer, with `layer:`.")
         return mlp
 
@@ -159,19 +154,8 @@ class WithOptimizer(TrainableModel):
         return optimizer
 
 
-class _Slot(NamedTuple):
-    mixin: type[TrainableModel]
-    needs: type[TrainableModel]
-    switches: tuple[str, ...] = ()
-    given: tuple[str, ...] = ()  # arguments that the harness fills
-
-
-_SLOTS = {
-    "mixer": _Slot(WithMixer, StackModel, ("short_conv", "zero_output")),
-    "mlp": _Slot(WithMLP, StackModel, ("zero_output",)),
-    "norm": _Slot(WithNorm, StackModel),
-    "optimizer": _Slot(WithOptimizer, TrainableModel, given=("lr", "weight_decay")),
-}
+_MIXINS = {"mixer": WithMixer, "mlp": WithMLP, "norm": WithNorm, "optimizer": WithOptimizer}
+_SWITCHES = {"mixer": ("short_conv", "zero_output"), "mlp": ("zero_output",)}
 
 
 def with_part(base: Any, slot: str, function: Callable[..., Any], label: str, prefix: str, named: bool) -> Any:
@@ -179,10 +163,11 @@ def with_part(base: Any, slot: str, function: Callable[..., Any], label: str, pr
 
     If the model is `named` after the part, only those that `base` has too get the prefix.
     """
-    mixin, needs, switches, given = _SLOTS[slot]
-    if not issubclass(base, needs) or slot in getattr(base, "parts", {}):
+    is_optimizer, switches = slot == "optimizer", _SWITCHES.get(slot, ())
+    if not issubclass(base, TrainableModel if is_optimizer else StackModel) or slot in getattr(base, "parts", {}):
         raise ModelError(f"{base.name} has no {slot} to replace. Put yours in transformer, or another of its stack.")
-    first = _PARAMETERS if slot == "optimizer" else LAYER_WIDTH
+    first = _PARAMETERS if is_optimizer else LAYER_WIDTH
+    given = ("lr", "weight_decay") if is_optimizer else ()  # arguments that the harness fills
     constructor, taken = Constructor(function, first), set(base.Settings.__dataclass_fields__)
     constructor.missing = [name for name in constructor.missing if name not in given]
     own = {name: default for name, default in constructor.defaults.items() if name not in given}
@@ -196,7 +181,7 @@ def with_part(base: Any, slot: str, function: Callable[..., Any], label: str, pr
     # Off by default, since older checkpoints have neither. Every budget switches them on.
     defaults = {arguments[name]: own[name] for name in arguments} | dict.fromkeys(switch_names.values(), False)
     labels = {} if base is LayerModel else {slot: label}
-    model = constructor.model_class(base, label if named else base.name, defaults | labels, mixin)
+    model = constructor.model_class(base, label if named else base.name, defaults | labels, _MIXINS[slot])
     model.presets = {budget: settings | labels for budget, settings in base.presets.items()}
     model.parts = getattr(base, "parts", {}) | {slot: Part(constructor, arguments | shared, switch_names)}
     on = dict.fromkeys(switch_names.values(), True)

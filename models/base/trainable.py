@@ -19,13 +19,14 @@ from benchmark.models.layers.sampled_softmax import Sample, WordSampler, sampled
 from benchmark.models.layers.state import State, reset_rows
 from benchmark.models.optim.averaging import LateAveraging
 from benchmark.models.optim.muon import MuonAdamW
-from benchmark.models.optim.precision import has_bf16_recurrences, keep_recurrences_in_float32
+from benchmark.models.optim.precision import has_fast_bf16, keep_recurrences_in_float32
 
 _SAMPLING_PAYS_FROM = 2  # words in the vocabulary for each one that is drawn
 _NEVER_DECAYED = ".A_log"  # the rates of a state-space layer, which `transformers` leaves without their mark
 
 
 class TrainableModel(LanguageModel):
+    recurrent = False
     shared_presets = {budget: {"negatives": 1536} for budget in ("smoke", "quick", "long")} | {
         "study": {"negatives": 512}
     }
@@ -71,6 +72,11 @@ class TrainableModel(LanguageModel):
         self._started = True
         if 0 < self.settings.negatives * _SAMPLING_PAYS_FROM <= self.vocab_size:
             self._sampler = WordSampler(counts, self.settings.negatives)
+
+    @property
+    def context_window(self) -> ContextWindow:
+        window = self.settings.window  # type: ignore[attr-defined]  # each subclass has its own
+        return ContextWindow(window, recurrent=True) if self.recurrent else ContextWindow(window, overlap=window // 2)
 
     @property
     def batching(self) -> ContextWindow:
@@ -220,7 +226,8 @@ class TrainableModel(LanguageModel):
         return stalled or self._progress > self.settings.average_from
 
     def on_train_start(self) -> None:
-        if "mixed" in self.trainer.precision and not has_bf16_recurrences(self.device.type):
+        # Other CPUs lack the LSTM kernel. Autocast may run cuDNN's in float16 instead, and gradients would underflow.
+        if "mixed" in self.trainer.precision and not (self.device.type == "cpu" and has_fast_bf16("cpu")):
             self._hooks = keep_recurrences_in_float32(self, self.device.type)
 
     def on_train_end(self) -> None:

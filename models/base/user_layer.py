@@ -23,11 +23,9 @@ def inspect_layer(layer: nn.Module, x: Tensor) -> LayerFacts:
     """Runs a throwaway layer. Raises if it does not run on an input of this shape."""
     layout = StateLayout.of(layer.eval(), x) if is_recurrent(layer) else None
     calls: list[tuple[str, Tensor, Tensor]] = []  # of each nn.Linear: its name, input and result
-    names: dict[nn.Module, str] = {
-        module: name for name, module in layer.named_modules() if isinstance(module, nn.Linear)
-    }
-    for linear in names:
-        linear.register_forward_hook(lambda module, inputs, result: calls.append((names[module], inputs[0], result)))
+    for name, linear in layer.named_modules():
+        if isinstance(linear, nn.Linear):
+            linear.register_forward_hook(lambda _, inputs, result, name=name: calls.append((name, inputs[0], result)))
     y = _checked(layer, call_with_state(layer.eval(), x, layout, None), x).main
     is_last = bool(calls) and (calls[-1][2] is y or calls[-1][2] is y._base)
     is_last = is_last and [name for name, _, _ in calls].count(calls[-1][0]) == 1

@@ -40,20 +40,14 @@ def chunked_attention(
     with torch.autocast(value.device.type, enabled=False):
         for start in range(0, value.shape[2], chunk):
             part = slice(start, start + chunk)
-            output, state = _one_chunk(
-                query[:, :, part],
-                key[:, :, part],
-                value[:, :, part],
-                log_decay[:, :, part],
-                state,
-                None if beta is None else beta[:, :, part, None].to(dtype),
-            )
+            inputs = [each[:, :, part] for each in (query, key, value, log_decay)]
+            output, state = _one_chunk(state, None if beta is None else beta[:, :, part, None].to(dtype), *inputs)
             outputs.append(output)
     return torch.cat(outputs, dim=2), state
 
 
 def _one_chunk(
-    query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, memory: Tensor, beta: Tensor | None
+    memory: Tensor, beta: Tensor | None, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor
 ) -> tuple[Tensor, Tensor]:
     time = value.shape[2]
     total = log_decay.cumsum(2)[..., None]

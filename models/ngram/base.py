@@ -19,8 +19,7 @@ from benchmark.models.base.settings import NonNegative, Positive, require
 from benchmark.models.ngram.arpa import write_arpa
 from benchmark.models.ngram.engine.counting import count_ngrams, longest_line
 from benchmark.models.ngram.engine.levels import Counts, Level
-from benchmark.models.ngram.engine.storage import load_arrays, save_arrays
-from benchmark.models.ngram.engine.table import NgramTable
+from benchmark.models.ngram.engine.table import NgramTable, load_arrays, save_arrays
 from benchmark.models.ngram.engine.workspace import Workspace, available_memory
 
 

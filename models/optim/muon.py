@@ -22,6 +22,8 @@ _QUINTICS = (
     (3.7365, -3.0777, 0.6729),
     (2.5334, -1.8138, 0.4094),
 )
+_MOMENTUM = 0.9
+_ADAMW: dict[str, Any] = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-10, "amsgrad": False, "maximize": False}
 
 
 def orthogonalize(matrices: Tensor, bf16: bool = False) -> Tensor:
@@ -39,9 +41,9 @@ def orthogonalize(matrices: Tensor, bf16: bool = False) -> Tensor:
 class MuonAdamW(torch.optim.Optimizer):
     """Groups with `muon=True` take Muon's step, sized like AdamW's so that one learning rate serves both."""
 
-    def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float = 0.9, bf16: bool = False) -> None:
+    def __init__(self, groups: list[dict[str, Any]], lr: float, bf16: bool = False) -> None:
         self.bf16 = bf16
-        super().__init__(groups, {"lr": lr, "momentum": momentum, "weight_decay": 0.0, "muon": False})
+        super().__init__(groups, {"lr": lr, "weight_decay": 0.0, "muon": False})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
@@ -57,10 +59,10 @@ class MuonAdamW(torch.optim.Optimizer):
                 self.state[param]["momentum"] = torch.zeros_like(param)
         # On a GPU, each of these is one kernel for all the matrices.
         grads, momenta = [param.grad for param in params], [self.state[param]["momentum"] for param in params]
-        torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
+        torch._foreach_lerp_(momenta, grads, 1 - _MOMENTUM)
         torch._foreach_mul_(params, 1 - group["lr"] * group["weight_decay"])
         by_shape = defaultdict(list)
-        for param, ahead in zip(params, torch._foreach_lerp(grads, momenta, group["momentum"]), strict=True):
+        for param, ahead in zip(params, torch._foreach_lerp(grads, momenta, _MOMENTUM), strict=True):
             ahead = ahead.flatten(1)
             tall = ahead.shape[0] > ahead.shape[1]
             wide = ahead.T if tall else ahead
@@ -77,19 +79,6 @@ class MuonAdamW(torch.optim.Optimizer):
                 step = torch.zeros((), device=param.device)
                 self.state[param].update(steps=step, mean=torch.zeros_like(param), square=torch.zeros_like(param))
         means, squares, steps = ([self.state[param][key] for param in params] for key in ("mean", "square", "steps"))
-        adamw(
-            params,
-            [param.grad for param in params],
-            means,
-            squares,
-            [],
-            steps,
-            fused=all(param.dtype == torch.float32 for param in params),
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.99,
-            lr=group["lr"],
-            weight_decay=group["weight_decay"],
-            eps=1e-10,
-            maximize=False,
-        )
+        grads, fused = [param.grad for param in params], all(param.dtype == torch.float32 for param in params)
+        lr, decay = group["lr"], group["weight_decay"]
+        adamw(params, grads, means, squares, [], steps, fused=fused, lr=lr, weight_decay=decay, **_ADAMW)

@@ -27,11 +27,6 @@ def compute_dtype(tensor: torch.Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
 
 
-def has_bf16_recurrences(device_type: str) -> bool:
-    """Other CPUs lack the LSTM kernel. Autocast may run cuDNN's in float16 instead, and gradients would underflow."""
-    return device_type == "cpu" and has_fast_bf16("cpu")
-
-
 def keep_recurrences_in_float32(model: nn.Module, device_type: str) -> list[RemovableHandle]:
     suspended: list[torch.autocast] = []
 

@@ -1,13 +1,19 @@
-"""An estimated n-gram model: its arrays, and the probabilities that they stand for."""
+"""An estimated n-gram model: its arrays, the probabilities that they stand for, and their files."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from benchmark.errors import ModelError
 from benchmark.models.ngram.engine.levels import Level
 from benchmark.models.ngram.engine.trie import Trie
+
+MANIFEST = "counts.json"  # lists the arrays, each of which has a .npy file
 
 
 @dataclass(frozen=True)
@@ -75,3 +81,26 @@ class NgramTable:
 def _log(values: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return np.log(values, dtype=np.float64)
+
+
+def save_arrays(folder: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, values in arrays.items():
+        partial = folder / f"{name}.partial"  # `values` may be mapped from the file that it replaces
+        with partial.open("wb") as file:
+            np.save(file, values, allow_pickle=False)
+        partial.replace(folder / f"{name}.npy")
+    (folder / MANIFEST).write_text(json.dumps({"facts": facts, "arrays": list(arrays)}, indent=1), encoding="utf-8")
+
+
+def load_arrays(folder: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    path = folder / MANIFEST
+    try:
+        manifest = json.loads(path.read_text(encoding="utf-8"))
+        facts, arrays = dict(manifest["facts"]), {}
+        for name in manifest["arrays" if "arrays" in manifest else "checksums"]:  # the second is format 1
+            path = folder / f"{name}.npy"
+            arrays[name] = np.asarray(np.lib.format.open_memmap(path, "r"))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ModelError(f"{path} is missing or damaged ({error}). Train the model again with `run`.") from None
+    return arrays, facts
