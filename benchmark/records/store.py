@@ -25,7 +25,8 @@ class Store:
 
     def save(self, record: Record) -> None:
         """Puts the record in its slot. A result that it displaces is kept under `superseded/`."""
-        if Source.parse(record.source).path or record.parts or record.overrides.get("vectors"):
+        names_file = any(Source.parse(text).path for text in (record.source, *record.parts.values()))
+        if names_file or record.overrides.get("vectors"):
             record = dataclasses.replace(record, anchor=absolute(self.out))
         content = _encode(record)
         path = self._path(record.slot)

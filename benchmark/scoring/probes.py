@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import pickle
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -274,9 +275,9 @@ class _Prober:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             for seed in range(_TRAINING_PASSES):
                 torch.manual_seed(seed)
-                before = _random_state()
+                before = _random_state(model.device)
                 passes.append(self.forward(self.inputs, copy_of(model)).detach())
-                draws = _random_state() != before  # a layer that is seldom dropped may be kept in every pass
+                draws = _random_state(model.device) != before  # a seldom dropped layer may be kept in every pass
         gain = (torch.stack(passes).mean(0) - self.expected).flatten().nan_to_num(0, 0, 0)
         if not draws and all(torch.equal(each, passes[0]) for each in passes):
             differs = gain.abs().mean() > _TRAINING_TOLERANCE
@@ -320,8 +321,11 @@ class _Prober:
         return sorted({0, count - 1, *self.random.choice(count, most - 2, replace=False).tolist()})
 
 
-def _random_state() -> tuple[object, ...]:
-    return torch.get_rng_state().numpy().tobytes(), random.getstate()
+def _random_state(device: torch.device) -> tuple[object, ...]:
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    return [state.tolist() for state in states], random.getstate(), pickle.dumps(np.random.get_state())
 
 
 def _padding(tokens: Tensor) -> Tensor:

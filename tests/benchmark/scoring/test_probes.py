@@ -1,5 +1,6 @@
 import itertools
 import math
+import random
 import re
 from dataclasses import dataclass
 
@@ -388,3 +389,14 @@ def test_a_model_that_learns_from_scored_targets_is_adaptive():
     model = Dynamic(SYMBOLS, width=WIDTH, window=WINDOW)
     assert probe(model, TEXT.tokens)
     assert score(model, TEXT).adaptive and not model.tokens.bias.any()
+
+
+@pytest.mark.parametrize("draw", [lambda: torch.rand(()), lambda: random.random(), lambda: np.random.random()])
+def test_a_layer_that_is_seldom_dropped_passes_whichever_generator_draws(draw):
+    def use(layer, x):
+        return x + layer(x) * ((draw() > 1e-9) * 1.2 if layer.training else 1)
+
+    class Residual(nn.Linear):
+        pass
+
+    assert probe(plain(around(lambda: Residual(WIDTH, WIDTH), use)), TEXT.tokens, trained=True) is False
