@@ -44,7 +44,7 @@ def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResu
         data, grid = prepare(request_under(options.allowance, request)), Grid([], [request], options.allowance)
         cell = make_cell(task, grid, data, 0, None)
         if options.dry_run:
-            return dry_run(Plan([cell], {cell.data_folder: data}), [cell], 1)
+            return dry_run(Plan([cell], {cell.data_folder: data}), 1)
         checked = check_model(cell, data, options.devices)
     assert checked.model
     parameters, body = checked.model.parameter_counts()
@@ -52,12 +52,9 @@ def check(model: Model, dataset: str | Path = "sotu", **flags: Any) -> CheckResu
     row = {"model": task.name, "dataset": data.name, "adaptive": checked.adaptive, "parameters": parameters}
     row |= {"non_embedding_parameters": body, "seconds": checked.seconds, "memory_bytes": memory}
     header = ["Model", "Probes", "Parameters", "Without embeddings", "Time for a seed", "Memory"]
-    figures = [
-        *map(formatting.count, (parameters, body)),
-        formatting.duration(checked.seconds),
-        formatting.size(memory),
-    ]
-    table = TextTable(header, "llrrrr", [[task.name, "passed", *figures]])
+    counts = map(formatting.count, (parameters, body))
+    line = [task.name, "passed", *counts, formatting.duration(checked.seconds), formatting.size(memory)]
+    table = TextTable(header, "llrrrr", [line])
     return CheckResult(rows=[row], warnings=checked.warnings, _shown=Section([table, *checked.warnings]))
 
 

@@ -2,22 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from benchmark.api.models import Model, row_text
-from benchmark.api.options import (
-    DataDir,
-    Hardware,
-    Positive,
-    Published,
-    RowFilters,
-    Tracking,
-    listed,
-    option,
-    wandb_option,
-)
+from benchmark.api.options import ContextOptions, listed
 from benchmark.api.results import ContextResult
 from benchmark.board import context as view
 from benchmark.board.palette import Palette
@@ -35,16 +25,6 @@ from benchmark.records.store import Store, shipped_records
 from benchmark.scheduling.runner import run_plan
 from benchmark.stats.context import context_curves
 from benchmark.stats.lookup import find_row
-
-
-def _lengths(value: Any) -> list[str]:
-    return [part.strip() for each in listed(value) for part in str(each).split(",")]
-
-
-@dataclass(kw_only=True)
-class ContextOptions(RowFilters, DataDir, Hardware, Tracking, Published):
-    lengths: list[Positive] = option([], "in tokens (default: 16, 32 and so on to 2048)", "16,64,256", parse=_lengths)
-    wandb: str = wandb_option("off")
 
 
 def context(models: Model | Sequence[Model], **flags: Any) -> ContextResult:
@@ -85,9 +65,8 @@ def context(models: Model | Sequence[Model], **flags: Any) -> ContextResult:
         return ContextResult(rows=[], figure=None, _shown=Section([]), **ending)
     figure: Path | None = None
     if chart := view.chart(found[0], Palette(stored)):
-        chart.save(
-            figure := out / "comparisons" / f"{file_stem('context', *names)[:80]}_{digest(grid.command)[:8]}.png"
-        )
+        figure = out / "comparisons" / f"{file_stem('context', *names)[:80]}_{digest(grid.command)[:8]}.png"
+        chart.save(figure)
     shown = Section([found[0].table.title, *view.section(found[0]).blocks])
     return ContextResult(rows=view.to_json(found[0])["rows"], figure=figure, _shown=shown, **ending)
 

@@ -1,16 +1,16 @@
 """`--dry-run`: what a command would train."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from benchmark.api.results import DryRunResult
 from benchmark.board.text_table import Section, TextTable
 from benchmark.common.formatting import NONE, count, counted, flops
 from benchmark.errors import CellError, UsageError
-from benchmark.planning.cell import Cell
-from benchmark.planning.plan import Plan
+from benchmark.planning.plan import Plan, training_runs
 from benchmark.planning.tasks import Train
 from benchmark.stats.ladder import MANY_EPOCHS
+from benchmark.studies.experiment import Experiment
 
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "dataset": ("Dataset", str),
@@ -27,15 +27,15 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def dry_run(plan: Plan, cells: Sequence[Cell], runs: int, most_runs: int = 0) -> DryRunResult:
-    """A line for each row of these cells that trains."""
+def dry_run(plan: Plan, runs: int, most_runs: int = 0) -> DryRunResult:
+    """A line for each row of the plan that trains."""
     from benchmark.pipeline.check_settings import check_settings  # these import torch
     from benchmark.pipeline.shape import shape_of
     from benchmark.scheduling.worker import cause_of, silence_lightning
 
     silence_lightning()
     rows = []
-    for cell in {cell.version: cell for cell in cells if isinstance(cell.task, Train)}.values():
+    for cell in {cell.version: cell for cell in plan.cells if isinstance(cell.task, Train)}.values():
         check_settings(cell.task)
         try:
             rows.append(shape_of(cell, plan.data_of(cell)))
@@ -48,9 +48,20 @@ def dry_run(plan: Plan, cells: Sequence[Cell], runs: int, most_runs: int = 0) ->
         for row in rows
     ]
     table = TextTable.of_numbers(["Model", *(heading for heading, _ in _COLUMNS.values())], lines)
-    remarks = [f"That takes about {counted(runs, 'training runs')}"]
-    remarks[0] += f", and up to {most_runs} if the answer is close." if most_runs > runs else "."
+    remarks = [f"That takes {runs_text(runs, most_runs)}."]
     if any(row["epochs"] >= MANY_EPOCHS for row in rows):
         remarks.append(f"From {MANY_EPOCHS} epochs on, a result also measures resistance to overfitting.")
     remarks += dict.fromkeys(f"{record.dataset} is {record.status}: {record.cause}" for record in plan.blocked)
     return DryRunResult(rows=rows, runs=runs, _shown=Section([table, " ".join([*remarks, "Nothing was trained."])]))
+
+
+def dry_run_of(experiment: Experiment, plan: Plan) -> DryRunResult:
+    return dry_run(plan, training_runs([cell for cell in plan.cells if not experiment.has_result(cell)]))
+
+
+def runs_text(runs: int, most_runs: int) -> str:
+    """A study leaves count models out of its runs, since they take seconds."""
+    text = f"about {counted(runs, 'training runs')}" if runs else "no new run of a neural model"
+    if most_runs > runs:
+        text += f", {'and' if runs else 'or'} up to {most_runs} if the answer is close"
+    return text

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmark.api.dry_run import dry_run
+from benchmark.api.dry_run import dry_run_of
 from benchmark.api.models import Model, model_texts
 from benchmark.api.options import ExperimentOptions, listed
 from benchmark.api.results import DryRunResult, LadderResult
@@ -13,7 +13,6 @@ from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section
 from benchmark.common.files import digest, file_stem
 from benchmark.errors import UsageError
-from benchmark.planning.plan import training_runs
 from benchmark.records.record import Record
 from benchmark.records.store import Store
 from benchmark.scheduling.refresh import refresh_board
@@ -34,10 +33,7 @@ def ladder(models: Model | Sequence[Model], dataset: str | Path = "sotu", **flag
         raise UsageError("ladder takes one or more models.")
     experiment = options.experiment(options.command("ladder", *names), len(tasks) * options.seeds)
     if options.dry_run:
-        plan = plan_ladder(experiment, tasks, options.seeds)
-        return dry_run(
-            plan, plan.cells, training_runs([cell for cell in plan.cells if not experiment.has_result(cell)])
-        )
+        return dry_run_of(experiment, plan_ladder(experiment, tasks, options.seeds))
     with options.tracked(experiment.grid.run_id):
         records, finished = run_ladder(experiment, tasks, options.seeds)
         refresh_board(options.folder)

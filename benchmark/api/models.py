@@ -51,9 +51,8 @@ def norm(function: Callable[..., Any]) -> Part:
 def model_texts(models: Sequence[Model], out: Path) -> list[str]:
     """Workers are other processes, so what a script or a notebook defines is written to a file under `out`."""
     sources = dict[Path, str]()
-    for function in (
-        each for model in models if not isinstance(model, str | os.PathLike) for each in _functions(model)
-    ):
+    objects = [model for model in models if not isinstance(model, str | os.PathLike)]
+    for function in (each for model in objects for each in _functions(model)):
         if not is_importable(function):
             source = extract_source(function, out)
             if sources.setdefault(_file_for(function, out), source) != source:
@@ -105,10 +104,8 @@ def _keywords(model: Any) -> dict[str, Any]:
 
 def _functions(model: Any) -> list[Any]:
     """The model's class or factory, and those of its parts."""
-    return [
-        _function(model),
-        *(_function(value) for key, value in _keywords(model).items() if key in SLOTS and callable(value)),
-    ]
+    parts = [value for key, value in _keywords(model).items() if key in SLOTS and callable(value)]
+    return [_function(each) for each in (model, *parts)]
 
 
 def _function(model: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The options that commands share. Each is declared once, here, and is both a flag and a keyword."""
+"""The commands' options. Each is declared once, here, and is both a flag and a keyword."""
 
 import contextlib
 import dataclasses
@@ -70,19 +70,19 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
+def _with_commas(value: Any) -> str:
+    return ",".join(map(str, listed(value)))
+
+
+def _lengths(value: Any) -> list[str]:
+    return [part.strip() for each in listed(value) for part in str(each).split(",")]
+
+
 def _assignments(value: Any) -> Any:
     """In Python they may be a dict."""
     if isinstance(value, Mapping):
-        return [f"{key}={','.join(map(str, listed(each)))}" for key, each in value.items()]
+        return [f"{key}={_with_commas(each)}" for key, each in value.items()]
     return value
-
-
-def _count(value: Any) -> int:
-    return parse_count(str(value))
-
-
-def _seconds(value: Any) -> float:
-    return parse_duration(str(value))
 
 
 @dataclass(kw_only=True)
@@ -185,13 +185,13 @@ class OneDataset(Data):
 class Models(Options):
     budget: str = option("quick", _BUDGET_HELP, "NAME")
     parameters: Annotated[int, msgspec.Meta(ge=1000, le=10**10)] | None = option(
-        None, "outside the embeddings, in place of the budget's", "10M", parse=_count
+        None, "outside the embeddings, in place of the budget's", "10M", parse=parse_count
     )
     tokens: Annotated[int, msgspec.Meta(ge=1000, le=10**13)] | None = option(
-        None, "to train on, in place of the budget's", "200M", parse=_count
+        None, "to train on, in place of the budget's", "200M", parse=parse_count
     )
     window: Annotated[int, msgspec.Meta(gt=0, le=LONGEST)] | None = option(
-        None, "tokens of context", "1024", parse=_count
+        None, "tokens of context", "1024", parse=parse_count
     )
     match: str = option("parameters", "what the widths make equal", choices=("parameters", *MATCHES))
     set: list[str] = option([], "a setting; several values make a sweep", "MODEL.KEY=VALUE", parse=_assignments)
@@ -221,20 +221,16 @@ class DryRun(Options):
 
 @dataclass(kw_only=True)
 class Devices(Options):
-    devices: str = option(
-        "auto",
-        "auto, cpu, mps, GPUs as 0,1, or cpu,cpu for two workers",
-        parse=lambda value: ",".join(map(str, listed(value))),
-    )
+    devices: str = option("auto", "auto, cpu, mps, GPUs as 0,1, or cpu,cpu for two workers", parse=_with_commas)
 
 
 @dataclass(kw_only=True)
 class Hardware(Devices):
     devices_per_cell: Positive = option(1, "train each model on N, with DDP", "N")
     cells_per_gpu: Positive | None = option(None, "at once (default: up to 4 small ones); 1 for timings", "N")
-    max_time: float | None = option(None, "then stop, leaving the rest for later", "TIME", parse=_seconds)
-    timeout: float | None = option(None, "fail a cell that shows no progress for so long", "TIME", parse=_seconds)
-    checkpoint_every: float | None = option(None, "default: 20s at quick, 3m at full", "TIME", parse=_seconds)
+    max_time: float | None = option(None, "then stop, leaving the rest for later", "TIME", parse=parse_duration)
+    timeout: float | None = option(None, "fail a cell that shows no progress for so long", "TIME", parse=parse_duration)
+    checkpoint_every: float | None = option(None, "default: 20s at quick, 3m at full", "TIME", parse=parse_duration)
     executor: str = option("local", "", choices=("local", "slurm"))
     slurm: list[str] = option([], "partition, time, gpus, cpus, memory and others", "KEY=VALUE", parse=_assignments)
 
@@ -321,3 +317,19 @@ class StudySetting(ExperimentOptions):
     def __post_init__(self) -> None:
         usual = study_defaults(self.dataset)
         self.tokenizer, self.budget = self.tokenizer or usual["tokenizer"], self.budget or usual["budget"]
+
+
+@dataclass(kw_only=True)
+class StudyOptions(StudySetting):
+    against: list[Any] = option([], "a baseline (default: the model that is varied, else the best on valid)", "MODEL")
+    margin: Annotated[float, msgspec.Meta(ge=0, lt=100)] = option(
+        2.0, "the least difference that counts", "PERCENT", parse=lambda value: str(value).removesuffix("%")
+    )
+    ladder: bool = option(False, "also train each model at four sizes")
+    screen: bool = option(False, "only say from valid, in minutes, whether a study is worth it; test is not scored")
+
+
+@dataclass(kw_only=True)
+class ContextOptions(RowFilters, DataDir, Hardware, Tracking, Published):
+    lengths: list[Positive] = option([], "in tokens (default: 16, 32 and so on to 2048)", "16,64,256", parse=_lengths)
+    wandb: str = wandb_option("off")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmark.api.dry_run import dry_run
+from benchmark.api.dry_run import dry_run_of
 from benchmark.api.models import Model, model_texts
 from benchmark.api.options import StudySetting, listed
 from benchmark.api.results import DryRunResult, RecallResult
@@ -34,8 +34,7 @@ def recall(
     experiment = options.experiment(options.command("recall", *names), len(tasks) * options.seeds)
     rows = [(task, options.seeds) for task in tasks]
     if options.dry_run:
-        plan = experiment.plan(rows)
-        return dry_run(plan, plan.cells, sum(not experiment.has_result(cell) for cell in plan.cells))
+        return dry_run_of(experiment, experiment.plan(rows))
     with options.tracked(experiment.grid.run_id):
         outcome = experiment.run(rows)
     found = recall_rows(outcome.records)

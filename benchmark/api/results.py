@@ -34,18 +34,23 @@ class Result:
 
 
 @dataclass(repr=False, kw_only=True)
-class Leaderboard(Result):
-    """All the rows under `out`, as leaderboard.json has them.
+class CellsResult(Result):
+    """The result of a command that goes on when a cell fails.
 
     Attributes:
-        path: The board's markdown.
         failed: A cell of this run failed or was refused, or a dataset that it needed was unavailable.
         finished: False if `max_time` ran out.
     """
 
-    path: Path
     failed: bool = False
     finished: bool = True
+
+
+@dataclass(repr=False, kw_only=True)
+class Leaderboard(CellsResult):
+    """All the rows under `out`, as leaderboard.json has them. `path` is the board's markdown."""
+
+    path: Path
 
 
 @dataclass(repr=False, kw_only=True)
@@ -84,24 +89,19 @@ class CompareResult(Result):
 
 
 @dataclass(repr=False, kw_only=True)
-class ContextResult(Result):
+class ContextResult(CellsResult):
     """A row for each model and length."""
 
     figure: Path | None
-    failed: bool
-    finished: bool
 
 
 @dataclass(repr=False, kw_only=True)
-class RecallResult(Result):
+class RecallResult(CellsResult):
     """A row for each model and number of pairs."""
 
-    failed: bool
-    finished: bool
-
 
 @dataclass(repr=False, kw_only=True)
-class LadderResult(Result):
+class LadderResult(CellsResult):
     """A row for each model and size.
 
     Attributes:
@@ -113,8 +113,6 @@ class LadderResult(Result):
     fits: list[dict[str, Any]]
     remarks: list[str]
     figure: Path | None
-    failed: bool
-    finished: bool
 
 
 @dataclass(repr=False, kw_only=True)

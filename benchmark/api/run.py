@@ -28,10 +28,7 @@ from benchmark.tracking.sync import publish
 @dataclass(kw_only=True)
 class GridOptions(Training):
     models: list[Any] = option(
-        [],
-        f"{MODEL_HELP}; or hf:OWNER/NAME. +cache or +dynamic adds a control",
-        "MODEL",
-        flag="model",
+        [], f"{MODEL_HELP}; or hf:OWNER/NAME. +cache or +dynamic adds a control", "MODEL", flag="model"
     )
     datasets: list[str] = option([], "a name, a path or hf:OWNER/NAME", "DATASET", flag="dataset")
     mix: list[str] = option([], "interpolate rows, as a new row", "A+B")
@@ -86,9 +83,7 @@ def run(
     plan = make_plan(grid, store)
     if options.dry_run:
         taken = [cell for cell in plan.cells if options.published_baselines and published_result(cell)]
-        return dry_run(
-            plan, plan.cells, training_runs([cell for cell in pending_cells(plan, store) if cell not in taken])
-        )
+        return dry_run(plan, training_runs([cell for cell in pending_cells(plan, store) if cell not in taken]))
 
     def make_executor() -> Executor:
         neural = [cell for cell in pending_cells(plan, store) if cell.task.kind == "neural"]

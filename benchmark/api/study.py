@@ -1,16 +1,14 @@
 """`study`: from models to a verdict and a report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
-
-import msgspec
+from typing import Any
 
 from benchmark.api.check import check_model
-from benchmark.api.dry_run import dry_run
+from benchmark.api.dry_run import dry_run, dry_run_of, runs_text
 from benchmark.api.models import Model, model_texts
-from benchmark.api.options import StudySetting, listed, option
+from benchmark.api.options import StudyOptions, listed
 from benchmark.api.results import DryRunResult, StudyResult
 from benchmark.board import context as context_view
 from benchmark.board import ladder as ladder_view
@@ -21,7 +19,6 @@ from benchmark.budgets import STUDY_DATASET
 from benchmark.common.files import digest, file_stem
 from benchmark.common.formatting import duration
 from benchmark.errors import UsageError
-from benchmark.planning.plan import training_runs
 from benchmark.planning.selection import distinct
 from benchmark.planning.tasks import Train, built_in_task
 from benchmark.records.store import Store
@@ -38,16 +35,6 @@ from benchmark.tracking.runs import study_run
 
 _PLAIN_WINDOW = 64
 _LADDER_RUNS = 18  # for each model, in runs of the budget: four at each of the four sizes
-
-
-@dataclass(kw_only=True)
-class StudyOptions(StudySetting):
-    against: list[Any] = option([], "a baseline (default: the model that is varied, else the best on valid)", "MODEL")
-    margin: Annotated[float, msgspec.Meta(ge=0, lt=100)] = option(
-        2.0, "the least difference that counts", "PERCENT", parse=lambda value: str(value).removesuffix("%")
-    )
-    ladder: bool = option(False, "also train each model at four sizes")
-    screen: bool = option(False, "only say from valid, in minutes, whether a study is worth it; test is not scored")
 
 
 def study(
@@ -67,7 +54,7 @@ def study(
         return _screen(running, options)
     if options.dry_run:
         plan = running.experiment.plan([(task, 1) for task in running.likely_tasks()])
-        return dry_run(plan, plan.cells, *_runs_left(running, options))
+        return dry_run(plan, *_runs_left(running, options))
     _check_and_estimate(running, options)
     return _study(running, options)
 
@@ -121,14 +108,11 @@ def _default_baselines(models: list[Train], options: StudyOptions) -> list[Train
     from benchmark.pipeline.variants import is_plain, varied_model  # imports torch
 
     varied = distinct(map(varied_model, models))
-    if len(varied) == 1 and varied[0].runs_users_code and len(models) > 1:
-        return [next(filter(is_plain, models), varied[0])]
-    if (
-        len(varied) == 1
-        and not varied[0].runs_users_code
-        and any(task.overrides or task.runs_users_code for task in models)
-    ):
-        return [varied[0]]
+    if len(varied) == 1:
+        if varied[0].runs_users_code and len(models) > 1:
+            return [next(filter(is_plain, models), varied[0])]
+        if not varied[0].runs_users_code and any(task.overrides or task.runs_users_code for task in models):
+            return varied
     return [built_in_task("transformer")] if any(task.match for task in models) else []
 
 
@@ -136,19 +120,13 @@ def _screen(running: Study, options: StudyOptions) -> StudyResult | DryRunResult
     experiment, models = running.experiment, running.models
     against = running.against or [built_in_task(running.likely_baseline().model)]
     if options.dry_run:
-        plan = experiment.plan(screening.screen_rows(experiment, models, against))
-        return dry_run(
-            plan, plan.cells, training_runs([cell for cell in plan.cells if not experiment.has_result(cell)])
-        )
+        return dry_run_of(experiment, experiment.plan(screening.screen_rows(experiment, models, against)))
     with options.tracked(experiment.grid.run_id):
         found = screening.run_screen(experiment, models, against, options.margin)
     warnings = Findings.warnings_of([each.model for each in found])
     advice = "Nothing was tuned, and test was not scored. For a claim, repeat this without --screen."
-    answers = [
-        *(each.sentence() for each in found),
-        *warnings,
-        advice if found else "Time is up. The same command goes on.",
-    ]
+    answers = [each.sentence() for each in found] + warnings
+    answers.append(advice if found else "Time is up. The same command goes on.")
     return StudyResult(
         rows=[each.to_json() for each in found],
         model=models[0].name,
@@ -225,7 +203,7 @@ def _check_and_estimate(running: Study, options: StudyOptions) -> None:
                 "Name another adaptive model with --against, or use `run`."
             )
     least, most = _runs_left(running, options)
-    cost = f"The study takes about {least} training runs, and up to {most} if the answer is close"
+    cost = f"The study takes {runs_text(least, most)}"
     if new[0].kind == "neural":  # counting says nothing of the baselines' pace
         seconds = checks[0].seconds / experiment.workers
         cost += f": {duration(least * seconds)} to {duration(most * seconds)} at this model's pace"

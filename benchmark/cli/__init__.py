@@ -1,4 +1,4 @@
-"""The command line. Each command is a module here, with `add_arguments` and `main`, imported only when asked for."""
+"""The command line. A command's module here, with `add_arguments` and `main`, is imported only when asked for."""
 
 import argparse
 import importlib
@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from types import FrameType
 
+from benchmark.common.formatting import suggestion
 from benchmark.datamodules.errors import DataError, SplitViolation
 from benchmark.errors import BoardError, CellError, ModelError, UsageError, is_disk_full
 
@@ -30,6 +31,7 @@ COMMANDS = {
     "export": "write a count model as an ARPA file",
     "nightly": "refresh the published board, and commit it if a result changed",
 }
+_EXPERIMENTS = ("run", "study", "check", "context", "recall", "ladder")  # these share a module
 
 
 class _Terminated(KeyboardInterrupt):
@@ -51,15 +53,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
         if argv and argv[0] == name:
-            module = importlib.import_module(f"{__name__}.{name}")
+            module = importlib.import_module(".experiments" if name in _EXPERIMENTS else f".{name}", __name__)
+            command.set_defaults(command=name, command_line=shlex.join(["pplboard", *argv]), handler=module.main)
             module.add_arguments(command)
-            command.set_defaults(handler=module.main)
-            args = command.parse_intermixed_args(argv[1:])
-            args.command, args.command_line = name, shlex.join(["pplboard", *argv])
-            return args
+            return command.parse_intermixed_args(argv[1:])
     if argv and not argv[0].startswith("-"):
-        from benchmark.common.formatting import suggestion
-
         raise UsageError(f"There is no command '{argv[0]}'. {suggestion(argv[0], COMMANDS)}")
     return parser.parse_args(argv or ["--help"])
 

@@ -34,21 +34,13 @@ def main(args: argparse.Namespace) -> int:
     sets = leakage_sets(request)
     if control := control_set(request):
         sets["control"] = control
+    dataset = sets["past"].name
     # Apart from the board, since two of the three are trained on leaks.
-    folder = (
-        chosen.folder / "leakage" / file_stem(sets["past"].name, task.name, chosen.tokenizer, chosen.allowance.name)
-    )
-    plan, store, dataset = Plan(), Store(folder / "cells"), sets["past"].name
+    folder = chosen.folder / "leakage" / file_stem(dataset, task.name, chosen.tokenizer, chosen.allowance.name)
+    plan, store = Plan(), Store(folder / "cells")
     for name, data in sets.items():
         data.name = f"{dataset} ({name})"
-        plan.add(
-            grid_cells(
-                Grid([task], [request], chosen.allowance, command=args.command_line),
-                data,
-                store,
-            ),
-            data,
-        )
+        plan.add(grid_cells(Grid([task], [request], chosen.allowance, command=args.command_line), data, store), data)
     outcome = run_plan(plan, store.out, chosen.make_executor, chosen.limits())
     if outcome.unfinished:
         print("Time is up. The same command goes on from here.")

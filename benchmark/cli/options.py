@@ -1,24 +1,19 @@
-"""Makes a command's flags from its options, and prints its results."""
+"""Makes a command's flags from its options, and reads them back."""
 
 import argparse
-import contextlib
 import dataclasses
 import inspect
 import json
-import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from benchmark.api import options as shared
 from benchmark.api.options import Options, RowFilters, flag_of
-from benchmark.api.results import ContextResult, DryRunResult, LadderResult, RecallResult
 from benchmark.records.record import json_safe
 
 if TYPE_CHECKING:
     from benchmark.pipeline.inference import TrainedModel
 
 OptionsT = TypeVar("OptionsT", bound=Options)
-ResultT = TypeVar("ResultT")
 _HEADINGS: dict[type, str] = {
     shared.Models: "models",
     RowFilters: "to choose among rows of one name",
@@ -58,10 +53,6 @@ def _owners(options: type[Options]) -> dict[dataclasses.Field[Any], type]:
     }
 
 
-def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the answer as JSON, and all else to stderr")
-
-
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments, as the command's function takes them."""
     return {name: value for name, value in vars(args).items() if name not in ("command", "handler", "json")}
@@ -72,36 +63,8 @@ def parsed(args: argparse.Namespace, options: type[OptionsT]) -> OptionsT:
     return options.of({name: value for name, value in vars(args).items() if name in names})
 
 
-def quietly(command: Callable[..., ResultT], args: argparse.Namespace, always: bool = True) -> ResultT:
-    """Its progress goes to stderr, so that the answer is all that stdout holds: `always`, or only for --json."""
-    with contextlib.redirect_stdout(sys.stderr if always or args.json else sys.stdout):
-        return command(**keywords(args))
-
-
 def print_json(value: Any) -> None:
     print(json.dumps(json_safe(value), indent=1))
-
-
-def print_dry_run(result: DryRunResult, args: argparse.Namespace) -> int:
-    if args.json:
-        print_json({"rows": result.rows, "runs": result.runs})
-    else:
-        print(repr(result))
-    return 0
-
-
-def print_with_figure(result: ContextResult | LadderResult | RecallResult) -> None:
-    print(f"\n{result!r}\n")
-    if figure := getattr(result, "figure", None):
-        print(f"The figure: {figure}")
-    if not result.finished:
-        print("Time is up. The same command goes on from here.")
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
-    return int(text)
 
 
 def add_trained_model(parser: argparse.ArgumentParser) -> None:

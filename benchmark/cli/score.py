@@ -2,7 +2,6 @@
 
 import argparse
 import bisect
-import json
 import math
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ from benchmark.cli import options
 from benchmark.common.text import TextFile
 from benchmark.datamodules.request import DataRequest
 from benchmark.errors import UsageError
-from benchmark.records.record import exp_or_inf, json_safe
+from benchmark.records.record import exp_or_inf
 
 _GIVEN = "|||"
 
@@ -45,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
             | {name: getattr(score, name) for name in ("log_prob", "bits", "perplexity", "tokens")}
             for index, score in enumerate(scores)
         ]
-        print(json.dumps(json_safe(rows), indent=1))
+        options.print_json(rows)
         return 0
     print(f"{'rank':>4} {'log prob':>10} {'bits':>9} {'perplexity':>11} {'tokens':>6} {'unknown':>7}  text")
     for index in range(len(scores)) if args.file else order:

@@ -52,7 +52,8 @@ def exact_count(value: int) -> str:
     return next((f"{value // size}{suffix}" for suffix, size in _SUFFIXES.items() if value % size == 0), str(value))
 
 
-def parse_count(text: str) -> int:
+def parse_count(value: str | float) -> int:
+    text = str(value)
     if not (match := re.fullmatch(r"(\d+\.?\d*(?:e\+?\d\d?)?)\s*([kmb]?)", re.sub("[_,]", "", text.strip().lower()))):
         raise UsageError(f"'{text}' is not a count. Give one such as 500k, 10M or 2B.")
     return round(float(match[1]) * {suffix.lower(): size for suffix, size in _SUFFIXES.items()}.get(match[2], 1))
@@ -74,9 +75,10 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def parse_duration(text: str, bare_unit: str = "s") -> float:
+def parse_duration(value: str | float, bare_unit: str = "s") -> float:
     """In seconds."""
-    units, seconds = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}, 0.0
+    text, seconds = str(value), 0.0
+    units = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
     if match := re.fullmatch(r"(\d+\.?\d*(?:e-\d+)?)\s*(s|m|min|h|d|)", text.strip().lower()):
         seconds = float(match[1]) * units[match[2] or bare_unit]
     elif match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):

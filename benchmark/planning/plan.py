@@ -59,13 +59,10 @@ class Grid:
 
     def origin(self) -> Origin:
         """For a cell on its first dataset."""
-        flags = (vars(self.requests[0]) if self.requests else {}) | {
-            "out": self.out,
-            "limits": None,
-            "most_held_out": None,
-        }
         if self.for_others:
             return Origin(for_others(self.command), self.run_id)
+        request = vars(self.requests[0]) if self.requests else {}
+        flags = request | {"out": self.out, "limits": None, "most_held_out": None}
         return Origin(self.command, self.run_id, {name: value for name, value in flags.items() if value})
 
 

@@ -33,11 +33,8 @@ def shipped_tuning(baseline: str, cell: Cell) -> dict[str, Any]:
     context = cell.place.context
 
     def distance(search: dict[str, Any]) -> tuple[bool, float, bool]:
-        return (
-            search["data_digest"] != digest,
-            abs(math.log(search["tokens"] / tokens)),
-            context not in search["contexts"],
-        )
+        size_gap = abs(math.log(search["tokens"] / tokens))
+        return search["data_digest"] != digest, size_gap, context not in search["contexts"]
 
     search = min(searches, key=distance)
     dataset = search["dataset"]

@@ -157,7 +157,7 @@ def _variants(
         variant = with_files(task, chosen, Path.cwd())
         labels = {slot: _part_label(variant, slot, out) for slot in chosen.keys() & variant.parts.keys()}
         variant = replace(variant, overrides=variant.overrides | labels, variant=settings_label(chosen | labels))
-        variants.append(
-            variant.matched(name.match).tuned(name.tuning or tune) if isinstance(variant, Train) else variant
-        )
+        if isinstance(variant, Train):
+            variant = variant.matched(name.match).tuned(name.tuning or tune)
+        variants.append(variant)
     return variants

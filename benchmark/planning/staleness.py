@@ -40,18 +40,8 @@ def stale_keys(records: Sequence[Record], planned: Sequence[Cell] = ()) -> set[s
     for record in records:
         if not record.data:
             continue
-        row = repr(
-            [
-                record.row,
-                record.source,
-                record.overrides,
-                record.parts,
-                record.start,
-                record.trials,
-                record.shipped_config,
-                bool(record.behaviour),
-            ]
-        )
+        model = record.source, record.overrides, record.parts, record.start, record.trials
+        row = repr([record.row, model, record.shipped_config, bool(record.behaviour)])
         cell = cells[row] = cells[row] if row in cells else _cell_today(record)
         if record.slot in keys:
             is_stale = record.key != keys[record.slot]
@@ -92,10 +82,5 @@ def _outdated(
 
 
 def _data_place(record: Record) -> tuple[object, ...]:
-    return (
-        record.dataset,
-        record.split,
-        record.tokenizer,
-        record.allowance.limits,
-        record.data and record.data.held_out_cap,
-    )
+    held_out_cap = record.data and record.data.held_out_cap
+    return record.dataset, record.split, record.tokenizer, record.allowance.limits, held_out_cap

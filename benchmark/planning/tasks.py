@@ -39,11 +39,6 @@ class Task(msgspec.Struct, frozen=True, tag=True):
     runner: ClassVar[str]  # the class that computes it, named and not imported, since planning must not import torch
     needs_worker: ClassVar[bool] = True
 
-    @classmethod
-    def of(cls, record: Record) -> Self | None:
-        """The task that gave a record, if it was of this type."""
-        raise NotImplementedError
-
     def code(self, budget: Budget) -> str:
         """An id of the code that its result depends on."""
         raise NotImplementedError
@@ -95,23 +90,22 @@ class Task(msgspec.Struct, frozen=True, tag=True):
         return _SCORING_EPOCHS * train_tokens
 
     def record_fields(self) -> dict[str, Any]:
-        fields: dict[str, Any] = {
+        return {
             "model": self.model,
             "variant": self.variant,
             "kind": self.kind,
             "overrides": self.overrides,
+            "parts": {slot: str(part) for slot, part in self.parts.items()},
+            "source": str(self.source),
+            "baseline": not self.runs_users_code,
         }
-        fields["parts"] = {slot: str(part) for slot, part in self.parts.items()}
-        return fields | {"source": str(self.source), "baseline": not self.runs_users_code}
 
 
 class Train(Task, frozen=True):
     """Trains a neural model, or counts n-grams, and scores it."""
 
     tuning: Tuning = 0
-    start: dict[
-        str, Any
-    ] = {}  # settings from the harness, such as another search's best; overrides are held, these not
+    start: dict[str, Any] = {}  # settings from the harness, such as a search's best; overrides are held, these not
     match: str = ""  # one of MATCHES, which puts a width in `start`
 
     runner = "benchmark.pipeline.train_run:TrainRun"
@@ -166,9 +160,8 @@ class Train(Task, frozen=True):
 
     def starting_from(self, settings: dict[str, Any]) -> Self:
         """Under the same name."""
-        return replace(
-            self, start=self.start | {name: settings[name] for name in settings.keys() - self.overrides.keys()}
-        )
+        free = {name: settings[name] for name in settings.keys() - self.overrides.keys()}
+        return replace(self, start=self.start | free)
 
     def _labelled(self, label: str) -> Self:
         return replace(self, variant=f"{self.variant},{label}" if self.variant else label)
@@ -189,22 +182,14 @@ class Train(Task, frozen=True):
 
     def record_fields(self) -> dict[str, Any]:
         tuning = {"method": "search", "only_lr": self.tuning == "lr"} if self.searches else {}
-        return super().record_fields() | {
-            "trials": self.trials,
-            "tuning": tuning,
-            "start": self.start,
-            "match": self.match,
-        }
+        own = {"trials": self.trials, "tuning": tuning, "start": self.start, "match": self.match}
+        return super().record_fields() | own
 
 
 class Screen(Train, frozen=True):
     """Trains a model, and scores it on valid alone."""
 
     runner = "benchmark.pipeline.screen_run:ScreenRun"
-
-    @classmethod
-    def of(cls, record: Record) -> Self | None:  # type: ignore[override]
-        return super().of(record) if record.screen else None
 
     def record_fields(self) -> dict[str, Any]:
         return super().record_fields() | {"screen": True}
@@ -214,10 +199,6 @@ class Recall(Train, frozen=True):
     """Trains a model of the budget's size on associative recall, in place of text."""
 
     runner = "benchmark.pipeline.recall_run:RecallRun"
-
-    @classmethod
-    def of(cls, record: Record) -> Self | None:  # type: ignore[override]
-        return None if record.recall is None else super().of(record)
 
     def code(self, budget: Budget) -> str:
         return joined([super().code(budget), revision("recall")])
@@ -234,12 +215,6 @@ class Pretrained(Task, frozen=True):
     """Scores a Hugging Face model as it is."""
 
     runner = "benchmark.pipeline.pretrained_run:PretrainedRun"
-
-    @classmethod
-    def of(cls, record: Record) -> Self | None:
-        if record.kind != "pretrained":
-            return None
-        return cls(record.model, Source.parse(record.source), record.overrides, record.variant)
 
     def code(self, budget: Budget) -> str:
         return joined(pretrained_revisions(self.source))
@@ -260,13 +235,6 @@ class Control(Task, frozen=True):
             raise UsageError(f"There is no {model}: +{control} is for the {served} that are trained here.")
         return cls(model, base.source, base.overrides, base.variant, base.parts, (base,), control)
 
-    @classmethod
-    def of(cls, record: Record) -> Self | None:
-        if not record.control:
-            return None
-        base = replace(Train.of(record), model=record.model.removesuffix(f"+{record.control}"))
-        return cls.on(base, record.control)
-
     def code(self, budget: Budget) -> str:
         return joined([self.inputs[0].code(budget), revision(self.control)])
 
@@ -284,12 +252,6 @@ class LimitContext(Task, frozen=True):
     @classmethod
     def on(cls, base: "AnyTask", length: int) -> Self:
         return cls(base.model, base.source, base.overrides, base.variant, base.parts, (base,), length)
-
-    @classmethod
-    def of(cls, record: Record) -> Self | None:
-        if not record.context_length:
-            return None
-        return cls.on(Control.of(record) or Train.of(record), record.context_length)
 
     def code(self, budget: Budget) -> str:
         return joined([self.inputs[0].code(budget), revision("context")])
@@ -317,16 +279,11 @@ class Mix(Task, frozen=True):
         name = "+".join(part.name for part in parts)
         return cls(name, Source(MIXTURE, name), inputs=parts)
 
-    @classmethod
-    def of(cls, record: Record) -> Self | None:
-        """Without its inputs, which a record knows by their keys alone."""
-        return cls(record.model, Source.parse(record.source)) if record.kind == "mixture" else None
-
     def code(self, budget: Budget) -> str:
         return revision("mixture")
 
 
-AnyTask = Mix | LimitContext | Control | Pretrained | Screen | Recall | Train  # a record is offered to them in turn
+AnyTask = Mix | LimitContext | Control | Pretrained | Screen | Recall | Train
 ModelTask = Train | Pretrained
 
 
@@ -334,8 +291,8 @@ def built_in_task(name: str) -> Train:
     return Train(name, Source(BUILT_IN, name))
 
 
-def model_task(model: str, source: Source, overrides: dict[str, Any] | None = None) -> ModelTask:
-    return (Pretrained if kind_of(source) == "pretrained" else Train)(model, source, overrides or {})
+def model_task(model: str, source: Source) -> ModelTask:
+    return (Pretrained if kind_of(source) == "pretrained" else Train)(model, source)
 
 
 def named_task(record: Record) -> AnyTask:
@@ -344,4 +301,16 @@ def named_task(record: Record) -> AnyTask:
 
 
 def task_of(record: Record) -> AnyTask:
-    return next(task for kind in AnyTask.__args__ if (task := kind.of(record)))
+    """The task that gave a record. A mixture comes without its inputs, which a record knows by their keys alone."""
+    if record.kind == "mixture":
+        return Mix(record.model, Source.parse(record.source))
+    if record.control or record.context_length:
+        task: AnyTask = Train.of(record)
+        if record.control:
+            task = Control.on(replace(task, model=record.model.removesuffix(f"+{record.control}")), record.control)
+        return LimitContext.on(task, record.context_length) if record.context_length else task
+    if record.kind == "pretrained":
+        return Pretrained(record.model, Source.parse(record.source), record.overrides, record.variant)
+    if record.screen:
+        return Screen.of(record)
+    return Train.of(record) if record.recall is None else Recall.of(record)

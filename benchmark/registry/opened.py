@@ -21,15 +21,12 @@ def watch_opened() -> None:
 
 
 def _note(event: str, arguments: tuple[Any, ...]) -> None:
-    if (
-        event != "open"
-        or not isinstance(arguments[0], str | os.PathLike)
-        or str(arguments[0]).endswith((".py", ".pyc"))
-    ):
+    file = arguments[0] if event == "open" else None
+    if not isinstance(file, str | os.PathLike) or str(file).endswith((".py", ".pyc")):
         return
     frame: FrameType | None = sys._getframe().f_back
     while frame and not str(frame.f_globals.get("__name__")).startswith(f"{PACKAGE}."):
-        _opened[frame.f_code.co_filename].add(os.path.abspath(arguments[0]))  # noqa: PTH100
+        _opened[frame.f_code.co_filename].add(os.path.abspath(file))  # noqa: PTH100
         frame = frame.f_back
 
 

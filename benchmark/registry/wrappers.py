@@ -10,6 +10,7 @@ from typing import Any, cast
 from benchmark.models.base.constructor import DEPTH, HEADS, LENGTH, VOCABULARY, WIDTH, Constructor, is_config
 from benchmark.registry.plugins import PlugIn
 
+_VARIADIC = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
 _LAST = re.compile(r"\[:, *(\[-1\]|-1)")
 
 
@@ -45,10 +46,7 @@ def _wrapper(constructor: Constructor, name: str, size: str) -> tuple[str, list[
         elif is_config(argument) and (config := _config_class(function, argument)):
             configs.append(config)
             passed.append(f"{argument.name}={config.__name__}({_fill(config, own, size)})")
-        elif argument.default is argument.empty and argument.kind not in (
-            argument.VAR_KEYWORD,
-            argument.VAR_POSITIONAL,
-        ):
+        elif argument.default is argument.empty and argument.kind not in _VARIADIC:
             passed.append(f"{argument.name}={_value(argument, own, size)}")
     declared, call = ", ".join(own.values()), ", ".join(passed)
     if not inspect.isclass(function):
@@ -79,11 +77,7 @@ def _config_class(function: Any, argument: inspect.Parameter) -> type | None:
 
 
 def _fill(config: type, own: dict[str, str], size: str) -> str:
-    fields = [
-        field
-        for field in inspect.signature(config).parameters.values()
-        if field.kind not in (field.VAR_KEYWORD, field.VAR_POSITIONAL)
-    ]
+    fields = [field for field in inspect.signature(config).parameters.values() if field.kind not in _VARIADIC]
     values = {field.name: _value(field, own, size) for field in fields}
     needed = [field.name for field in fields if field.default is field.empty or values[field.name] != "..."]
     return ", ".join(f"{name}={values[name]}" for name in needed)

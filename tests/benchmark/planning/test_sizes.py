@@ -76,6 +76,10 @@ def test_every_command_has_a_dry_run(lab, command, rows, runs):
     assert len(plan["rows"]) == rows and plan["runs"] == pytest.approx(runs, abs=2) and not lab.records()
 
 
+def test_a_dry_run_says_so_when_no_neural_model_is_left_to_train(lab):
+    assert "takes no new run of a neural model." in lab.on_corpus("study", "katz", "--against", "unigram", "--dry-run")
+
+
 @pytest.mark.parametrize(
     "flags", [["--parameters", "10"], ["--tokens", "lots"], ["--window", "1M"], ["--budget", "quick[x=1]"]]
 )
