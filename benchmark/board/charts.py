@@ -118,7 +118,7 @@ def _rows_in_range(table: Table) -> list[Row]:
     """The rows that set a picture's axes: those near the best, and at least the better half."""
     rows = [entry.row for entry in _drawn(table) if _value(table, entry.row) < LARGEST]
     values = [_value(table, row) for row in rows]
-    limit = max(OFF_SCALE * values[0], statistics.median_low(values)) if values else 0.0
+    limit = max(OFF_SCALE * values[0], statistics.median_high(values)) if values else 0.0
     return [row for row in rows if _value(table, row) <= limit]
 
 
@@ -186,7 +186,7 @@ def _cost_chart(table: Table, palette: Palette) -> Chart | None:
 
 def _drift_chart(table: Table, palette: Palette, others: Sequence[Table]) -> Chart | None:
     """What each control gains over the row that it was added to, as the test text gets further from train's."""
-    controls = [entry.row for entry in table.ranked if entry.row.first.control]
+    controls = [entry.row for entry in _drawn(table) if entry.row.first.control]
     same_place = [each for each in (table, *others) if each.key.place == table.key.place]
     rows = {run.key: entry.row for each in same_place for entry in each.ranked for run in entry.row.runs}
     lines, labels = [], []

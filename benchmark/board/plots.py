@@ -172,7 +172,7 @@ def _breakdown(
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
         axes.axvline(0, color=GREY, linewidth=0.8)
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(3))
         axes.set_xlim(min(values) - room, max(values) + room)
         axes.set_ylim(heights[index // columns] - 1.4, -0.6)
         axes.set_title(title, loc="right")  # one that is wider than its panel stays on the page

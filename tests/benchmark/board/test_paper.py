@@ -81,3 +81,9 @@ def test_every_table_compiles(records, tmp_path):
     )
     run = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True, input=b"")
     assert run.returncode == 0, run.stdout.decode()[-1000:]
+
+
+def test_a_figure_of_two_rows_shows_both_however_far_apart(make):
+    records = [make("transformer", 70), make("kneser-ney", 141, kind="count")]
+    points = table_charts(build_tables(records)[0], Palette(records))["intervals"].content["points"]
+    assert [point["value"][0] for point in points] == pytest.approx([0, 101.4], abs=0.1)
