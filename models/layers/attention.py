@@ -69,16 +69,16 @@ class Attention(nn.Module):
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, visible: Tensor | None) -> Tensor:
     """Causal unless `visible` is given. Rows are padded on the right only, so that also hides the padding."""
-    if visible is not None:
-        mask = visible if bias is None else torch.where(visible, bias.to(query.dtype), -torch.inf)
-        return functional.scaled_dot_product_attention(query, key, value, mask)
     time = query.shape[2]
     fused_is_slow = query.dtype == torch.bfloat16 and query.is_cpu and time <= 256  # by several times
     if bias is None and not fused_is_slow:
-        return functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-    mask = query.new_full((time, time), -torch.inf).triu(1)
-    if bias is not None:
-        mask = mask + bias
+        return functional.scaled_dot_product_attention(query, key, value, visible, is_causal=visible is None)
+    if visible is None:
+        mask = query.new_full((time, time), -torch.inf).triu(1) + (0 if bias is None else bias)
+    else:
+        mask = torch.where(visible, query.new_zeros(()) if bias is None else bias.to(query.dtype), -torch.inf)
+        if not fused_is_slow:
+            return functional.scaled_dot_product_attention(query, key, value, mask)
     return ((query * query.shape[-1] ** -0.5) @ key.mT + mask).softmax(-1) @ value
 
 
