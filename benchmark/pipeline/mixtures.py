@@ -62,6 +62,8 @@ class MixtureRun:
         with checkpoints.writing(out, cell.slot, about | {"parts": [part.slot for part in parts]}) as folder:
             data.tokenizer.save(folder)
         summed = ("parameters", "non_embedding_parameters", "size_bytes", "tokens_trained", "train_seconds")
+        # A model with each of two controls was trained once.
+        trained = {(part.input_keys or [part.key])[0]: part for part in parts}.values()
         on_test, facets, run_id = mix(test, weights), facets_of(data.folder), cell.origin.run_id
         seconds = sum(part.test.seconds for part in parts if part.test)
         test_score = total_in_parts(on_test, data.test, seconds, facets, parts[0].context)
@@ -72,7 +74,7 @@ class MixtureRun:
             valid=total(mix(valid, weights), data.valid),
             test=test_score,
             breakdown_blocks=breakdown_blocks(on_test, test_score, facets),
-            train_flops=sum(part.train_flops or 0 for part in parts) or None,
+            train_flops=sum(part.train_flops or 0 for part in trained) or None,
             uncounted_operations=sorted({name for part in parts for name in part.uncounted_operations}),
             peak_memory_bytes=max(part.peak_memory_bytes or 0 for part in parts) or None,
             state_bytes=sum(part.state_bytes or 0 for part in parts) or None,
@@ -85,5 +87,5 @@ class MixtureRun:
             notes=[f"weights {shares}"],
             versions={name: version for part in parts for name, version in part.versions.items()},
             device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
-            **{name: _sum([getattr(part, name) for part in parts]) for name in summed},
+            **{name: _sum([getattr(part, name) for part in trained]) for name in summed},
         )

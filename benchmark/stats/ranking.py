@@ -254,8 +254,10 @@ def gather_series(
 def build_tables(records: Sequence[Record], stale: Collection[str] = ()) -> list[Table]:
     rows = gather_rows([record for record in records if record.in_tables], stale, records)
     members: dict[TableKey, list[Row]] = defaultdict(list)
+    controls = {record.key for record in records if record.control}
     for key, row in sorted(rows, key=lambda pair: not pair[1].runs):
-        if row.first.control and key.group == "main":  # or they would take all the first places
+        has_control = row.first.control or controls.intersection(row.first.input_keys)
+        if has_control and key.group == "main":  # or they would take all the first places
             key = key._replace(group="control")
         if key.group != "pretrained":
             members[key].append(row)

@@ -80,6 +80,17 @@ def test_attention_with_a_span_gives_the_same_in_pieces(kind, settings):
     torch.testing.assert_close(torch.cat(pieces, dim=1), whole(x)[0], atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("alibi", [False, True])
+@pytest.mark.parametrize("span", [0, 4])
+@pytest.mark.parametrize("kind", [Attention, Recency])
+def test_attention_in_bf16_differs_from_the_fused_kernel_by_rounding_alone(kind, span, alibi):
+    layer, x = randomised(kind(WIDTH, span=span)), torch.randn(2, 9, WIDTH)
+    layer.adds_alibi = alibi
+    with torch.autocast("cpu"):
+        rounded = layer(x)[0]
+    torch.testing.assert_close(rounded.float(), layer(x)[0], atol=0.06, rtol=0)
+
+
 def test_a_subclass_of_the_transformer_replaces_each_part():
     class Mine(Transformer):
         recurrent = True

@@ -57,7 +57,7 @@ def test_a_control_is_a_row_that_trains_nothing_and_can_be_loaded(lab):
     output = lab.run(*(word for name in names for word in ("--model", name)), "--mix", "kneser-ney+cache+unigram")
     assert "Plan: 6 to run, 1 already done" in output
     rows = lab.rows()
-    assert all(row["rank"] and ("_control_" in row["table"]) == bool(row["control"]) for row in rows.values())
+    assert all(row["rank"] and ("_control_" in row["table"]) == ("+" in name) for name, row in rows.items())
     assert rows["lstm+cache[layers=2]"]["train_flops"] == rows["lstm[layers=2]"]["train_flops"] > 0
     assert "continuous" in rows["lstm+cache[layers=2]"]["notes"][0] and "unigram" in rows[names[2]]["notes"][0]
     texts = [json.loads(line)["text"] for line in Path("corpus/test.jsonl").read_text().splitlines()]
@@ -66,6 +66,15 @@ def test_a_control_is_a_row_that_trains_nothing_and_can_be_loaded(lab):
         bits = sum(score.bits for score in scores) / sum(len(score.tokens) for score in scores)
         assert bits == pytest.approx(rows[row]["bits_per_token"], abs=1e-4)
     assert "control: continuous cache against none" in lab.cli("compare", names[0], "lstm")
+
+
+def test_a_mixture_of_one_models_controls_counts_its_training_once(lab):
+    lab.run("--model", "lstm", "--mix", "lstm+cache+lstm+dynamic", "--mix", "lstm+unigram")
+    rows = lab.rows()
+    for cost in ("parameters", "tokens_trained", "train_flops", "train_seconds"):
+        assert rows["lstm+cache+lstm+dynamic"][cost] == rows["lstm"][cost] > 0
+    assert rows["lstm+cache+lstm+dynamic"]["table"] == rows["lstm+cache"]["table"]
+    assert rows["lstm+unigram"]["table"] == rows["lstm"]["table"]
 
 
 def test_a_control_follows_its_model_when_that_changes(lab):
