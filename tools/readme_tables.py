@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmark.board.text_table import TextTable
 from benchmark.budgets import LAPTOP_DATASETS, STUDY_DATASET
-from benchmark.common.formatting import NONE
+from benchmark.common.formatting import NONE, count
 
 README = Path(__file__).parents[1] / "README.md"
 BOARD = README.parent / "leaderboards" / "leaderboard.json"
@@ -22,7 +22,7 @@ Rows = list[dict[str, Any]]
 
 def with_tables(readme: str, rows: Rows) -> str:
     """Fills each `<!-- table: NAME -->`, up to its `<!-- end -->`."""
-    tables = {"study": _study_table(rows), "quick": _quick_table(rows), "long": _long_table(rows)}
+    tables = {"study": _study_table(rows), "quick": _quick_table(rows), "ptb": _ptb_table(rows)}
     marked = re.compile(r"<!-- table: (\w+) -->.*?<!-- end -->", re.DOTALL)
     return marked.sub(lambda at: f"<!-- table: {at[1]} -->\n{_with_key(tables[at[1]])}\n<!-- end -->", readme)
 
@@ -49,12 +49,15 @@ def _quick_table(rows: Rows) -> TextTable:
     return TextTable(header, "l" + "r" * len(columns), lines).without_empty_columns()
 
 
-def _long_table(rows: Rows) -> TextTable:
-    rows = _select(rows, budget="long", dataset="ptb", split="standard", tokenizer="word")
-    shown = [row for row in rows if row["kind"] == "neural" or row["name"] == "kneser-ney"]
-    shown.sort(key=lambda row: (row["context"], row["adaptive"]))  # the board ranks these apart
-    lines = [[row["context"] + ", adaptive" * row["adaptive"], row["name"], _cell(row)] for row in shown]
-    return TextTable(["Context", "Model", "Test perplexity"], "llr", lines)
+def _ptb_table(rows: Rows) -> TextTable:
+    """Of each model's rows, the one that is best on valid."""
+    rows = _select(rows, dataset="ptb", split="standard", tokenizer="word", context="stream")
+    best: dict[str, dict[str, Any]] = {}
+    for row in sorted(rows, key=lambda row: (row["valid_perplexity"] or math.inf, row["budget"])):
+        if row["kind"] != "count" or row["name"] == "kneser-ney":
+            best.setdefault(re.sub(r"\[.*?\]", "", row["name"]), row)
+    lines = [[name, count(row["tokens_trained"]), _cell(row)] for name, row in best.items()]
+    return TextTable(["Model", "Tokens trained", "Test perplexity"], "lrr", lines)
 
 
 def _select(rows: Rows, **fields: Any) -> Rows:

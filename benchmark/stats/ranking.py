@@ -131,7 +131,7 @@ class Table:
         best: dict[tuple[str, ...], Row] = {}
         for row in self._by_valid():
             if row.is_architecture:
-                best.setdefault((row.first.model, *row.first.parts.values()), row)
+                best.setdefault(row.design, row)
         return list(best.values())
 
     def _by_valid(self) -> list[Row]:

@@ -93,6 +93,11 @@ class Row:
         return self.first.kind != "mixture" and not self.first.control
 
     @property
+    def design(self) -> tuple[str, ...]:
+        """The model and the user's parts in it, without its settings or control."""
+        return self.first.model.removesuffix(f"+{self.first.control}"), *self.first.parts.values()
+
+    @property
     def published(self) -> bool:
         return any(record.published for record in self.runs)
 

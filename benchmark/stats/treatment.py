@@ -60,6 +60,9 @@ def confounds(leader: Row, other: Row) -> list[str]:
     found = []
     if leader.unfinished:
         found.append(f"{leader.name} is averaged without {len(leader.unfinished)} of its seeds, which did not finish")
+    # Against the model that it was added to, the control is what is being compared.
+    if leader.first.control and other.is_architecture and leader.design != other.design:
+        found.append(f"{leader.name} has a control ({_control(leader)}) and {other.name} has none")
     # The budget binds neural models alone: counting reads train once, and a mixture is the sum of its parts.
     if not leader.first.kind == other.first.kind == "neural":
         return found
@@ -79,7 +82,8 @@ def confounds(leader: Row, other: Row) -> list[str]:
     if (_control(leader), _control(other)) == ("continuous cache", "unigram cache"):
         found.append(f"{leader.name} has a continuous cache and {other.name} only a unigram one")
     # Between rows of one model, the settings are what is being compared.
-    if leader.first.model != other.first.model and tuning_effort(leader) > tuning_effort(other):
+    is_same = (leader.design, leader.first.control) == (other.design, other.first.control)
+    if not is_same and tuning_effort(leader) > tuning_effort(other):
         ours_label, theirs_label = tuning_label(leader), tuning_label(other)
         found.append(f"{leader.name} had more tuning ({ours_label}) than {other.name} ({theirs_label})")
     return found
@@ -155,7 +159,7 @@ def profile(row: Row) -> tuple[object, ...]:
     """All that `confounds` goes by: rows with one profile have the same advantages."""
     counts = [row.mean(field) for field in (*SIZES, "tokens_trained")]
     counts += [row.mean("train_flops"), row.first.buffer_values, row.first.baseline and not row.first.overrides]
-    model = row.first.model, row.first.match, row.first.kind, row.first.tokenizer, row.data.digest, _control(row)
+    model = row.design, row.first.match, row.first.kind, row.first.tokenizer, row.data.digest, _control(row)
     return *model, *counts, tuning_effort(row), bool(row.unfinished), _reach(row)
 
 

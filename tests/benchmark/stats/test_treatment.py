@@ -127,6 +127,21 @@ def test_a_sweeps_winner_is_chosen_on_valid_and_its_rows_count_as_trials(sweep):
     assert compare_rows(sweep, "Mine[lr=2]", "Mine[lr=4]")[0].verdict == "better"
 
 
+def test_a_part_in_a_baselines_slot_is_another_model_whose_tuning_counts(make):
+    mine = [make(perplexity=90, variant="mlp=MoE,tuned", parts={"mlp": "/mine.py:MoE"}, baseline=False, **search(20))]
+    pair = compare(mine, [make()])
+    assert pair.verdict == UNCLEAR and "more tuning" in pair.confounds[0]
+
+
+@pytest.mark.parametrize(
+    ("rival", "kind", "verdict"), [("lstm", "neural", "better"), ("rnn", "neural", UNCLEAR), ("katz", "count", UNCLEAR)]
+)
+def test_a_control_wins_only_against_its_own_model_or_another_control(make, rival, kind, verdict):
+    cached = [make("lstm+cache", 80, control="cache", settings={"cache_sharpness": 8.0})]
+    assert compare(cached, [make(rival, kind=kind)]).verdict == verdict
+    assert compare(cached, [make(rival, 60, kind=kind)]).verdict == "worse"
+
+
 def test_a_tuned_row_lends_no_trials_to_its_untuned_self(make):
     records = [make("Mine", 130, **MINE), make("Mine", 101, variant="tuned", **MINE, **search(9)), make()]
     assert compare_rows(records, "Mine", "lstm")[0].verdict == UNCLEAR
