@@ -18,6 +18,7 @@ from benchmark.models.base.module_adapter import ModuleAdapter
 from benchmark.models.base.neural import NeuralModel
 from benchmark.models.ngram.base import CountModel
 from benchmark.models.ngram.mle import MLE
+from benchmark.models.wrappers.dynamic import Dynamic
 from benchmark.scoring.float64 import Float64Mode, upcast
 from benchmark.scoring.scorer import copy_of, evaluating, is_built_in
 
@@ -166,7 +167,8 @@ class _Prober:
         losses = []
         for sign in (-1, 1):
             model, generator = copy_of(self.model), torch.Generator().manual_seed(0)
-            for param in model.parameters():
+            # Dynamic evaluation reads its own copy of the weights.
+            for param in [model.trained] if isinstance(model, Dynamic) else model.parameters():
                 param.data *= 1 + sign * _NUDGE * torch.randn(param.shape, generator=generator).to(param.device)
             losses.append(self.forward(self.inputs, model))
         return float((losses[0] + losses[1] - 2 * self.expected).abs().nan_to_num(0, 0, 0).median())

@@ -1,6 +1,7 @@
 """The one scorer. It owns the targets, the windows and the sums; a model only gives distributions."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -175,6 +176,9 @@ def copy_of(model: ModelT) -> ModelT:
     memo: dict[int, Any] = {}
     for module in model.modules():
         for value in [*vars(module).values(), *module.buffers(recurse=False)]:
+            if isinstance(value, OrderedDict) and not value:  # a dozen tables of hooks, on which deepcopy is slow
+                memo[id(value)] = value.copy()
+                continue
             items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
             memo |= {id(item): item.detach().clone() for item in items if isinstance(item, Tensor) and not item.is_leaf}
             memo |= {id(item): item for item in items if isinstance(item, ModuleType)}
