@@ -55,14 +55,14 @@ BITS_OF_PARTS = {
 
 # By 0.3: a user's part in each slot, at a budget of its own, with BPE under the `window` context.
 BITS_OF_0_3 = {
-    "Gated": 199.4138,
-    "MoE[experts=2]": 200.0462,
-    "Signum": 194.1621,
-    "hybrid": 199.1715,
-    "hybrid+cache": 150.8207,
-    "mamba2[match=flops]": 196.7386,
-    "mingru[norm=own_parts:DyT,norm.alpha=0.8]": 200.9918,
-    "transformer[attention_alibi=true,network=swiglu,norm=rms]": 197.7377,
+    "Gated": 196.5958,
+    "MoE[experts=2]": 193.6263,
+    "Signum": 204.7393,
+    "hybrid": 196.8981,
+    "hybrid+cache": 142.9283,
+    "mamba2[match=flops]": 199.5517,
+    "mingru[norm=own_parts:DyT,norm.alpha=0.8]": 196.9483,
+    "transformer[attention_alibi=true,network=swiglu,norm=rms]": 200.3678,
 }
 
 
