@@ -88,7 +88,7 @@ def breakdown_chart(pair: Comparison, palette: Palette) -> Chart | None:
     colours = [palette.colour(row.first) for row in (pair.a, pair.b)]
     if colours[0] == colours[1]:
         colours[1] = COLOURS["unigram" if colours[0] != COLOURS["unigram"] else "mle"]
-    names = [formatting.shorten(row.name, 30) for row in (pair.a, pair.b)]
+    names = [formatting.shorten(row.name, 60) for row in (pair.a, pair.b)]
     note = "In brackets: the share of test tokens. Lines are paired 95% intervals."
     content = {"panels": panels, "names": names, "colours": colours}
     return Chart("breakdown", f"Where {pair.a.name} and {pair.b.name} differ", content, note)
@@ -139,7 +139,7 @@ def _difference_chart(table: Table, palette: Palette) -> Chart | None:
     note = "Lines are paired 95% intervals. On the right: each score, with its rank."
     if len(shown) < len(points):
         note += " An arrow marks a score off the scale."
-    axis = f"Change in test {measure} from {formatting.shorten(name, 24)}" + (" (%)" if table.per == "tokens" else "")
+    axis = f"Change in test {measure}{' (%)' if table.per == 'tokens' else ''}\nfrom {formatting.shorten(name, 36)}"
     return Chart("differences", f"Test {measure}, as a difference from {name}", {"points": points, "axis": axis}, note)
 
 
@@ -203,8 +203,8 @@ def _drift_chart(table: Table, palette: Palette, others: Sequence[Table]) -> Cha
     if not lines:
         return None
     panel = {"lines": lines, "x": "Time since the training cut", "y": "Change in test perplexity (%)", "ticks": labels}
-    note = "Each is set against the same model without its control, with paired 95% intervals."
-    return Chart("lines", "What each control gains as the text gets newer", {"panels": [panel]}, note)
+    note = "Each is set against the same model without it, with paired 95% intervals."
+    return Chart("lines", "What a cache or dynamic evaluation gains as the text gets newer", {"panels": [panel]}, note)
 
 
 def _sweep_charts(table: Table, palette: Palette) -> dict[str, Chart]:

@@ -21,12 +21,12 @@ _METHOD = (
 
 
 def section(found: ContextCurves, with_scores: bool = True) -> Section:
-    """A report leaves out the scores, which are one seed's and so not those of its verdict."""
+    """A report leaves out the scores and their differences, which are one seed's and so not those of its verdict."""
     lines = []
     first = found.curves[0]
     for curve in found.curves:
         for at, (length, row) in enumerate(curve.points.items()):
-            change, against = _since_shortest(curve, length), curve.against(first, length)
+            change, against = _since_shortest(curve, length), curve.against(first, length) if with_scores else None
             no_score = "cannot" if row.status == "refused" else row.status
             score = no_score if not row.runs else formatting.perplexity(row.loss()) if with_scores else NONE
             changes = [captions.paired_change(*each) if each else NONE for each in (change, against)]
@@ -35,7 +35,7 @@ def section(found: ContextCurves, with_scores: bool = True) -> Section:
     table = TextTable.of_numbers(header, lines).without_empty_columns()
     seeds = max((len(row.runs) for curve in found.curves for row in curve.points.values()), default=1)
     method = f"{_METHOD} Seeds of each model: {'1' if seeds == 1 else f'up to {seeds}'}."
-    if len(found.curves) > 1:
+    if with_scores and len(found.curves) > 1:
         method += f" In the last column, a model is ahead of {first.first.name} below zero."
     return Section([*map(sentence, found.curves), table, method])
 
@@ -53,10 +53,10 @@ def sentence(curve: Curve) -> str:
         elif longest > shortest:
             sentences.append(f"{name} gains nothing clear from more than {shortest:,} tokens of context.")
         if harmful := curve.harmful_length:
-            loss = formatting.change(curve.change(harmful, curve.best_length)[0]).removeprefix("+")
+            loss = captions.paired_change(*curve.change(harmful, curve.best_length))
             window = curve.first.settings.get("window")
             trained = f"; it was trained on {window:,}" if isinstance(window, int) else ""
-            sentences.append(f"At {harmful:,} it is worse than at its best, by {loss}{trained}.")
+            sentences.append(f"At {harmful:,} it is worse than at its best: {loss}{trained}.")
     if missing := [row for row in curve.points.values() if not row.runs]:
         sentences.append(f"{name} has no score at {missing[0].first.context_length:,}. {missing[0].first.cause}")
     if curve.stale:
@@ -83,7 +83,7 @@ def chart(found: ContextCurves, palette: Palette, with_scores: bool = True) -> C
     panels = [axis | {"lines": scores, "y": "Test perplexity"}] if with_scores else []
     panels.append(axis | {"lines": changes, "y": "Change from the shortest (%)"})
     note = "Bars are paired 95% intervals." + (f" Off the scale: {'; '.join(hidden)}." if hidden else "")
-    return Chart("lines", "Test perplexity against the length of the context", {"panels": panels}, note)
+    return Chart("lines", "How test perplexity changes with the length of the context", {"panels": panels}, note)
 
 
 def to_json(found: ContextCurves) -> dict[str, Any]:

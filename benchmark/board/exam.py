@@ -73,8 +73,8 @@ def quotation(place: Place) -> str:
     if not (exam := read(SHIPPED)):
         return ""
     if exam.setting == place._asdict():
-        return f"In the exam, this setting {exam.score()}"
-    return f"This setting has not taken the exam. The default one, on {exam.setting['dataset']}, {exam.score()}"
+        return f"In pplboard's exam, studies of this text and size {exam.score()}"
+    return f"This text and size have not taken the exam. Default studies, on {exam.setting['dataset']}, {exam.score()}"
 
 
 def section(exam: Exam) -> Section:

@@ -81,7 +81,7 @@ def _differences(figure: Figure, points: list[Series], axis: str) -> float:
         side.tick_params(axis="y", length=0)
         side.spines[spine].set_visible(False)
     axes.grid()
-    return 0.6 + 0.26 * len(points)
+    return 0.75 + 0.26 * len(points)
 
 
 def _lines(figure: Figure, panels: list[dict[str, Any]]) -> float:

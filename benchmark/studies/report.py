@@ -30,10 +30,13 @@ from benchmark.stats.treatment import differences, matched, ratio, tuning_label
 from benchmark.studies import sequential
 from benchmark.studies.sequential import UNSETTLED, Decision
 
+_INTERVAL_METHOD = (
+    "Quote these intervals: they allow for the study's repeated looks at the result, and so are wider than the board's."
+)
 _COST_METHOD = (
     "FLOPs are those of the forward and backward passes. Peak memory is that of the tensors in a training step. State "
     "is what decoding keeps after 2,048 tokens; a windowed model keeps only its window, and reads it again for each "
-    "token."
+    "token. Times and speeds are single readings, which can differ by half on a busy machine."
 )
 
 
@@ -50,7 +53,8 @@ class Findings:
 
     @staticmethod
     def warnings_of(rows: Sequence[Row]) -> list[str]:
-        return [f"{row.name}: {warning}" for row in rows for warning in row.warnings]
+        warnings = dict.fromkeys(warning for row in rows for warning in row.warnings)
+        return [f"{', '.join(row.name for row in rows if each in row.warnings)}: {each}" for each in warnings]
 
     def warnings(self) -> list[str]:
         found = self.warnings_of(self.rows)
@@ -156,7 +160,11 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
     sides = zip(*((each.model.name, each.baseline.name) for each in findings.decisions), strict=True)
     title = " against ".join(" and ".join(dict.fromkeys(names)) for names in sides) + f" on {key.dataset}"
     blocks = [f"# {markdown(title)}", *map(markdown, findings.answers())]
-    blocks += ["## Changes", findings.changes().as_markdown(), "This table as [LaTeX](changes.tex)."]
+    blocks += [
+        "## Changes",
+        findings.changes().as_markdown(),
+        f"{_INTERVAL_METHOD} This table as [LaTeX](changes.tex).",
+    ]
     blocks += ["## Scores", findings.scores().as_markdown(), figure(_verdict_chart(findings, palette), "differences")]
     blocks += [figure(charts.get("curves"), "curves"), figure(charts.get("drift"), "drift")]
     blocks += ["## Data", markdown(f"{table.title}. {captions.data_sentence(table)}")]
@@ -187,16 +195,18 @@ def write_report(folder: Path, findings: Findings, palette: Palette, command: st
     first = rows[0].first
     libraries = {"pplboard": first.pplboard_version, **first.versions}
     versions = ", ".join(f"{name} {version}" for name, version in libraries.items())
-    blocks += ["## To reproduce it", code_block(command), markdown(f"It ran on {first.hardware}, with {versions}.")]
+    machine = ", in ".join(filter(None, [first.hardware, first.precision]))
+    blocks += ["## To reproduce it", code_block(command), markdown(f"It ran on {machine}, with {versions}.")]
     if copied := _copy_source(rows, folder / "source"):
         links = ", ".join(f"[{link_text(name)}](source/{quote(name)})" for name in copied)
         blocks.append(f"Run it in `source/`, which holds {links}. Data files and other packages are not copied.")
     if published := [row.name for row in rows if row.published]:
         blocks.append(markdown(f"Taken from the published board: {', '.join(published)}."))
     blocks.append("The scores as [LaTeX](scores.tex).")
-    write_atomic(folder / "scores.tex", chosen_rows([Table(key._replace(group="main"), table.rows)], (), ()).encode())
+    write_atomic(folder / "scores.tex", chosen_rows([Table(key._replace(group="main"), rows)], (), ()).encode())
     margin = findings.decisions[0].margin_percent
     caption = f"{table.title}. Each change is from the baseline above it. Equivalent means within {margin:g}%."
+    caption += f" {captions.data_sentence(table)}"
     write_atomic(folder / "changes.tex", wide_table(caption, findings.changes()).encode())
     write_atomic(folder / "report.md", ("\n\n".join(filter(None, blocks)) + "\n").encode())
     return [folder / "report.md", *pictures]
@@ -251,7 +261,8 @@ def _verdict_chart(findings: Findings, palette: Palette) -> Chart | None:
         if math.isfinite(each.percent_low + each.percent_high)
     ]
     content = {"points": points, "axis": "Change in test perplexity (%)"}
-    note = "Each is from its baseline, with the answer's 95% interval."
+    rival = findings.decisions[0].baseline.name if has_one_rival else "its baseline"
+    note = f"Each is a change from {rival}, with the answer's 95% interval."
     note += " A row with a cache is from its baseline with one." if any(findings.cached) else ""
     return Chart("differences", "The verdicts", content, note) if points else None
 
@@ -281,7 +292,9 @@ def _cache_sentence(plain: Decision, cached: Decision, among: Sequence[Decision 
 
 def _recall_sentence(rows: dict[str, Row]) -> str:
     shares = [f"{row.name} {mean_accuracy(row):.0%}" for row in rows.values()]
-    return f"On associative recall, the share of keys that each gets right is: {', '.join(shares)}." if rows else ""
+    return (
+        f"On associative recall, the mean share of keys that each gets right is: {', '.join(shares)}." if rows else ""
+    )
 
 
 def _carried_sentence(carried: Row, windowed: Row) -> str:
@@ -313,9 +326,10 @@ def _tuning(findings: Findings) -> Section:
         [TextTable(["Model", "Tuning on valid", *TUNED_SETTINGS], "llrrrr", lines)] if lines else []
     )
     trials = [
-        [row.name, *(str(trial["settings"].get(name, formatting.NONE)) for name in TUNED_SETTINGS), loss]
+        [row.name, *(str(settings.get(name, formatting.NONE)) for name in TUNED_SETTINGS), loss]
         for row in findings.rows
         for trial in row.first.tuning.get("trials", [])
+        for settings in [row.first.settings | trial["settings"]]
         for loss in [formatting.perplexity(trial["valid_loss"]) if trial["valid_loss"] else "diverged"]
     ]
     if trials:

@@ -47,7 +47,7 @@ def test_reports_quote_the_published_exam_and_name_what_it_failed():
     taken = exam.read(exam.SHIPPED)
     assert exam.SHIPPED.read_bytes() == (exam.ROOT.parent / "leaderboards" / exam.FILE).read_bytes()
     assert len(taken.items) == 13 and "this setting had the published sign on" in exam.quotation(Place(**taken.setting))
-    assert "has not taken the exam" in exam.quotation(Place("ptb", "strict", "word", "quick", "window"))
+    assert "have not taken the exam" in exam.quotation(Place("ptb", "strict", "word", "quick", "window"))
     for item in taken.items:
         item.percent, item.percent_low, item.verdict = -1.0, -2.0, "equivalent"
     taken.items[0].percent, taken.items[0].percent_low, taken.items[-1].verdict = 3.0, 1.0, "worse"

@@ -9,4 +9,4 @@ def test_a_curve_names_the_length_that_helps_and_the_one_that_hurts_most(make):
     [found] = context_curves(records)
     text = sentence(found.curves[0])
     assert "lstm gains from context up to 32 tokens: -9.09%" in text
-    assert "At 256 it is worse than at its best, by 30.00%" in text
+    assert "At 256 it is worse than at its best: +30.00% (" in text
