@@ -1,6 +1,7 @@
 """Gives each model a colour of its own, the same in every figure of a board."""
 
 import colorsys
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -45,8 +46,11 @@ class Palette:
 
     def look(self, record: Record, label: str = "") -> dict[str, Any]:
         """The rows of one model, its controls among them, are told apart by `style`."""
+        label = label or record.name
+        if record.kind == "mixture" and len(label) > _LABEL_WIDTH:  # cut in the middle, it would read as one part
+            label = re.sub(r"\[.*?\]", "[…]", label)
         return {
-            "label": shorten(label or record.name, _LABEL_WIDTH),
+            "label": shorten(label, _LABEL_WIDTH),
             "colour": self.colour(record),
             "style": self._rows[_model(record)].index(record.name),
             "is_users": not record.baseline,
