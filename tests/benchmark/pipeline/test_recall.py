@@ -46,7 +46,9 @@ def test_a_winner_that_recalls_much_less_is_named(make, seeds, perplexity, accur
 def test_reports_quote_the_published_exam_and_name_what_it_failed():
     taken = exam.read(exam.SHIPPED)
     assert exam.SHIPPED.read_bytes() == (exam.ROOT.parent / "leaderboards" / exam.FILE).read_bytes()
-    assert len(taken.items) == 13 and "this setting had the published sign on" in exam.quotation(Place(**taken.setting))
+    assert len(taken.items) == 13 and "this text and size had the published sign on" in exam.quotation(
+        Place(**taken.setting)
+    )
     assert "have not taken the exam" in exam.quotation(Place("ptb", "strict", "word", "quick", "window"))
     for item in taken.items:
         item.percent, item.percent_low, item.verdict = -1.0, -2.0, "equivalent"
