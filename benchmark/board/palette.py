@@ -31,18 +31,18 @@ _LABEL_WIDTH = 44
 class Palette:
     def __init__(self, records: Iterable[Record]) -> None:
         records = list(records)
-        others = sorted({(record.baseline, record.kind == "mixture", _model(record)) for record in records})
+        others = sorted({(record.baseline, record.kind == "mixture", record.base_model) for record in records})
         names = list(dict.fromkeys(name for _, _, name in others if name not in COLOURS))
-        users = {_model(record) for record in records if not record.baseline}
+        users = {record.base_model for record in records if not record.baseline}
         # Black is kept for a user's model, so that it means the same on every board.
         self._colours = COLOURS | {name: _other_colour(at) for at, name in enumerate(names, start=0 if users else 1)}
         self._rows: dict[str, list[str]] = {}
         for record in sorted(records, key=_style_order):
-            if record.name not in (rows := self._rows.setdefault(_model(record), [])):
+            if record.name not in (rows := self._rows.setdefault(record.base_model, [])):
                 rows.append(record.name)
 
     def colour(self, record: Record) -> str:
-        return self._colours[_model(record)]
+        return self._colours[record.base_model]
 
     def look(self, record: Record, label: str = "") -> dict[str, Any]:
         """The rows of one model, its controls among them, are told apart by `style`."""
@@ -52,17 +52,13 @@ class Palette:
         return {
             "label": shorten(label, _LABEL_WIDTH),
             "colour": self.colour(record),
-            "style": self._rows[_model(record)].index(record.name),
+            "style": self._rows[record.base_model].index(record.name),
             "is_users": not record.baseline,
         }
 
 
 def _style_order(record: Record) -> tuple[object, ...]:
     return record.recall is not None, bool(record.control), bool(record.variant), record.name  # recall is not drawn
-
-
-def _model(record: Record) -> str:
-    return record.model.removesuffix(f"+{record.control}")
 
 
 def _other_colour(number: int) -> str:

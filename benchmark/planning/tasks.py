@@ -307,7 +307,7 @@ def task_of(record: Record) -> AnyTask:
     if record.control or record.context_length:
         task: AnyTask = Train.of(record)
         if record.control:
-            task = Control.on(replace(task, model=record.model.removesuffix(f"+{record.control}")), record.control)
+            task = Control.on(replace(task, model=record.base_model), record.control)
         return LimitContext.on(task, record.context_length) if record.context_length else task
     if record.kind == "pretrained":
         return Pretrained(record.model, Source.parse(record.source), record.overrides, record.variant)

@@ -228,6 +228,11 @@ class Record:
         return f"{self.model}[{self.variant}]" if self.variant else self.model
 
     @property
+    def base_model(self) -> str:
+        """`model` without its control."""
+        return self.model.removesuffix(f"+{self.control}")
+
+    @property
     def slot(self) -> str:
         """The name of its file. The hash keeps apart names that differ in case, punctuation or past the cut."""
         parts = [self.model, self.variant, *self.place._replace(split=self.split_id or self.split), f"seed{self.seed}"]

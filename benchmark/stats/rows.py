@@ -95,7 +95,7 @@ class Row:
     @property
     def design(self) -> tuple[str, ...]:
         """The model and the user's parts in it, without its settings or control."""
-        return self.first.model.removesuffix(f"+{self.first.control}"), *self.first.parts.values()
+        return self.first.base_model, *self.first.parts.values()
 
     @property
     def published(self) -> bool:
