@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.board import captions
-from benchmark.board.palette import COLOURS, Palette
+from benchmark.board.palette import COLOURS, Palette, short_label
 from benchmark.board.text_table import link_text, markdown
 from benchmark.common import formatting
 from benchmark.common.files import checksum, digest, file_stem, write_atomic
@@ -139,7 +139,8 @@ def _difference_chart(table: Table, palette: Palette) -> Chart | None:
     note = "Lines are paired 95% intervals. On the right: each score, with its rank."
     if len(shown) < len(points):
         note += " An arrow marks a score off the scale."
-    axis = f"Change in test {measure}{' (%)' if table.per == 'tokens' else ''}\nfrom {formatting.shorten(name, 36)}"
+    unit = " (%)" if table.per == "tokens" else ""
+    axis = f"Change in test {measure}{unit}\nfrom {short_label(reference.first, name, 44)}"
     return Chart("differences", f"Test {measure}, as a difference from {name}", {"points": points, "axis": axis}, note)
 
 

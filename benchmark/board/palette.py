@@ -46,15 +46,18 @@ class Palette:
 
     def look(self, record: Record, label: str = "") -> dict[str, Any]:
         """The rows of one model, its controls among them, are told apart by `style`."""
-        label = label or record.name
-        if record.kind == "mixture" and len(label) > _LABEL_WIDTH:  # cut in the middle, it would read as one part
-            label = re.sub(r"\[.*?\]", "[…]", label)
         return {
-            "label": shorten(label, _LABEL_WIDTH),
+            "label": short_label(record, label or record.name, _LABEL_WIDTH),
             "colour": self.colour(record),
             "style": self._rows[record.base_model].index(record.name),
             "is_users": not record.baseline,
         }
+
+
+def short_label(record: Record, label: str, width: int) -> str:
+    if record.kind == "mixture" and len(label) > width:  # cut in the middle, it would read as one part
+        label = re.sub(r"\[.*?\]", "[…]", label)
+    return shorten(label, width)
 
 
 def _style_order(record: Record) -> tuple[object, ...]:

@@ -128,7 +128,7 @@ class Table:
 
     def best_of_each_model(self) -> list[Row]:
         """Best on valid first."""
-        best: dict[tuple[str, ...], Row] = {}
+        best: dict[object, Row] = {}
         for row in self._by_valid():
             if row.is_architecture:
                 best.setdefault(row.design, row)
@@ -206,7 +206,7 @@ def try_to_compare(a: Row, b: Row) -> Comparison | None:
 def gather_rows(
     records: Iterable[Record], stale: Collection[str] = (), others: Sequence[Record] = ()
 ) -> list[tuple[TableKey, Row]]:
-    """`others` are the rest of the board's records, which may belong to the same sweeps, or be their context curves."""
+    """`others` are the rest of the board's records, which hold the rows' sweeps, components and context curves."""
     records = sorted(records, key=lambda record: (record.status == "ok", record.created, record.slot))
     # A cell that failed may not know its data. It joins the newest table of its name.
     known = [_key(record) for record in records if record.status == "ok"]
@@ -229,7 +229,10 @@ def gather_rows(
         (key, Row(seeds, stale, sweep_size=len(variants[_sweep(seeds[-1])])))
         for (key, _), seeds in sorted(gathered.items(), key=lambda item: item[0])
     ]
+    by_key = {record.key: record for record in (*others, *records)}
     for _, row in rows:
+        if row.first.kind == "mixture":
+            row.components = [by_key.get(key, row.first) for key in row.first.input_keys] or row.components
         own = [point for run in row.runs for point in points[run.key]]
         for length in {point.context_length for point in own}:
             row.at_length[length] = Row([point for point in own if point.context_length == length])
@@ -254,10 +257,8 @@ def gather_series(
 def build_tables(records: Sequence[Record], stale: Collection[str] = ()) -> list[Table]:
     rows = gather_rows([record for record in records if record.in_tables], stale, records)
     members: dict[TableKey, list[Row]] = defaultdict(list)
-    controls = {record.key for record in records if record.control}
     for key, row in sorted(rows, key=lambda pair: not pair[1].runs):
-        has_control = row.first.control or controls.intersection(row.first.input_keys)
-        if has_control and key.group == "main":  # or they would take all the first places
+        if row.control and key.group == "main":  # or they would take all the first places
             key = key._replace(group="control")
         if key.group != "pretrained":
             members[key].append(row)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from benchmark.records.record import DataInfo, Record, Score, exp_or_inf
+from benchmark.records.record import DataInfo, Record, Score, control_name, exp_or_inf
 from benchmark.stats.intervals import Interval, interval, seed_margin
 
 Measure = Literal["tokens", "bytes"]  # what a loss is divided by
@@ -33,6 +33,7 @@ class Row:
         self.status = self.first.status
         self.sweep_size = sweep_size  # the rows of this model that were tried on this data, with this one
         self.at_length: dict[int, Row] = {}  # the same weights, scored with a set length of context
+        self.components = [self.first]  # of a mixture, the results that it mixes
 
     @property
     def data(self) -> DataInfo:
@@ -93,9 +94,15 @@ class Row:
         return self.first.kind != "mixture" and not self.first.control
 
     @property
-    def design(self) -> tuple[str, ...]:
-        """The model and the user's parts in it, without its settings or control."""
-        return self.first.base_model, *self.first.parts.values()
+    def control(self) -> str:
+        """In words; empty if it has none. A mixture has those of its components."""
+        names = {control_name(record.control, record.settings) for record in self.components if record.control}
+        return " and ".join(sorted(names))
+
+    @property
+    def design(self) -> frozenset[tuple[str, ...]]:
+        """Each model in it, with the user's parts, and without its settings or control."""
+        return frozenset((record.base_model, *record.parts.values()) for record in self.components)
 
     @property
     def published(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from benchmark.common.formatting import NONE, count, counted, flops
-from benchmark.records.record import SHARED, control_name
+from benchmark.records.record import SHARED
 from benchmark.stats.rows import Row
 
 COST_LIMIT = 1.5  # a model with more than this many times the size, or the FLOPs, is not called better
@@ -61,8 +61,8 @@ def confounds(leader: Row, other: Row) -> list[str]:
     if leader.unfinished:
         found.append(f"{leader.name} is averaged without {len(leader.unfinished)} of its seeds, which did not finish")
     # Against the model that it was added to, the control is what is being compared.
-    if leader.first.control and other.is_architecture and leader.design != other.design:
-        found.append(f"{leader.name} has a control ({_control(leader)}) and {other.name} has none")
+    if leader.control and not other.control and leader.design != other.design:
+        found.append(f"{leader.name} has a control ({leader.control}) and {other.name} has none")
     # The budget binds neural models alone: counting reads train once, and a mixture is the sum of its parts.
     if not leader.first.kind == other.first.kind == "neural":
         return found
@@ -79,7 +79,7 @@ def confounds(leader: Row, other: Row) -> list[str]:
         found.append(f"{a} has {size:,.1f} times the {what} of {b}, and {body:,.1f} without embeddings")
     elif "flops" in times:
         found.append(f"{a} took {times['flops']:,.1f} times the training FLOPs of {b}")
-    if (_control(leader), _control(other)) == ("continuous cache", "unigram cache"):
+    if (leader.control, other.control) == ("continuous cache", "unigram cache"):
         found.append(f"{leader.name} has a continuous cache and {other.name} only a unigram one")
     # Between rows of one model, the settings are what is being compared.
     is_same = (leader.design, leader.first.control) == (other.design, other.first.control)
@@ -159,7 +159,7 @@ def profile(row: Row) -> tuple[object, ...]:
     """All that `confounds` goes by: rows with one profile have the same advantages."""
     counts = [row.mean(field) for field in (*SIZES, "tokens_trained")]
     counts += [row.mean("train_flops"), row.first.buffer_values, row.first.baseline and not row.first.overrides]
-    model = row.design, row.first.match, row.first.kind, row.first.tokenizer, row.data.digest, _control(row)
+    model = row.design, row.first.match, row.first.kind, row.first.tokenizer, row.data.digest, row.control
     return *model, *counts, tuning_effort(row), bool(row.unfinished), _reach(row)
 
 
@@ -196,7 +196,7 @@ def timed_together(rows: Iterable[Row]) -> bool:
 def _training(row: Row) -> dict[str, Any]:
     settings = row.first.settings
     return {
-        "control": _control(row),
+        "control": row.control or "none",
         "context": _context(row),
         "batches": _batches(row),
         "positions": _positions(row),
@@ -254,10 +254,6 @@ def _starting_weights(row: Row) -> str:
     switches = [value for name, value in settings.items() if name.endswith("zero_output")]
     is_stack = {"norm", "network", "positions"} <= settings.keys()
     return "each block's output at zero" if is_stack and all(switches) else "as each layer draws them"
-
-
-def _control(row: Row) -> str:
-    return control_name(row.first.control, row.first.settings)
 
 
 def _shown(value: Any) -> str:

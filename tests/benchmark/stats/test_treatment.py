@@ -142,6 +142,29 @@ def test_a_control_wins_only_against_its_own_model_or_another_control(make, riva
     assert compare(cached, [make(rival, 60, kind=kind)]).verdict == "worse"
 
 
+@pytest.mark.parametrize(
+    ("leader", "rival", "verdict"),
+    [
+        ("lstm+cache+katz", "rnn", UNCLEAR),
+        ("lstm+cache+katz", "lstm", UNCLEAR),
+        ("lstm+cache+katz", "rnn+katz", UNCLEAR),
+        ("lstm+cache", "rnn+katz", UNCLEAR),
+        ("lstm+cache+katz", "lstm+katz", "better"),
+        ("lstm+cache+katz", "lstm+cache", "better"),
+        ("lstm+katz", "rnn", "better"),
+    ],
+)
+def test_a_mixture_has_the_controls_of_its_components(make, leader, rival, verdict):
+    rows = {name: make(name, key=name) for name in ("lstm", "rnn")}
+    rows["katz"] = make("katz", kind="count", key="katz")
+    rows["lstm+cache"] = make("lstm+cache", 70, control="cache", key="lstm+cache")
+    for first, perplexity in (("lstm+cache", 60), ("lstm", 80), ("rnn", 80)):
+        rows[f"{first}+katz"] = make(
+            f"{first}+katz", perplexity, kind="mixture", settings={"part_keys": [first, "katz"]}
+        )
+    assert compare_rows(list(rows.values()), leader, rival)[0].verdict == verdict
+
+
 def test_a_tuned_row_lends_no_trials_to_its_untuned_self(make):
     records = [make("Mine", 130, **MINE), make("Mine", 101, variant="tuned", **MINE, **search(9)), make()]
     assert compare_rows(records, "Mine", "lstm")[0].verdict == UNCLEAR
