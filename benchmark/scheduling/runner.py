@@ -87,11 +87,15 @@ def _next_stage(waiting: list[Cell], unfinished: list[Cell]) -> list[Cell]:
 def _copy_published(plan: Plan, store: Store) -> None:
     if not any(SHIPPED.glob("*.json")):
         raise UsageError("This installation holds no published baselines. Run without --published-baselines.")
-    taken = [record for cell in pending_cells(plan, store) if (record := published_result(cell))]
+    pending = pending_cells(plan, store)
+    taken = [record for cell in pending if (record := published_result(cell))]
     for record in taken:
         store.save(replace(record, published=True))
     if taken:
         print(f"Taken from the published board: {', '.join(dict.fromkeys(record.name for record in taken))}.")
+    baselines = [cell for cell in pending if cell.seed == 0 and not (cell.inputs or cell.task.runs_users_code)]
+    if missing := dict.fromkeys(cell.task.name for cell in baselines if not published_result(cell)):
+        print(f"Not on the published board with this data, budget and settings, so run here: {', '.join(missing)}.")
 
 
 def update_records(plan: Plan, store: Store) -> None:

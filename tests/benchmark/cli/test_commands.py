@@ -173,7 +173,9 @@ def test_published_baselines_are_taken_where_their_keys_match(cli, board, tmp_pa
     assert "0 to run, 13 already done" in output and "Taken from the published board: " in output
     assert all(record.published for record in Store(tmp_path).load())
     assert "not its weights" in cli("score", "lstm", "hello", "--out", tmp_path, status=2)
-    assert "1 to run" in cli("run", "--model", "katz", *arguments[2:], "--set", "katz.order=2")
+    assert "Not on the published board" not in output
+    output = cli("run", "--model", "katz", *arguments[2:], "--set", "katz.order=2")
+    assert "1 to run" in output and "so run here: katz[order=2]." in output
 
 
 @pytest.mark.parametrize(
