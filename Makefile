@@ -7,8 +7,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(P
 run: .venv/installed
 	$(BIN)/python -m benchmark run --all $(ARGS)
 
+# Three processes keep two cores busy, since some tests wait for a scheduler or a server.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
 
 pin: .venv/installed
 	$(BIN)/python -m tools.pin $(ARGS)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 CORPORA = Path(__file__).parent.parent.parent / "shared" / "corpora"
+STARTUP = Path(__file__).parent / "startup"
 
 os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_MODE="offline", OMP_NUM_THREADS="1")
 for name in ("WANDB_API_KEY", "PPLBOARD_DATA"):
@@ -27,6 +28,7 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PPLBOARD_CACHE", str(folder))
         patch.setenv("PPLBOARD_OFFLINE", "1")
+        patch.setenv("PYTHONPATH", str(STARTUP), prepend=os.pathsep)
         for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
             patch.setenv(name, str(folder / "wandb"))
         yield folder

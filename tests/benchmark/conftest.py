@@ -14,18 +14,13 @@ ROOT = Path(__file__).parents[2]
 PATIENCE = 600  # seconds; only a failing test waits so long
 
 # Loaded by every Python process of a run. It counts the snapshots, and stops before one, or as a worker starts,
-# while asked to. The two stubs spare torchmetrics a third of a worker's start-up, for libraries that no cell here uses.
+# while asked to.
 GATE = """
-import os, sys, time, types
+import os, sys, time
 
 folder = os.path.dirname(__file__)
-sys.modules["transformers"] = types.SimpleNamespace(__spec__=sys.__spec__, AutoModel=None, AutoTokenizer=None)
-signal_stub = types.SimpleNamespace(hamming=None)
 
 def gate(event, arguments):
-    if event == "import" and arguments[0] == "torchmetrics":
-        import scipy
-        scipy.signal = sys.modules["scipy.signal"] = signal_stub
     if event == "import" and arguments[0] == "benchmark.scheduling.worker":
         while os.path.exists(f"{folder}/hold-start"):
             time.sleep(0.05)
@@ -54,7 +49,7 @@ class Runs:
 
     def __init__(self, folder):
         self.folder, self.out, self.started = folder, folder / "out dir", []
-        (folder / "sitecustomize.py").write_text(GATE)
+        (folder / "sitecustomize.py").write_text((ROOT / "tests/startup/sitecustomize.py").read_text() + GATE)
         (folder / "saves").touch()
         self.env = os.environ | {"PYTHONPATH": str(folder), "RUNS_OF_THIS_TEST": str(folder)}
 
@@ -158,6 +153,18 @@ def run_here():
 def unbroken_lstm(tmp_path_factory, smoke_plan, run_here):
     out = tmp_path_factory.mktemp("unbroken")
     return run_here(out, smoke_plan(out, "lstm").cells[0])
+
+
+@pytest.fixture
+def unprobed(monkeypatch):
+    """For a test that trains many sound models, and is not about the probes, which take as long as its training."""
+    monkeypatch.setattr("benchmark.pipeline.cell_run.CellRun.probe", lambda *_: None)
+
+
+@pytest.fixture
+def estimated_flops(monkeypatch):
+    """For a test that plans many models. Counting a real step of each takes seconds."""
+    monkeypatch.setattr("benchmark.pipeline.shape._LARGEST_COUNTED", 0)
 
 
 @pytest.fixture

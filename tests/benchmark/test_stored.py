@@ -10,6 +10,7 @@ import pytest
 import benchmark
 from benchmark.cli import main
 from benchmark.records.store import Store
+from tests.benchmark.lab import blank_pictures
 
 BITS = {
     "feedforward[width=8]": 11.9524,
@@ -64,6 +65,11 @@ BITS_OF_0_3 = {
     "mingru[norm=own_parts:DyT,norm.alpha=0.8]": 196.9483,
     "transformer[attention_alibi=true,network=swiglu,norm=rms]": 200.3678,
 }
+
+
+@pytest.fixture(autouse=True)
+def no_drawing(monkeypatch):
+    monkeypatch.setattr("benchmark.board.plots.render", blank_pictures)
 
 
 @pytest.fixture

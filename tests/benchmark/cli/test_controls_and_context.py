@@ -123,7 +123,7 @@ def test_context_scores_the_same_tokens_and_says_what_a_model_cannot_take(lab):
     assert "but not its weights" in lab.cli("context", "lstm", "--lengths", "8", status=2)
 
 
-def test_published_baselines_bring_every_seed_and_their_context_curves(lab, monkeypatch):
+def test_published_baselines_bring_every_seed_and_their_context_curves(lab, monkeypatch, unprobed):
     lab.run("--model", "rnn", "--seeds", "3", "--out", "theirs")
     curve = ["context", "rnn", "--lengths", "16,64", "--json"]
     published = as_json(lab.cli(*curve, "--out", "theirs"))["rows"]
@@ -157,7 +157,7 @@ def test_a_window_keeps_the_tokens_of_a_step_and_a_longer_prefix_is_pointed_out(
     assert "warning" not in lab.cli("generate", "transformer", "w1 " * 8)
 
 
-def test_a_ladder_grows_sizes_and_tokens_and_carries_the_rate_up(lab, monkeypatch):
+def test_a_ladder_grows_sizes_and_tokens_and_carries_the_rate_up(lab, monkeypatch, unprobed):
     monkeypatch.setattr(tuning, "_MOST_MOVES", {"lr": 1})
     command = ["ladder", "feedforward", "--wandb", "off", "--json"]
     rungs = as_json(lab.on_corpus(*command))["rungs"]

@@ -116,7 +116,7 @@ TEXT = "run --model unigram --dry-run --budget smoke --dataset"
         (f"{TEXT} corpus", "--text-column body", "--text-column", "--text-column text"),
     ],
 )
-def test_a_flag_that_is_to_be_changed_or_left_out(lab, command, mistake, advice, mended):
+def test_a_flag_that_is_to_be_changed_or_left_out(lab, command, mistake, advice, mended, estimated_flops):
     assert advice in " ".join(lab.cli(*command.split(), *mistake.split(), status=2).split())
     assert "Nothing was trained" in lab.cli(*command.split(), *mended.split())
 

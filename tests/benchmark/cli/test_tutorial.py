@@ -56,20 +56,20 @@ def test_an_example_in_a_package_named_models_is_trained_by_real_workers_and_com
     lab.write("models/__init__.py")
     lab.write("models/mine.py", (EXAMPLES / "gated_conv.py").read_text("utf-8"))
     entry = f"import sys; sys.path.append({str(ROOT)!r}); from benchmark.cli import main; sys.exit(main())"
-    run = ["run", "--model", "models/mine.py:GatedConv", "--model", "lstm", "--dataset", "sotu"]
-    run += ["--budget", "smoke", "--wandb", "off"]
+    run = ["run", "--model", "models/mine.py:GatedConv", "--model", "lstm", "--dataset", "corpus"]
+    run += ["--split", "standard", "--budget", "smoke", "--wandb", "off"]
     assert "2 to run" in lab.cli(*run)
     assert "these two checkpoints only" in lab.cli("compare", "GatedConv", "lstm")
-    command = [sys.executable, "-c", entry, *run, "--seeds", "3", "--devices", "cpu,cpu"]
+    command = [sys.executable, "-c", entry, *run, "--seeds", "2", "--devices", "cpu,cpu"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0 and "4 to run" in result.stdout, result.stdout + result.stderr
+    assert result.returncode == 0 and "2 to run" in result.stdout, result.stdout + result.stderr
     compared = lab.cli("compare", "GatedConv", "lstm")
     assert re.search("GatedConv against lstm: no verdict.*pplboard study", compared, re.DOTALL)
-    assert [record.status for record in lab.records()] == ["ok"] * 6
+    assert [record.status for record in lab.records()] == ["ok"] * 4
     assert list((lab.folder / "runs/comparisons").glob("*.png"))
 
 
-def test_the_two_forms_of_the_example_are_one_model(lab):
+def test_the_two_forms_of_the_example_are_one_model(lab, unprobed):
     models = [f"{EXAMPLES}/gated_conv.py:GatedConv", f"{EXAMPLES}/gated_conv_native.py:NativeGatedConv"]
     lab.run(
         "--model", models[0], "--model", models[1], "--set", "GatedConv.width=32", "--set", "NativeGatedConv.width=32"

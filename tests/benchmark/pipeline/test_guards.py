@@ -112,7 +112,7 @@ def lab(tmp_path, monkeypatch):
         yield lab
 
 
-def test_a_change_by_any_route_is_noticed(lab, monkeypatch):
+def test_a_change_by_any_route_is_noticed(lab, monkeypatch, unprobed):
     lab.write("configured.py", CONFIGURED)
     lab.write("config.json", '{"gain": 1}')
     lab.write("src/ops.py", "def gate(x): return x.tanh()")

@@ -87,7 +87,7 @@ def test_a_size_out_of_range_is_refused(lab, flags):
     assert lab.cli("run", "--model", "lstm", "--dataset", "sotu", *flags, status=2).startswith("error:")
 
 
-def test_variants_that_differ_little_keep_one_width(lab):
+def test_variants_that_differ_little_keep_one_width(lab, estimated_flops):
     small = [
         "layer:parts.py:Gated",
         "Gated[gate=false]",

@@ -67,7 +67,7 @@ def stale_names(out="runs"):
     return {record.name for record in records if record.key in stale}
 
 
-def test_a_subclass_of_a_baseline_keeps_its_parents_presets_and_tuning(lab):
+def test_a_subclass_of_a_baseline_keeps_its_parents_presets_and_tuning(lab, unprobed):
     ship(lstm={"lr": 0.0123, "dropout": 0.3})
     lab.run("--model", "lstm", "--model", "mine.py:Same", "--model", "mine.py:Deeper")
     deeper, parent, same = lab.records()
@@ -84,7 +84,7 @@ def test_check_builds_what_run_builds(lab, monkeypatch):
     assert built[0]["lr"] == 0.0123
 
 
-def test_a_new_search_stales_only_the_rows_that_would_start_from_other_settings(lab):
+def test_a_new_search_stales_only_the_rows_that_would_start_from_other_settings(lab, unprobed):
     models = ["--model", "plain.py:bigram", "--model", "mine.py:Same", "--model", "katz"]
     lab.run(*models)
     ship(mingru={"lr": 0.5})

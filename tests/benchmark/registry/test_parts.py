@@ -84,7 +84,7 @@ def build(text, **settings):
     return model_class(20, **model_class.shared_presets["quick"] | {"width": 16} | settings)
 
 
-def test_attention_with_its_change_switched_off_gives_the_baselines_losses(lab):
+def test_attention_with_its_change_switched_off_gives_the_baselines_losses(lab, unprobed):
     off = [
         "layer:parts.py:Gated[gate=false]",
         "layer:more.py:Unused",
@@ -213,12 +213,12 @@ def test_python_objects_and_partials_name_the_same_rows(lab, monkeypatch):
         benchmark.check(functools.partial(parts.MoE, experts=[1]))
 
 
-def test_one_class_in_two_slots_gives_two_results(lab):
+def test_one_class_in_two_slots_gives_two_results(lab, unprobed):
     as_mixer = run(lab, "layer:parts.py:MoE")["MoE"]
     assert run(lab, "mlp:parts.py:MoE")["MoE"].test.nats != as_mixer.test.nats
 
 
-def test_two_part_files_of_one_name_keep_their_rows(lab):
+def test_two_part_files_of_one_name_keep_their_rows(lab, unprobed):
     lab.write("other/parts.py", EXAMPLES.read_text("utf-8").replace("0.5", "0.9"))
     models = ["transformer[norm=parts.py:DyT]", "transformer[norm=other/parts.py:DyT]"]
     for model in models:

@@ -33,7 +33,7 @@ class Bigram(nn.Module):
 
 
 @pytest.fixture
-def lab(tmp_path, monkeypatch):
+def lab(tmp_path, monkeypatch, unprobed):
     monkeypatch.setitem(BUDGETS, "quick", TINY)
     monkeypatch.setattr(tuning, "_MOST_MOVES", {"lr": 1})
     monkeypatch.setattr(rounds, "MOST_SEEDS", 2)
@@ -94,7 +94,7 @@ def test_variants_share_one_search_and_make_one_table(lab):
         (["mlp:parts.py:MoE"], {"against": "lstm"}, ["MoE[tuned]", "lstm[tuned]"]),
     ],
 )
-def test_each_natural_way_to_ask_plans_the_right_study(lab, models, flags, expected):
+def test_each_natural_way_to_ask_plans_the_right_study(lab, models, flags, expected, estimated_flops):
     assert [row["model"] for row in benchmark.study(models, dry_run=True, **DATA, **flags).rows] == expected
 
 

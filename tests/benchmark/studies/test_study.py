@@ -58,7 +58,7 @@ def lab(tmp_path, monkeypatch):
     presets.shipped_searches.cache_clear()
 
 
-def test_a_study_tunes_adds_seeds_answers_and_is_not_repeated(lab):
+def test_a_study_tunes_adds_seeds_answers_and_is_not_repeated(lab, unprobed):
     command = ["study", "mine.py:Bigram", "--against", "unigram", "--against", "kneser-ney", *lab.data]
     output = lab.cli(*command, "--margin", "0")
     assert output.index("training runs") < output.index("Plan:") < output.index("Bigram[tuned] is better than unigram")
@@ -75,7 +75,7 @@ def test_a_study_tunes_adds_seeds_answers_and_is_not_repeated(lab):
     assert answer["verdict"] == second["verdict"]
 
 
-def test_a_study_with_a_ladder_writes_a_report_that_answers_every_question(lab, monkeypatch):
+def test_a_study_with_a_ladder_writes_a_report_that_answers_every_question(lab, monkeypatch, unprobed):
     monkeypatch.setattr(tuning, "_MOST_MOVES", {"lr": 1})
     monkeypatch.setattr("benchmark.api.study.gather_findings", gather_findings)
     monkeypatch.setattr(controls, "_MOST_MOVES", 0)
@@ -99,7 +99,7 @@ def test_a_study_with_a_ladder_writes_a_report_that_answers_every_question(lab, 
     assert again.count("Plan: 0 to run") == again.count("Plan:") and result.report.read_text() == page
 
 
-def test_a_baseline_without_weights_is_not_trained_again_for_the_report(lab, monkeypatch):
+def test_a_baseline_without_weights_is_not_trained_again_for_the_report(lab, monkeypatch, unprobed):
     monkeypatch.setattr("benchmark.api.study.gather_findings", gather_findings)
     lab.cli("run", "--model", "unigram", "--context", "window", *lab.data)
     shutil.rmtree("runs/checkpoints")
@@ -107,13 +107,13 @@ def test_a_baseline_without_weights_is_not_trained_again_for_the_report(lab, mon
     assert "unigram has a result here but no weights" in output and "] unigram" not in output
 
 
-def test_the_baseline_is_the_best_on_valid_and_is_tuned_too(lab, monkeypatch):
+def test_the_baseline_is_the_best_on_valid_and_is_tuned_too(lab, monkeypatch, unprobed):
     monkeypatch.setattr("benchmark.studies.rounds.built_ins", lambda: ["unigram", "rnn"])
     output = lab.cli("study", "mine.py:Bigram", "--margin", "90", *lab.data)
     assert "Bigram[tuned] is equivalent to rnn[tuned] within 90%" in output
 
 
-def test_a_shipped_search_spares_the_baselines_own(lab, monkeypatch):
+def test_a_shipped_search_spares_the_baselines_own(lab, monkeypatch, unprobed):
     lab.cli("run", "--model", "rnn", "--context", "window", *lab.data)
     lab.cli("run", "--model", "rnn", "--context", "window", "--tune", "search", "--out", "search", *lab.data)
     monkeypatch.setattr("sys.argv", ["tune_presets", "search"])
@@ -129,7 +129,7 @@ def test_a_shipped_search_spares_the_baselines_own(lab, monkeypatch):
     assert baseline.tuning["shipped"] and baseline.settings["lr"] == presets.best_settings(baseline.tuning)["lr"]
 
 
-def test_a_search_that_confirms_carried_over_settings_reaches_the_stored_row(lab):
+def test_a_search_that_confirms_carried_over_settings_reaches_the_stored_row(lab, unprobed):
     def run_with_search_on(dataset, digest):
         found = {"method": "search", "converged": True, "trials": [{"settings": {"lr": 0.01}, "valid_loss": 1.0}]}
         search = {"model": "rnn", "budget": "quick", "tokenizer": "word", "split": "standard", "tokens": 1000}
@@ -170,7 +170,7 @@ def test_what_cannot_be_studied_is_refused_before_training(lab, arguments, statu
     assert message in lab.cli("study", *arguments, *lab.data, status=status) and not lab.records()
 
 
-def test_a_plug_in_starts_from_the_tuned_settings_of_its_baseline(lab):
+def test_a_plug_in_starts_from_the_tuned_settings_of_its_baseline(lab, unprobed):
     tuning = {"trials": [{"settings": {"lr": 0.0123, "dropout": 0.3}, "valid_loss": 1.0}]}
     place = {"model": "lstm", "budget": "quick", "tokenizer": "word", "dataset": "other", "split": "strict"}
     place |= {"contexts": ["document"]}

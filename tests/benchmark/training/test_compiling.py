@@ -32,7 +32,7 @@ def compile_with(backend, monkeypatch, **more):
     )
 
 
-@pytest.mark.parametrize("name", NEURAL)
+@pytest.mark.parametrize("name", [name for name in NEURAL if name != "gated-deltanet"])  # `hybrid` has its layer
 def test_each_baseline_compiles_as_one_graph_and_gives_the_same_losses(name, monkeypatch):
     graphs = []
     compile_with(lambda *graph: graphs.append(graph) or aot_eager_decomp_partition(*graph), monkeypatch, fullgraph=True)

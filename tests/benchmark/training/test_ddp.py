@@ -14,7 +14,10 @@ import torch
 def worlds(tmp_path_factory):
     """For each number of ranks, what each of them ended with."""
     folder, script = tmp_path_factory.mktemp("ranks"), Path(__file__).with_name("ranks.py")
-    env = os.environ | {"PYTHONPATH": str(script.parents[3]), "CUDA_VISIBLE_DEVICES": ""}
+    env = os.environ | {
+        "PYTHONPATH": f"{script.parents[3]}{os.pathsep}{os.environ['PYTHONPATH']}",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
     subprocess.run([sys.executable, "-P", script, folder], env=env, check=True, timeout=600)
     return {world: [torch.load(folder / f"{world}-{rank}.pt") for rank in range(world)] for world in (1, 2, 4)}
 
