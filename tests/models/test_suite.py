@@ -86,7 +86,7 @@ def test_learns_a_small_corpus(model):
 
 
 def test_is_causal_and_passes_the_probes(model):
-    probe(model, HELD_OUT.tokens)
+    probe(model, HELD_OUT.tokens, every_cut=True)
     tokens = torch.from_numpy(HELD_OUT.tokens[:20]).long()[None]
     changed = torch.cat([tokens[:, :9], tokens[:, 9:].flip(1)], dim=1)
     torch.testing.assert_close(model(tokens)[:, :9], model(changed)[:, :9])
