@@ -9,7 +9,7 @@ run: .venv/installed
 
 # Three processes keep two cores busy, since some tests wait for a scheduler or a server.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 pin: .venv/installed
 	$(BIN)/python -m tools.pin $(ARGS)

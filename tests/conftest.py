@@ -16,6 +16,10 @@ def pytest_collection():
     gc.disable()  # the libraries make a million objects, which every full collection would go through again
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.nodeid.startswith("tests/datamodules"))
+
+
 def pytest_collection_finish():
     gc.freeze()
     gc.enable()

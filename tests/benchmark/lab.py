@@ -18,6 +18,8 @@ from benchmark.budgets import BUDGETS
 from benchmark.cli import main
 from benchmark.records.store import Store
 from benchmark.scheduling.worker import run_job
+from benchmark.scoring.probes import probe
+from benchmark.scoring.scorer import is_built_in
 
 TINY = replace(BUDGETS["smoke"], name="quick", presets="quick", limits=None)  # as small as smoke, but with verdicts
 
@@ -45,6 +47,11 @@ class InProcess:
 
 def blank_pictures(kind, content, stamp):
     return {".png": stamp.encode() + b"IEND\xaeB`\x82", ".pdf": stamp.encode() + b"%%EOF\n"}
+
+
+def brief_probe(model, *arguments, **keywords):
+    """tests/models probes the built-in models in full, so two cuts will do here."""
+    return probe(model, *arguments, **keywords | ({"most_cuts": 2} if is_built_in(model) else {}))
 
 
 class Lab:
@@ -94,6 +101,7 @@ def lab_in(folder):
         patch.setattr(sys, "path", list(sys.path))
         patch.setattr(Hardware, "make_executor", lambda *_: InProcess())
         patch.setattr(plots, "render", blank_pictures)  # drawing takes longer than these cells do
+        patch.setattr("benchmark.pipeline.cell_run.probe", brief_probe)
         try:
             yield Lab(folder)
         finally:

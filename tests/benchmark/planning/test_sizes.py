@@ -37,7 +37,7 @@ def test_a_count_is_read_as_people_write_it(text, count):
     assert parse_count(text) == count == parse_count(exact_count(count))
 
 
-def test_each_size_holds_for_every_model_and_the_rest_follows(lab):
+def test_each_size_holds_for_every_model_and_the_rest_follows(lab, estimated_flops):
     rows = planned("transformer", "lstm", "feedforward", parameters="2M", tokens="32M", window=256)
     assert all(row["non_embedding_parameters"] == pytest.approx(2e6, rel=0.04) for row in rows.values())
     assert {(row["tokens"], row["batch_tokens"]) for row in rows.values()} == {(32_000_000, 4096)}
