@@ -15,8 +15,7 @@ pin: .venv/installed
 	$(BIN)/python -m tools.pin $(ARGS)
 
 presets: .venv/installed
-	$(BIN)/python -m benchmark run --all --tune search --wandb off --out runs/presets $(ARGS)
-	$(BIN)/python -m tools.tune_presets runs/presets
+	$(BIN)/python -m tools.tune_presets $(ARGS)
 
 exam: .venv/installed
 	$(BIN)/python -m tools.exam $(ARGS)

@@ -12,6 +12,9 @@ STUDY_DATASET = "sotu-1900"
 RUNG_SCALES = {1: 0.25, 2: 0.5, 3: 1.0, 4: 2.0}
 """The rungs of a ladder, in multiples of a budget's tokens and of its parameters outside the embeddings."""
 
+MANY_EPOCHS = 4  # from here, repeated text is worth clearly less than fresh (Muennighoff et al., 2023)
+TRIAL_SHARE, SCREEN_SHARE = 1 / 8, 1 / 4  # of the tokens, where a budget has short runs
+
 _RUNG_VALID_TOKENS = 100_000  # more would cost as much as training the rung
 _LEAST_HELD_OUT = 100_000  # words
 _SMALL_MODEL = 1_000_000  # parameters
@@ -39,6 +42,9 @@ class Budget:
     rung: int = 0  # of a ladder, from 1
     size_ratio: float = 1.0  # its parameters over those that the presets were made for
     batch_ratio: int = 1  # the same for the tokens in a batch
+    vocab_size: int = 0  # of a subword tokenizer that is learnt for it; 0 for the usual
+    matches_transformer: bool = False  # every model takes the Transformer's size, in place of `parameters`
+    has_short_runs: bool = False  # trials and screens take a share of its tokens
     most_held_out: int | None = _changes_no_result(None)  # words of valid, and of test, in a user's corpus
     needs_gpu: bool = _changes_no_result(False)
     checkpoint_seconds: float = _changes_no_result(20.0)
@@ -74,6 +80,10 @@ class Budget:
             return self.tokens
         epochs = min(self.epochs, self.most_words / words) if self.most_words else self.epochs
         return max(1, round(epochs * tokens))
+
+    def short_share(self, share: float, train_tokens: int) -> float:
+        """`share` if short runs serve, and else 1. They cannot show the overfitting of a run of many epochs."""
+        return share if self.has_short_runs and self.tokens < MANY_EPOCHS * train_tokens else 1.0
 
     def with_own_epochs(self, epochs: float) -> "Budget":
         """For a row that sets `epochs`. A slice stays as short as it is."""
@@ -139,8 +149,9 @@ BUDGETS = {
             checks=3, most_held_out=250_000,
         ),
         Budget(
-            name="study", presets="study", parameters=66_000, embedding_width=64, tokens=10**6, most_words=10**6,
-            window=128, most_held_out=250_000,
+            name="study", presets="study", parameters=528_000, embedding_width=128, tokens=4 * 10**6, most_words=10**6,
+            batch_ratio=2, window=128, vocab_size=1536, matches_transformer=True, has_short_runs=True,
+            most_held_out=250_000,
         ),
         Budget(
             name="long", presets="long", parameters=1_638_400, embedding_width=320, epochs=24, most_words=24 * 10**6,
@@ -159,6 +170,11 @@ BUDGETS = {
 def study_defaults(dataset: str) -> dict[str, str]:
     is_own = dataset == STUDY_DATASET
     return {"tokenizer": "bpe" if is_own else "word", "budget": "study" if is_own else "quick"}
+
+
+def is_default_study(dataset: str, budget: Budget) -> bool:
+    """Whether the exam has measured the noise and the ties at this text and size."""
+    return dataset == STUDY_DATASET and budget == BUDGETS["study"]
 
 
 def budget_called(name: str, epochs: float = 0) -> Budget:

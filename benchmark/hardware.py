@@ -47,11 +47,11 @@ def describe(device: "torch.device") -> str:
     elif device.type == "mps":
         name = "Apple GPU"
     else:
-        name = f"{_processor()}, {counted(torch.get_num_threads(), 'threads')}"
+        name = f"{processor()}, {counted(torch.get_num_threads(), 'threads')}"
     return f"{distributed.get_world_size()} x {name}" if distributed.is_initialized() else name
 
 
-def _processor() -> str:
+def processor() -> str:
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):

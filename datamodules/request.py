@@ -12,7 +12,8 @@ from benchmark.datamodules.periods import seconds
 
 SIDES = ("train", "valid", "test")
 SPLITS = ("strict", "standard", "year-files")
-TOKENIZERS = ("word", "char", "unigram", "bpe")  # learnt from train; any other is a lab's
+SUBWORD_TOKENIZERS = ("unigram", "bpe")
+TOKENIZERS = ("word", "char", *SUBWORD_TOKENIZERS)  # learnt from train; any other is a lab's
 TOKENIZER_FILE = "tokenizer.json"
 CHECKS = ("dates", "ids", "markup", "rows", "shares", "vocabulary")  # that --allow overrides
 MIN_LOSSLESS_VOCABULARY = 300  # the line end and the bytes take 257 ids
@@ -94,7 +95,9 @@ class DataRequest:
     cuts: str | None = _option("your corpus: shares (80/10/10), or where valid and test begin (2020-01-01,2020-07-01)")
     article_dates: str | None = _option("WikiText: a table of article titles and dates, for a verified time order")
     encoding: str | None = _option("your corpus: its text encoding, if not UTF-8, UTF-16 or Windows-1252")
-    vocab_size: int | None = _option("the largest vocabulary to learn (default: 4096, and no limit for word)")
+    vocab_size: int | None = _option(
+        "the largest vocabulary to learn (default: the budget's or 4096; no limit for word)"
+    )
     limits: tuple[int, int] | None = None
     split_column: str | None = _option("your corpus: the column that says train, valid or test, or 'none'")
     allow: str | None = _option(f"your corpus: go on where these checks would stop, among {','.join(CHECKS)}")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -16,12 +17,12 @@ from benchmark.models.layers.short_conv import ShortConv
 class GatedDeltaNet(StackModel):
     """The gated delta rule, in the Transformer's stack.
 
-    Takes `vocab_size`, the settings of `StackModel`, and `heads`, `value_share`, `key_share`, `conv`.
+    Takes `vocab_size`, the settings of `StackModel`, and `heads`, `value_share`, `key_share`, `conv`, `skip`.
     """
 
     name = "gated-deltanet"
     recurrent = True
-    presets = STACK_PRESETS
+    presets = STACK_PRESETS | {"study": STACK_PRESETS["study"] | {"skip": True}}
 
     @dataclass(frozen=True)
     class Settings(StackModel.Settings):
@@ -30,18 +31,22 @@ class GatedDeltaNet(StackModel):
         value_share: Positive[float] = 1.0  # 1.5 in the authors' code
         key_share: Positive[float] = 0.5  # 0.75 there
         conv: Positive[int] = 4
+        skip: bool = False  # adds each head's value, times a learnt gain, to its result: the authors' `use_residual`
 
     settings: Settings
 
     def make_mixer(self, layer_idx: int) -> nn.Module:
         settings = self.settings
-        return DeltaRule(settings.width, settings.heads, settings.key_share, settings.value_share, settings.conv)
+        sizes = settings.width, settings.heads, settings.key_share, settings.value_share, settings.conv
+        return DeltaRule(*sizes, skip=settings.skip)
 
 
 class DeltaRule(nn.Module):
     state_size = 2
 
-    def __init__(self, width: int, heads: int, key_share: float, value_share: float, conv: int) -> None:
+    def __init__(
+        self, width: int, heads: int, key_share: float, value_share: float, conv: int, skip: bool = False
+    ) -> None:
         super().__init__()
         key_size = max(1, round(width * key_share / heads))
         value_size = max(1, round(width * value_share / heads))
@@ -53,6 +58,7 @@ class DeltaRule(nn.Module):
         self.gate = nn.Linear(width, heads * value_size, bias=False)
         self.norm = nn.RMSNorm(value_size, eps=1e-5)
         self.out_proj = output_projection(heads * value_size, width)
+        self.skip = nn.Parameter(torch.ones(heads)) if skip else None
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
         conv_state, memory = state or (None, None)
@@ -64,5 +70,7 @@ class DeltaRule(nn.Module):
         _, log_decay = self.decay(x)
         beta = self.beta_proj(x).sigmoid().mT
         y, memory = chunked_attention(query, key, value, log_decay, memory, beta)
+        if self.skip is not None:
+            y = y + self.skip[:, None, None] * value
         y = self.norm(y).transpose(1, 2).flatten(2)
         return self.out_proj(y * functional.silu(self.gate(x))), (conv_state, memory)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from torch import nn
 
 from benchmark.models.base.settings import NonNegative, Positive
-from benchmark.models.base.stack import STACK_PRESETS
 from benchmark.models.gated_deltanet import GatedDeltaNet
 from benchmark.models.layers.attention import Attention
 from benchmark.models.layers.block import Block
@@ -19,8 +18,8 @@ class Hybrid(GatedDeltaNet):
     """
 
     name = "hybrid"
-    presets = STACK_PRESETS | {
-        "study": STACK_PRESETS["study"] | {"attention_conv": 4, "attention_span": 0, "attention_alibi": True}
+    presets = GatedDeltaNet.presets | {
+        "study": GatedDeltaNet.presets["study"] | {"attention_conv": 4, "attention_span": 0, "attention_alibi": True}
     }
 
     @dataclass(frozen=True)

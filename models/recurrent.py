@@ -96,7 +96,7 @@ class LSTM(RecurrentModel):
         "smoke": {"lr": 0.02, "batch_tokens": 256},
         "quick": {"lr": 0.02, "weight_decay": 0.05},
         "quick-large": {"weight_decay": 0.02, "dropout": 0.0},
-        "study": {"lr": 0.02, "weight_decay": 0.1, "dropout": 0.0, "input_scale": 4.0},
+        "study": {"lr": 0.014, "weight_decay": 0.05, "dropout": 0.0},
         "long": {"lr": 0.012, "weight_decay": 0.06, "dropout": 0.3, "embedding_dropout": 0.1, "weight_dropout": 0.2},
         "long-large": {"weight_decay": 0.02, "dropout": 0.0, "embedding_dropout": 0.0, "weight_dropout": 0.0},
         # The tied 2 x 650 recipe of pytorch/examples.
@@ -119,7 +119,7 @@ class ElmanRNN(RecurrentModel):
         "smoke": {"lr": 0.02, "batch_tokens": 256},
         "quick": {"lr": 0.016, "weight_decay": 0.2, "dropout": 0.0},
         "quick-large": {"weight_decay": 0.03, "dropout": 0.0},
-        "study": {"lr": 0.016, "weight_decay": 0.1, "dropout": 0.0, "input_scale": 4.0},
+        "study": {"lr": 0.008, "weight_decay": 0.1, "dropout": 0.0},
         "long": {"lr": 0.01, "weight_decay": 0.12, "dropout": 0.3},
         "long-large": {"weight_decay": 0.03, "dropout": 0.0},
         "full": {"lr": 0.004, "weight_decay": 0.15, "dropout": 0.5, "clip": 1.0},

@@ -12,7 +12,7 @@ from benchmark.models.layers.short_conv import ShortConv
 
 
 class Transformer(StackModel):
-    """Causal Transformer, with rotary or learned positions.
+    """Causal Transformer, with rotary or learned positions, or none.
 
     Takes `vocab_size`, the settings of `NeuralModel`, and `layers`, `heads`, `expansion`, `positions`, `window`,
     `attention_alibi`, `conv`, `norm`, `network`.
@@ -29,7 +29,7 @@ class Transformer(StackModel):
     class Settings(StackModel.Settings):
         heads: Positive[int] = 4
         conv: NonNegative[int] = 0  # positions in a short convolution before attention; 0 for none
-        positions: Literal["rotary", "learned"] = "rotary"  # type: ignore[assignment]
+        positions: Literal["rotary", "learned", "none"] = "rotary"  # type: ignore[assignment]
 
     settings: Settings
 

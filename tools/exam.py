@@ -1,11 +1,12 @@
 """Puts changes whose effect at scale is published through `study`, and writes how often it agrees.
 
-python -m tools.exam [the flags of `study`]
+python -m tools.exam [--most-seeds N] [the flags of `study`]
 
 At the default setting it writes leaderboards/exam.json, which every report quotes; at any other, exam.json under --out.
 """
 
 import argparse
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -13,16 +14,18 @@ import numpy as np
 
 from benchmark.api.study import StudyOptions, plan_study
 from benchmark.board import exam
+from benchmark.budgets import is_default_study
 from benchmark.cli import options
 from benchmark.common.paths import ROOT
 from benchmark.scheduling.refresh import refresh_board
+from benchmark.studies.rounds import Study
 from benchmark.studies.sequential import Decision, sentence
 
-FILE, BOARD = ROOT.parent / "docs" / "examples" / "variants.py", ROOT.parent / "leaderboards"
-RELU, NO_CONV = f"mlp:{FILE}:ReLU", "transformer[conv=0]"
-BARE = "attention_alibi=false,conv=0"  # so that nothing else tells positions apart
+EXAMPLES, BOARD = ROOT.parent / "docs" / "examples", ROOT.parent / "leaderboards"
+FILE = EXAMPLES / "variants.py"
+RELU, GELU, SWIGLU = (f"mlp:{FILE}:{name}" for name in ("ReLU", "GELU", "SwiGLU"))
+LEARNED = "transformer[attention_alibi=false,conv=0,positions=learned]"  # nothing else tells its positions apart
 NO_DECAY = f"gated-deltanet[mixer={FILE}:DeltaNet,mixer.short_conv=false]"
-_MOST_SEEDS = 3  # a sign needs fewer than a verdict near the margin does; --seeds raises it
 
 
 class Pair(NamedTuple):
@@ -35,10 +38,11 @@ class Pair(NamedTuple):
 
 
 PAIRS = (
-    Pair("SwiGLU for ReLU", "activations", "transformer[network=swiglu]", RELU, "0.041 nats at 223M (Shazeer 2020)"),
-    Pair("rotary for learned positions", "positions", f"transformer[{BARE}]", f"transformer[{BARE},positions=learned]",
+    Pair("SwiGLU for ReLU", "activations", SWIGLU, RELU, "0.041 nats at 223M (Shazeer 2020)"),
+    Pair("rotary for learned positions", "positions", "transformer[attention_alibi=false,conv=0]", LEARNED,
          "0.050 nats at 125M (EleutherAI)"),
-    Pair("a short convolution before attention", "convolutions", "transformer", NO_CONV, "0.023 nats (Marin 7585)"),
+    Pair("a short convolution before attention", "convolutions", "transformer", "transformer[conv=0]",
+         "0.023 nats (Marin 7585)"),
     Pair("a gate on attention's output", "gates", f"layer:{FILE}:OutputGate", "transformer",
          "perplexity 5.76 against 6.03 at 15B (Qwen)"),
     Pair("a norm on queries and keys", "norms", f"layer:{FILE}:QKNorm", "transformer", "0.020 nats (Marin 7423)"),
@@ -52,9 +56,25 @@ PAIRS = (
     Pair("mixer and MLP in turn, for both at once", "the block's layout", "transformer", f"{FILE}:Parallel",
          "Marin 5932, and PaLM at 8B"),
     Pair("normalisation for ReZero", "norms", "transformer", f"{FILE}:ReZero", "0.101 nats (Narang et al. 2021)"),
-    Pair("GELU for ReLU", "activations", f"mlp:{FILE}:GELU", RELU, "0.002 nats (Shazeer 2020)", "equivalent"),
+    Pair("a value residual", "the block's layout", f"{FILE}:ValueResidual", "transformer",
+         "0.020 nats at 124M (modded-nanogpt)"),
+    Pair("ALiBi for learned positions", "positions", "transformer[conv=0,positions=none]", LEARNED,
+         "perplexity 19.94 against 22.04 at 125M (Haviv et al. 2022)"),
+    Pair("squared ReLU for GELU", "activations", "transformer", GELU, "1 to 2% (modded-nanogpt), and Primer"),
+    Pair("Muon for AdamW", "optimizers", "transformer", "transformer[optimizer=adamw]",
+         "3,400 steps against 5,625 at 124M (modded-nanogpt)"),
+    Pair("GEGLU for SwiGLU", "activations", f"mlp:{FILE}:GEGLU", SWIGLU,
+         "0.003 nats either way (Shazeer 2020, Narang et al. 2021)", "equivalent"),
+    Pair("GELU for ReLU", "activations", GELU, RELU, "0.002 nats (Shazeer 2020)", "equivalent"),
     Pair("Gated DeltaNet for Mamba-2", "kinds of mixer", "gated-deltanet", "mamba2",
          "perplexity 16.42 against 16.56 at 1.3B (arXiv 2412.06464)", "equivalent"),
+)  # fmt: skip
+# One model on both sides, so these test the harness itself.
+PLACEBOS = (
+    Pair("attention with other random weights", "placebo", f"layer:{FILE}:Placebo", "transformer", "", "equivalent"),
+    Pair("the Transformer as a plain module", "twin", f"{EXAMPLES / 'plain_transformer.py'}:PlainTransformer",
+         "transformer", "", "equivalent"),
+    Pair("the LSTM as a plain module", "twin", f"{EXAMPLES / 'plain_lstm.py'}:PlainLSTM", "lstm", "", "equivalent"),
 )  # fmt: skip
 
 
@@ -72,27 +92,52 @@ def item_of(pair: Pair, decision: Decision) -> exam.Item:
     )
 
 
+def is_answered(pair: Pair, study: Study) -> bool:
+    """A difference needs only its sign. A tie goes on to its verdict, since few seeds would flatter it."""
+    decision = study.decisions[0]
+    return decision.final or (pair.expected == "better" and item_of(pair, decision).outcome != exam.UNCLEAR)
+
+
+def run_studies(studies: dict[Pair, Study], most_seeds: int) -> None:
+    """A seed at a time for all the pairs that need it, which keeps every worker busy. It stops when time is up."""
+    first = next(iter(studies.values()))
+    experiment, waiting = first.experiment, dict(studies)
+    experiment.run([(task, 1) for study in studies.values() for task in study.searches.first()])
+    for seeds in range(1, max(first.least_seeds, most_seeds) + 1):
+        experiment.run([(task, seeds) for study in waiting.values() for task in study.likely_tasks()])
+        for pair, study in list(waiting.items()) if seeds >= first.least_seeds else ():
+            if all(experiment.is_done(task, seeds) for task in study.likely_tasks()):
+                study.most_seeds = seeds
+                if study.run() and not is_answered(pair, study):
+                    continue
+            del waiting[pair]
+        if not waiting:
+            return
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--most-seeds", type=int, default=8, help="of a pair that is still open")
     options.add_flags(parser, StudyOptions)
     flags = {"out": "runs/exam"} | vars(parser.parse_args())
-    studies = [plan_study([pair.model], StudyOptions.of(flags | {"against": [pair.against]})) for pair in PAIRS]
-    experiment, items = studies[0].experiment, []
-    # What is sure to be needed goes in a few plans, which keeps every worker busy. No seed then waits for a trial.
-    experiment.run([(task, 1) for study in studies for task in study.searches.first()])
-    for seeds in (1, studies[0].least_seeds):
-        experiment.run([(task, seeds) for study in studies for task in study.likely_tasks()])
-    for pair, study in zip(PAIRS, studies, strict=True):
-        if pair.expected == "better":  # a tie goes on to its verdict, since few seeds would flatter it
-            study.most_seeds = max(study.least_seeds, _MOST_SEEDS)
-        if not study.run():
-            raise SystemExit("Time is up. The same command goes on from here.")
-        print(sentence(decision := study.decisions[0]), flush=True)
-        items.append(item_of(pair, decision))
-    taken, usual = exam.Exam(decision.model.first.place._asdict(), items), StudyOptions()
-    is_usual = all(
-        taken.setting[name] == getattr(usual, name) for name in ("dataset", "tokenizer", "budget", "context")
-    )
+    most_seeds = flags.pop("most_seeds")
+    studies = {
+        pair: plan_study([pair.model], StudyOptions.of(flags | {"against": [pair.against]}))
+        for pair in (*PAIRS, *PLACEBOS)
+    }
+    experiment = studies[PAIRS[0]].experiment
+    for study in studies.values():  # one deadline for all
+        study.experiment.limits = replace(experiment.limits)
+    run_studies(studies, most_seeds)
+    if not all(study.decisions for study in studies.values()):
+        raise SystemExit("Some pairs have no result yet. The same command goes on from here.")
+    decisions = {pair: study.decisions[0] for pair, study in studies.items()}
+    print(*map(sentence, decisions.values()), sep="\n")
+    place = decisions[PAIRS[0]].model.first.place
+    items, placebos = ([item_of(pair, decisions[pair]) for pair in pairs] for pairs in (PAIRS, PLACEBOS))
+    taken, usual = exam.Exam(place._asdict(), items, placebos), StudyOptions()
+    is_usual = is_default_study(place.dataset, experiment.grid.budget)
+    is_usual = is_usual and (place.tokenizer, place.context) == (usual.tokenizer, usual.context)
     content = msgspec.json.format(msgspec.json.encode(taken), indent=1) + b"\n"
     out = BOARD if is_usual else experiment.out
     for path in [out / exam.FILE, *([exam.SHIPPED] if is_usual else [])]:

@@ -5,11 +5,11 @@ from typing import Any
 
 from benchmark.api.results import DryRunResult
 from benchmark.board.text_table import Section, TextTable
+from benchmark.budgets import MANY_EPOCHS
 from benchmark.common.formatting import NONE, count, counted, flops
 from benchmark.errors import CellError, UsageError
 from benchmark.planning.plan import Plan, training_runs
 from benchmark.planning.tasks import Train
-from benchmark.stats.ladder import MANY_EPOCHS
 from benchmark.studies.experiment import Experiment
 
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {

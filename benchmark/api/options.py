@@ -36,6 +36,7 @@ from benchmark.scheduling.local import LocalExecutor
 from benchmark.scheduling.scheduler import Limits
 from benchmark.scheduling.slurm import SlurmExecutor
 from benchmark.studies.experiment import Experiment
+from benchmark.studies.sequential import OTHER_MARGIN, STUDY_MARGIN
 from benchmark.tracking.runs import Run
 from benchmark.tracking.sync import Tracker
 
@@ -322,11 +323,15 @@ class StudySetting(ExperimentOptions):
 @dataclass(kw_only=True)
 class StudyOptions(StudySetting):
     against: list[Any] = option([], "a baseline (default: the model that is varied, else the best on valid)", "MODEL")
-    margin: Annotated[float, msgspec.Meta(ge=0, lt=100)] = option(
-        2.0, "the least difference that counts", "PERCENT", parse=lambda value: str(value).removesuffix("%")
+    margin: Annotated[float, msgspec.Meta(ge=0, lt=100)] | None = option(
+        None,
+        f"the least difference that counts (default: {STUDY_MARGIN:g} at the default setting, else {OTHER_MARGIN:g})",
+        "PERCENT",
+        parse=lambda value: str(value).removesuffix("%"),
     )
+    retrain_baselines: bool = option(False, "train the baseline here, though the published board has its seeds")
     ladder: bool = option(False, "also train each model at four sizes")
-    screen: bool = option(False, "only say from valid, in minutes, whether a study is worth it; test is not scored")
+    screen: bool = option(False, "give only the provisional answer, from valid, in minutes; test is not scored")
 
 
 @dataclass(kw_only=True)

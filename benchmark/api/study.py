@@ -15,7 +15,7 @@ from benchmark.board import ladder as ladder_view
 from benchmark.board import recall as recall_view
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section
-from benchmark.budgets import STUDY_DATASET
+from benchmark.budgets import STUDY_DATASET, is_default_study
 from benchmark.common.files import digest, file_stem
 from benchmark.common.formatting import duration
 from benchmark.errors import UsageError
@@ -30,7 +30,8 @@ from benchmark.studies.findings import gather_findings, other_models_tried
 from benchmark.studies.ladder import require_sizable
 from benchmark.studies.report import Findings, comparison_json, write_report
 from benchmark.studies.rounds import Study
-from benchmark.studies.sequential import FIRST_SEEDS
+from benchmark.studies.sequential import FIRST_SEEDS, OTHER_MARGIN, STUDY_MARGIN
+from benchmark.studies.shipped import forget_shipped_seeds, shipped_seeds_serve
 from benchmark.tracking.runs import study_run
 
 _PLAIN_WINDOW = 64
@@ -55,11 +56,15 @@ def study(
     if options.dry_run:
         plan = running.experiment.plan([(task, 1) for task in running.likely_tasks()])
         return dry_run(plan, *_runs_left(running, options))
-    _check_and_estimate(running, options)
-    return _study(running, options)
+    if options.retrain_baselines:
+        forget_shipped_seeds(running.experiment)
+    is_new = _check_and_estimate(running, options)
+    return _study(running, options, provisional=is_new and screening.token_share(running.experiment) < 1)
 
 
 def plan_study(given: Sequence[Model], options: StudyOptions) -> Study:
+    if options.published_baselines and options.retrain_baselines:
+        raise UsageError("--published-baselines and --retrain-baselines are opposites. Leave out one of them.")
     options.seeds = max(FIRST_SEEDS, options.seeds)
     texts = model_texts([*given, *options.against], options.folder)
     typed, options.against = texts[: len(given)], texts[len(given) :]
@@ -70,7 +75,11 @@ def plan_study(given: Sequence[Model], options: StudyOptions) -> Study:
         experiment.grid = replace(experiment.grid, budget=replace(options, window=_PLAIN_WINDOW).allowance)
     reference = against[0] if against and against[0].kind == "neural" else None
     experiment.grid = replace(experiment.grid, reference=reference)
-    return Study(experiment, models, against, options.margin, options.seeds)
+    if not (options.published_baselines or options.retrain_baselines):
+        devices = options.chosen_devices(1) if options.executor == "local" else []
+        experiment.grid = replace(experiment.grid, published_baselines=shipped_seeds_serve(experiment, devices))
+    usual_margin = STUDY_MARGIN if is_default_study(experiment.data.name, experiment.grid.budget) else OTHER_MARGIN
+    return Study(experiment, models, against, usual_margin if options.margin is None else options.margin, options.seeds)
 
 
 def _limited_to_plain_window(experiment: Experiment, tasks: Sequence[Train]) -> Train | None:
@@ -117,14 +126,13 @@ def _default_baselines(models: list[Train], options: StudyOptions) -> list[Train
 
 
 def _screen(running: Study, options: StudyOptions) -> StudyResult | DryRunResult:
-    experiment, models = running.experiment, running.models
-    against = running.against or [built_in_task(running.likely_baseline().model)]
+    experiment, models, against = running.experiment, running.models, running.likely_baselines()
     if options.dry_run:
         return dry_run_of(experiment, experiment.plan(screening.screen_rows(experiment, models, against)))
     with options.tracked(experiment.grid.run_id):
-        found = screening.run_screen(experiment, models, against, options.margin)
+        found = screening.run_screen(experiment, models, against, running.margin_percent)
     warnings = Findings.warnings_of([each.model for each in found])
-    advice = "Nothing was tuned, and test was not scored. For a claim, repeat this without --screen."
+    advice = f"{screening.caveat(experiment)} For a claim, repeat this without --screen."
     answers = [each.sentence() for each in found] + warnings
     answers.append(advice if found else "Time is up. The same command goes on.")
     return StudyResult(
@@ -139,13 +147,24 @@ def _screen(running: Study, options: StudyOptions) -> StudyResult | DryRunResult
     )
 
 
-def _study(running: Study, options: StudyOptions) -> StudyResult:
+def _print_provisional_answer(running: Study) -> None:
+    experiment = running.experiment
+    found = screening.run_screen(experiment, running.models, running.likely_baselines(), running.margin_percent, False)
+    if found:
+        sentences = [each.sentence() for each in found]
+        print("", *sentences, f"{screening.caveat(experiment)} The study goes on.\n", sep="\n", flush=True)
+
+
+def _study(running: Study, options: StudyOptions, provisional: bool) -> StudyResult:
     experiment, first = running.experiment, running.models[0]
     # Whatever could change the answer gives it another folder, so that no study replaces an earlier one.
     versions = [experiment.cells(task, 1)[0].version for task in (*running.models, *running.against)]
-    asked = [versions, len(running.models), options.margin, options.seeds, options.ladder, options.published_baselines]
+    asked = [versions, len(running.models), running.margin_percent, options.seeds, options.ladder]
+    asked.append(experiment.grid.published_baselines)
     name = f"{file_stem(first.name, experiment.data.name)}_{digest(asked)[:8]}"
     with options.tracked(experiment.grid.run_id, group := f"study/{name}") as runs:
+        if provisional:
+            _print_provisional_answer(running)
         finished, findings = running.run(), Findings(running.decisions)
         if finished:
             print("", *findings.verdicts(), "Now for the rest of the report.\n", sep="\n", flush=True)
@@ -153,7 +172,7 @@ def _study(running: Study, options: StudyOptions) -> StudyResult:
         if not finished:
             findings.gaps.append("Time is up, so this is not complete. The same command goes on from here.")
         refresh_board(options.folder)
-        comparisons, evidence = list(map(comparison_json, running.decisions)), _evidence(findings)
+        comparisons, evidence = findings.comparisons(), _evidence(findings)
         report = None
         if running.decisions:
             findings.others_tried = other_models_tried(Store(options.folder), findings.rows)
@@ -185,9 +204,10 @@ def _runs_left(running: Study, options: StudyOptions) -> tuple[int, int]:
     return least + extra, most + extra
 
 
-def _check_and_estimate(running: Study, options: StudyOptions) -> None:
+def _check_and_estimate(running: Study, options: StudyOptions) -> bool:
+    """False if every model has a result already."""
     if not (new := [model for model in running.models if not running.has_begun(model)]):
-        return
+        return False
     import torch
 
     experiment, threads = running.experiment, torch.get_num_threads()
@@ -208,6 +228,7 @@ def _check_and_estimate(running: Study, options: StudyOptions) -> None:
         seconds = checks[0].seconds / experiment.workers
         cost += f": {duration(least * seconds)} to {duration(most * seconds)} at this model's pace"
     print(f"{cost}. If it is stopped, the same command goes on.\n")
+    return True
 
 
 def _evidence(findings: Findings) -> dict[str, list[dict[str, Any]]]:

@@ -11,6 +11,7 @@ from benchmark.records.record import Place
 
 FILE = "exam.json"
 SHIPPED = ROOT / "configs" / FILE
+RIGHT, UNCLEAR, WRONG = "clearly right", "unclear", "clearly wrong"
 
 
 class Item(msgspec.Struct):
@@ -30,33 +31,29 @@ class Item(msgspec.Struct):
     baseline_loss: float
 
     @property
-    def agrees(self) -> bool:
-        return self.percent < 0 if self.expected == "better" else self.verdict not in ("better", "worse")
-
-    @property
-    def is_clearly_wrong(self) -> bool:
-        return self.percent_low > 0 if self.expected == "better" else not self.agrees
+    def outcome(self) -> str:
+        """A difference goes by its interval. A tie is wrong if it is called a win, and right if called equivalent."""
+        if self.expected == "better":
+            return RIGHT if self.percent_high < 0 else WRONG if self.percent_low > 0 else UNCLEAR
+        return {"equivalent": RIGHT, "better": WRONG, "worse": WRONG}.get(self.verdict, UNCLEAR)
 
 
 class Exam(msgspec.Struct):
     setting: dict[str, str]  # the fields of a Place
     items: list[Item]
+    placebos: list[Item] = []  # one model on both sides
 
     def score(self) -> str:
-        differences, nulls = (
-            [item.agrees for item in self.items if item.expected == expected] for expected in ("better", "equivalent")
+        differences, ties = (
+            [item.outcome for item in self.items if item.expected == expected] for expected in ("better", "equivalent")
         )
         sentence = (
-            f"had the published sign on {sum(differences)} of {len(differences)} changes whose effect at scale is "
-            f"known, and called {nulls.count(False)} of {len(nulls)} ties a win."
+            f"was clearly right on {differences.count(RIGHT)} of {len(differences)} changes whose effect at scale is "
+            f"known, unclear on {differences.count(UNCLEAR)} and clearly wrong on {differences.count(WRONG)}. "
+            f"It called {ties.count(WRONG)} of {len(ties)} ties a win."
         )
-        for how, clearly in (
-            ("It was clearly wrong on", True),
-            ("Within its interval, it had the wrong sign on", False),
-        ):
-            failed = [item for item in self.items if not item.agrees and item.is_clearly_wrong == clearly]
-            if failed:
-                sentence += f" {how} {'; '.join(f'{item.kind} ({item.change})' for item in failed)}."
+        if wrong := [f"{item.kind} ({item.change})" for item in self.items if item.outcome == WRONG]:
+            sentence += f" It was wrong on {'; '.join(wrong)}."
         return sentence
 
 
@@ -73,29 +70,27 @@ def quotation(place: Place) -> str:
     if not (exam := read(SHIPPED)):
         return ""
     if exam.setting == place._asdict():
-        return f"In pplboard's exam, studies of this text and size {exam.score()}"
-    return f"This text and size have not taken the exam. Default studies, on {exam.setting['dataset']}, {exam.score()}"
+        return f"In pplboard's exam, a study of this text and size {exam.score()}"
+    return f"This text and size have not taken the exam. A default study, on {exam.setting['dataset']}, {exam.score()}"
 
 
 def section(exam: Exam) -> Section:
-    lines = [
-        [
-            item.change,
-            item.expected,
-            f"{item.percent:+.1f}% ({item.percent_low:+.1f}% to {item.percent_high:+.1f}%)",
-            str(len(item.seed_differences)),
-            item.verdict,
-            "yes" if item.agrees else "no",
-            item.evidence,
-        ]
-        for item in exam.items
-    ]
-    header = ["Change", "At scale", "Change in perplexity here", "Seeds", "Verdict", "Agrees", "Published elsewhere"]
+    def result(item: Item) -> list[str]:
+        change = f"{item.percent:+.1f}% ({item.percent_low:+.1f}% to {item.percent_high:+.1f}%)"
+        return [change, str(len(item.seed_differences)), item.verdict]
+
+    results = ["Change in perplexity here", "Seeds", "Verdict"]
+    lines = [[item.change, item.expected, *result(item), item.outcome, item.evidence] for item in exam.items]
+    table = TextTable(["Change", "At scale", *results, "Outcome", "Published elsewhere"], "llrrlll", lines)
     method = (
-        "Each line is a study, with its 95% interval; below zero, the change is a gain. Many of the true gains are "
-        "under the margin of a verdict, so the sign is scored apart from that. With so few pairs the score is rough: "
-        "a setting that is right 4 times in 5 gets from 7 to 11 of 11. Most of the published figures were read at "
-        "second hand."
+        "Each line is a study, with its 95% interval; below zero, the change is a gain. A difference is clear when its "
+        "interval excludes zero, and its study stops there, though a verdict may need more seeds. With so few pairs "
+        "the score is rough: a setting that is right 4 times in 5 gets from 9 to 15 of 15. Most of the published "
+        "figures were read at second hand."
     )
     opening = f"A study on {exam.setting['dataset']}, at the {exam.setting['budget']} budget, {exam.score()}"
-    return Section([opening, TextTable(header, "llrrlll", lines), method])
+    blocks: list[str | TextTable] = [opening, table, method]
+    if placebos := [[item.change, *result(item)] for item in exam.placebos]:
+        blocks.append("These have the same architecture on both sides, so none should be called better or worse.")
+        blocks.append(TextTable(["Model", *results], "lrrl", placebos))
+    return Section(blocks)

@@ -10,10 +10,11 @@ from benchmark.board.charts import Chart
 from benchmark.board.exports import rounded, whole_means
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section, TextTable
+from benchmark.budgets import MANY_EPOCHS
 from benchmark.common import formatting
 from benchmark.common.formatting import NONE
 from benchmark.records.record import json_safe
-from benchmark.stats.ladder import FEWEST_RUNGS, MANY_EPOCHS, Ladder, Ladders, Multiplier, Ratio, epochs
+from benchmark.stats.ladder import FEWEST_RUNGS, Ladder, Ladders, Multiplier, Ratio, epochs
 from benchmark.stats.rows import Row, to_percent, to_perplexity
 
 _DIGITS = 4  # of a fitted number in JSON

@@ -43,7 +43,7 @@ class DriftCheck:
     def tolerance(self) -> float:
         """In nats."""
         assert self.fresh
-        setting = ("hardware", "precision", "versions", "notes")
+        setting = ("hardware", "precision", "compiled", "versions", "notes")
         alike = all(getattr(self.stored, name) == getattr(self.fresh, name) for name in setting)
         if self.stored.kind == "count" or (alike and self.stored.device == "cpu"):
             return math.log1p(DRIFT_TOLERANCE)

@@ -13,7 +13,7 @@ from benchmark.datamodules.request import DataRequest
 from benchmark.errors import UsageError
 from benchmark.planning.cell import budget_of, stored_task
 from benchmark.planning.mixtures import mixture_task
-from benchmark.planning.plan import Grid, Plan, make_cell, with_inputs
+from benchmark.planning.plan import Grid, Plan, make_cell, request_under, with_inputs
 from benchmark.planning.tasks import Mix
 from benchmark.records.record import Record
 from benchmark.records.store import Store
@@ -27,8 +27,8 @@ def plan_stored_cells(
     groups: dict[DataRequest, list[Record]] = defaultdict(list)
     for record in records:
         if record.data and _can_remake(record, has_gpu):
-            limits = record.allowance.limits
-            groups[DataRequest(record.dataset, record.split, record.tokenizer, data_dir, limits=limits)].append(record)
+            request = DataRequest(record.dataset, record.split, record.tokenizer, data_dir)
+            groups[request_under(budget_of(record), request)].append(record)
     plan, night = Plan(), Grid(command=command, for_others=True)
     for request, group in groups.items():
         try:

@@ -37,7 +37,8 @@ from benchmark.scoring.float64 import lowest_precision
 from benchmark.scoring.scorer import copy_of
 from benchmark.training.build import build_model
 from benchmark.training.config import History, TrainConfig
-from benchmark.training.settings import inherited_settings, resolve_settings
+from benchmark.training.pairing import batches_digest
+from benchmark.training.settings import for_short_run, inherited_settings, resolve_settings
 from benchmark.training.trainer import train, training_precision
 from benchmark.training.tuning import TUNING_SEED, LossOf, Search, Trials, bracket_search, fallback, random_search
 
@@ -46,6 +47,8 @@ _TRAIN_SAMPLE = (20, 1_000)  # places in train, and tokens from each
 
 
 class TrainRun(CellRun):
+    token_share = 1.0  # of the budget's tokens
+
     def run(self) -> Record:
         cell, data, source = self.cell, self.data, self.cell.task.source
         model = self._checked_model()
@@ -135,6 +138,8 @@ class TrainRun(CellRun):
             "train_seconds": history.seconds,
             "curve": history.curve,
             "precision": training_precision(model, self.device),
+            "compiled": history.compiled,
+            "batches": batches_digest(model, self.train, history.tokens, cell.seed),
             "recurrent": model.context_window.recurrent,
             "attends": any(isinstance(module, Attention) for module in model.modules()),
             "outside_data": model.outside_data,
@@ -149,7 +154,7 @@ class TrainRun(CellRun):
         held, folder, tuned_lr = self.cell.task.overrides, self.job.folder, settings["lr"]
         for attempt in itertools.count(1):
             try:
-                model, history = self._fit(settings, self.cell.seed, folder, "training")
+                model, history = self._fit(settings, self.cell.seed, folder, "training", self.token_share)
                 break
             except NotFinite as error:
                 lower = fallback(tuning, settings["lr"]) if error.trained and "lr" not in held else None
@@ -167,19 +172,23 @@ class TrainRun(CellRun):
     def _tune(self, settings: dict[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
         task = self.cell.task
         assert isinstance(task, Train)
-        names = ["lr"] if task.tuning == "lr" else settings
+        share = self.cell.trial_share
+        # A short run reads no text twice, so dropout could only lose there.
+        names = ["lr"] if task.tuning == "lr" else [name for name in settings if share == 1 or name != "dropout"]
         free = {name: settings[name] for name in names if name not in task.overrides}
 
         def search(loss_of: LossOf) -> Search:
-            return bracket_search(free, loss_of) if task.searches else random_search(free, task.trials)
+            return bracket_search(free, loss_of) if task.searches else random_search(free, task.trials, loss_of)
 
         def valid_loss(trial: dict[str, float], folder: Path, number: int) -> float:
-            return self._fit(settings | trial, TUNING_SEED, folder, f"trial {number + 1}")[1].best_loss
+            return self._fit(settings | trial, TUNING_SEED, folder, f"trial {number + 1}", share)[1].best_loss
 
         trials = Trials(self.job.trials_folder)
         best, tuning = trials.run(search, valid_loss, lambda: self.job.report("waiting for a trial", 0))
         if task.tuning == "lr":
             tuning |= {"only_lr": True, "shares_search": self._starts_from_search(task)}
+        if share != 1:
+            tuning |= {"token_share": share}
         method = "search" if task.searches else "random"
         return best, tuning | {"method": method, "dataset": self.cell.place.dataset, "shipped": False}
 
@@ -189,14 +198,17 @@ class TrainRun(CellRun):
         shipped = {} if varied.runs_users_code else shipped_tuning(varied.model, self.cell)
         return shipped.get("dataset") == self.cell.place.dataset or bool(task.start.keys() & {*TUNED_SETTINGS})
 
-    def _fit(self, settings: dict[str, Any], seed: int, folder: Path, stage: str) -> tuple[TrainableModel, History]:
+    def _fit(
+        self, settings: dict[str, Any], seed: int, folder: Path, stage: str, token_share: float
+    ) -> tuple[TrainableModel, History]:
         budget = self.cell.budget
-        model = self._build(settings, seed)
+        tokens = budget.tokens_on(self.data.train.words, len(self.data.train.tokens))
+        model = self._build(for_short_run(settings, token_share), seed)
         assert isinstance(model, TrainableModel)
         config = TrainConfig(
             self.train,
             self.valid.head(budget.valid_tokens) if budget.valid_tokens else self.valid,
-            budget.tokens_on(self.data.train.words, len(self.data.train.tokens)),
+            max(1, round(tokens * token_share)),
             budget.checks,
             seed,
             self.device,
@@ -204,6 +216,7 @@ class TrainRun(CellRun):
             folder,
             self.job.checkpoint_seconds or budget.checkpoint_seconds,
             lambda share: self.job.report(stage, share),
+            full_tokens=tokens,
         )
         return model, train(model, config)
 

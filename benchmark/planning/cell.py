@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from benchmark import __version__
-from benchmark.budgets import BUDGETS, Budget
+from benchmark.budgets import BUDGETS, TRIAL_SHARE, Budget
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.planning.behaviour import behaviour
 from benchmark.planning.configs import shipped_configs
@@ -59,6 +59,15 @@ class Cell:
         details = {"rung": self.budget.rung, "seed": self.seed}
         numbers = "".join(f", {word} {number}" for word, number in details.items() if number)
         return f"{self.task.label} on {self.place.dataset}{numbers}"
+
+    @property
+    def trial_share(self) -> float:
+        """Of the budget's tokens, that each trial of a search takes."""
+        return self.budget.short_share(TRIAL_SHARE, self.data.tokens["train"]) if self.data else 1.0
+
+    @property
+    def trial_work(self) -> float:
+        return self.work / getattr(self.task, "token_share", 1) * self.trial_share
 
     def record(self, status: str, **fields: Any) -> Record:
         known: dict[str, Any] = {

@@ -11,7 +11,7 @@ from benchmark.datamodules.request import SPLITS, DataRequest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import UsageError
 from benchmark.planning.cell import Cell, budget_of
-from benchmark.planning.plan import Grid, Plan, make_cell
+from benchmark.planning.plan import Grid, Plan, make_cell, request_under
 from benchmark.planning.tasks import LimitContext
 from benchmark.records.record import Record
 from benchmark.records.store import Store
@@ -44,8 +44,8 @@ def _data_of(record: Record, data_dir: str | None) -> Prepared:
     assert record.data
     data = find_prepared(record.data.digest)
     if data is None and record.dataset in DATASETS and record.split in SPLITS:
-        limits = record.allowance.limits
-        data = prepare(DataRequest(record.dataset, record.split, record.tokenizer, data_dir, limits=limits))
+        request = DataRequest(record.dataset, record.split, record.tokenizer, data_dir)
+        data = prepare(request_under(record.allowance, request))
     if data is None or data.digest != record.data.digest:
         raise UsageError(
             f"The tokens of {record.dataset} that {record.name} was scored on are no longer in the cache. "

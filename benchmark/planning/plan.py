@@ -1,6 +1,7 @@
 """Lays out a run's cells, and finds which of them the store already holds."""
 
 import itertools
+import math
 import pkgutil
 import uuid
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from benchmark.common.privacy import for_others
 from benchmark.datamodules.corpora import DATASETS
 from benchmark.datamodules.errors import DatasetUnavailable, SplitViolation
 from benchmark.datamodules.prepare import prepare
-from benchmark.datamodules.request import DataRequest, tokenizer_name
+from benchmark.datamodules.request import SUBWORD_TOKENIZERS, DataRequest, tokenizer_name
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError
 from benchmark.planning.behaviour import behaviour
@@ -25,7 +26,7 @@ from benchmark.planning.mixtures import mixture_task
 from benchmark.planning.names import claim_name
 from benchmark.planning.presets import tuned_settings
 from benchmark.planning.staleness import is_current
-from benchmark.planning.tasks import AnyTask, Train
+from benchmark.planning.tasks import AnyTask, Screen, Train
 from benchmark.records import checkpoints
 from benchmark.records.record import TUNED_SETTINGS, Place, Record
 from benchmark.records.store import Store, shipped_record
@@ -83,9 +84,9 @@ class Plan:
 
 def request_under(budget: Budget, request: DataRequest) -> DataRequest:
     """A built-in dataset keeps its whole valid and test, so that its figures compare with others'."""
-    return replace(
-        request, limits=budget.limits, most_held_out=None if request.dataset in DATASETS else budget.most_held_out
-    )
+    most_held_out = None if request.dataset in DATASETS else budget.most_held_out
+    vocab_size = request.vocab_size or (budget.vocab_size if request.tokenizer in SUBWORD_TOKENIZERS else 0)
+    return replace(request, limits=budget.limits, most_held_out=most_held_out, vocab_size=vocab_size or None)
 
 
 def with_inputs(cells: Sequence[Cell]) -> list[Cell]:
@@ -155,6 +156,7 @@ def make_cell(
     # Which baseline a plug-in starts from is known only once it is imported, so all count here.
     tuned = [tuned_settings(baseline, cell) for baseline in built_ins()]
     depends_on = [cell.code, task.choices(), tuned, vars(budget), data.digest, [each.key for each in inputs]]
+    depends_on += [task.token_share] if isinstance(task, Screen) else []
 
     version = digest([task.label, cell.place, data.split_id, SCORER_VERSION, *depends_on, *cell.behaviour])[:32]
     stored = [store.get(cell.slot), shipped_record(cell.slot)] if store else []
@@ -208,13 +210,14 @@ def pending_cells(plan: Plan, store: Store) -> list[Cell]:
             if each.slot in planned and _lacks_weights(each, store):
                 pending.add(each.slot)
     cells = [cell for cell in plan.cells if cell.slot in pending]
-    return sorted(cells, key=lambda cell: (cell.task.kind != "count", -cell.work * (1 + cell.task.trials)))
+    return sorted(cells, key=lambda cell: (cell.task.kind != "count", -cell.work - cell.trial_work * cell.task.trials))
 
 
 def training_runs(cells: Sequence[Cell]) -> int:
-    """About how many models these cells train. The seeds of a row share its trials."""
+    """About how many runs of the budget's length these cells come to. The seeds of a row share its trials."""
     trained = [cell for cell in cells if isinstance(cell.task, Train)]
-    return len(trained) + sum({cell.version: cell.task.trials for cell in trained}.values())
+    runs = sum(cell.task.token_share if isinstance(cell.task, Screen) else 1 for cell in trained)
+    return math.ceil(runs + sum({cell.version: cell.task.trials * cell.trial_share for cell in trained}.values()))
 
 
 def _lacks_weights(cell: Cell, store: Store) -> bool:

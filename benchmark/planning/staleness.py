@@ -4,9 +4,10 @@ import graphlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from benchmark.datamodules.request import SUBWORD_TOKENIZERS
 from benchmark.errors import UsageError
 from benchmark.planning.behaviour import is_same
-from benchmark.planning.cell import Cell
+from benchmark.planning.cell import Cell, budget_of
 from benchmark.planning.presets import tuned_settings
 from benchmark.planning.tasks import task_of
 from benchmark.planning.upgrade import upgraded
@@ -83,4 +84,5 @@ def _outdated(
 
 def _data_place(record: Record) -> tuple[object, ...]:
     held_out_cap = record.data and record.data.held_out_cap
-    return record.dataset, record.split, record.tokenizer, record.allowance.limits, held_out_cap
+    vocab_size = budget_of(record).vocab_size if record.tokenizer in SUBWORD_TOKENIZERS else 0
+    return record.dataset, record.split, record.tokenizer, vocab_size, record.allowance.limits, held_out_cap

@@ -24,6 +24,7 @@ TUNING_LABELS: dict[Tuning, str] = {"search": "tuned", "lr": "tuned-lr"}
 MATCHES = ("flops", "width")
 
 _TUNING_LABEL = re.compile(r"tuned|tuned-lr|tune=\d+")
+_SIZES = {"layers", "expansion", "embedding", "key_share", "value_share"}  # the width is fitted around them
 _USUAL_TRIALS = {"search": 11, "lr": 3}
 _SCORING_EPOCHS, _COUNTING_EPOCHS = 0.2, 0.02  # about what they cost, in epochs of training
 
@@ -126,6 +127,8 @@ class Train(Task, frozen=True):
 
     def code(self, budget: Budget) -> str:
         ids = [each for source in self.sources for each in model_revisions(source, budget.presets)]
+        if self.overrides.keys() & _SIZES and "width" not in self.overrides and not budget.is_recipe:
+            ids.append(revision("sizing"))
         if self.tuning:
             ids.append(revision("tuning"))
         if vectors := self.overrides.get("vectors"):
@@ -189,10 +192,23 @@ class Train(Task, frozen=True):
 class Screen(Train, frozen=True):
     """Trains a model, and scores it on valid alone."""
 
+    token_share: float = 1.0  # of the budget's tokens
+
     runner = "benchmark.pipeline.screen_run:ScreenRun"
 
+    @classmethod
+    def at_share(cls, task: Train, token_share: float) -> Self:
+        return replace(cls.on(task), token_share=token_share)
+
+    @property
+    def label(self) -> str:
+        return self.name if self.token_share == 1 else f"{self.name} with {self.token_share:.0%} of the tokens"
+
+    def work(self, train_tokens: int, budget_tokens: int) -> float:
+        return super().work(train_tokens, budget_tokens) * self.token_share
+
     def record_fields(self) -> dict[str, Any]:
-        return super().record_fields() | {"screen": True}
+        return super().record_fields() | {"screen": True, "token_share": self.token_share}
 
 
 class Recall(Train, frozen=True):
@@ -312,5 +328,5 @@ def task_of(record: Record) -> AnyTask:
     if record.kind == "pretrained":
         return Pretrained(record.model, Source.parse(record.source), record.overrides, record.variant)
     if record.screen:
-        return Screen.of(record)
+        return Screen.at_share(Train.of(record), record.token_share)
     return Train.of(record) if record.recall is None else Recall.of(record)

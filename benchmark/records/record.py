@@ -162,6 +162,8 @@ class Record:
     train_seconds: float | None = None
     hardware: str = ""
     precision: str = ""  # of training
+    compiled: bool = False  # its training steps were
+    batches: str = ""  # a hash of its first batches; two runs that share it read the same rows in the same order
     scoring_precision: str = "fp32"  # the lowest that the model computed in when it was scored
     protocol: dict[str, Any] = field(default_factory=dict)
     trials: int = 0
@@ -196,6 +198,7 @@ class Record:
     context_length: int = 0  # the tokens of context that a trained row was given here
     rung: int = 0  # of a ladder, from 1
     screen: bool = False  # it was scored on valid alone
+    token_share: float = 1.0  # of the budget's tokens, for a screen
     recall: dict[str, Any] | None = None  # of a test of recall: each number of pairs, its accuracy, and the trials
     train_flops: int | None = None
     uncounted_operations: list[str] = field(default_factory=list)  # that `train_flops` leaves out
@@ -238,13 +241,15 @@ class Record:
         parts = [self.model, self.variant, *self.place._replace(split=self.split_id or self.split), f"seed{self.seed}"]
         numbers = {"length": self.context_length, "rung": self.rung}
         parts += [f"{word}{number}" for word, number in numbers.items() if number]
+        parts += [f"share{self.token_share:g}"] if self.token_share != 1 else []
         parts += ["screen"] if self.screen else [] if self.recall is None else ["recall"]
         return f"{file_stem(*parts)[:160]}_{digest(parts)[:8]}"
 
     @property
     def row(self) -> tuple[Any, ...]:
         """What its seeds have in common."""
-        return self.name, *self.place, self.context_length, self.rung, self.screen, self.recall is not None
+        purpose = self.context_length, self.rung, self.screen, self.token_share, self.recall is not None
+        return self.name, *self.place, *purpose
 
     @property
     def input_keys(self) -> list[str]:

@@ -28,13 +28,14 @@ ANY_BUDGET = "any"
 # The code that can change a number. A file under `models/` brings those that it imports from there.
 _SCORING = "common/context_window datamodules/batches pipeline/cell_run pipeline/costs pipeline/decoding"
 _SCORING += " scoring/aggregate scoring/breakdown scoring/scorer"
-_FITTING = f"{_SCORING} pipeline/train_run pipeline/screen_run training/build training/settings"
+_FITTING = f"{_SCORING} pipeline/train_run pipeline/screen_run training/build training/settings training/sizing"
 _TRAINING = f"{_FITTING} budgets training/callbacks training/config training/resume training/trainer"
 _TRAINING += " training/compiling training/pairing models/transformer"
 _CONTROL = f"{_SCORING} pipeline/derived_run pipeline/control_run pipeline/controls pipeline/mixtures"
 SOURCES = {
     "plug-in": f"{_TRAINING} registry/presets models/base/module_adapter models/base/neural pipeline/pretrained_run",
     "layer": f"{_TRAINING} registry/presets models/base/parts",
+    "sizing": "training/build training/settings training/sizing",
     "tuning": "pipeline/train_run training/tuning",
     "recall": "datamodules/recall pipeline/recall_run",
     "mixture": "pipeline/mixtures scoring/aggregate scoring/breakdown",
@@ -91,6 +92,7 @@ def model_revisions(source: Source, presets: str) -> list[str]:
     harness = ["layer", "transformer"] if source.form in PART_FORMS else ["plug-in", "lstm", "transformer"]
     if plugin := plug_in(source):
         harness += plugin.named_baselines()
+        harness += ["sizing"] if plugin.named_baselines() else []
         own = [source.form, plugin.class_name, *plugin.fingerprints()]
     elif source.form == SCRATCH:
         own = scratch_fingerprints(source)

@@ -11,9 +11,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from benchmark.budgets import LAPTOP_DATASETS
+from benchmark.common.files import file_stem
 from benchmark.common.source import Source
+from benchmark.datamodules.storage.cache import cache_root
 from benchmark.errors import UsageError
-from benchmark.hardware import cpu_threads, try_gpu
+from benchmark.hardware import cpu_threads, processor, try_gpu
 from benchmark.pipeline.job import DISK_FULL, Job
 from benchmark.planning.cell import Cell
 from benchmark.scheduling.worker_main import python_command
@@ -54,6 +56,8 @@ class _Worker:
         gpus = [device.removeprefix("cuda:") for device in devices if device.startswith("cuda:")]
         arguments = {"device": f"cuda:{rank}" if gpus else devices[rank], "rank": rank, "world": len(devices)}
         own = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "OMP_NUM_THREADS": str(self.threads)}
+        # Kept between runs. Machines that share a home folder may have processors with other instructions.
+        own["TORCHINDUCTOR_CACHE_DIR"] = str(cache_root() / "compiled" / file_stem(processor()))
         with job.log.open("a") as log:
             return subprocess.Popen(
                 [*python_command("worker_main"), json.dumps(arguments | {"rendezvous": rendezvous})],

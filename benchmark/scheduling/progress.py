@@ -110,7 +110,7 @@ class Progress:
                 self._searched.add(job.cell.version)
         bar.desc = " | ".join(f"{job.cell.label}: {now['stage']} {now['share']:.0%}" for job, now in states.items())
         done = sum(cell.work for cell in self.finished) + sum(job.cell.work * states[job]["share"] for job in running)
-        done += sum(cell.work * self._trials_run(version) for version, cell in self._searches.items())
+        done += sum(cell.trial_work * self._trials_run(version) for version, cell in self._searches.items())
         in_trials = [job.cell.version for job, now in states.items() if now["stage"].startswith("trial")]
         bar.total = self._total(Counter(in_trials))
         if not bar.initial and any(0 < now["share"] < 1 for now in states.values()):
@@ -127,5 +127,5 @@ class Progress:
         total = sum(cell.work for cell in self.cells)
         for version, cell in self._searches.items():
             to_come = max(cell.task.trials - len(self._trials[version]), trials_running.get(version, 0))
-            total += cell.work * (self._trials_run(version) + (0 if version in self._searched else to_come))
+            total += cell.trial_work * (self._trials_run(version) + (0 if version in self._searched else to_come))
         return total

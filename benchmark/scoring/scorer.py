@@ -183,7 +183,8 @@ def copy_of(model: ModelT) -> ModelT:
             memo |= {id(item): item.detach().clone() for item in items if isinstance(item, Tensor) and not item.is_leaf}
             memo |= {id(item): item for item in items if isinstance(item, ModuleType)}
     twin = copy.deepcopy(model, memo)
-    vars(twin).pop("features", None)  # compiled for training, and bound to the original
+    for name in ("features", "linear_loss"):  # compiled for training, and bound to the original
+        vars(twin).pop(name, None)
     for module in twin.modules():
         if isinstance(module, nn.RNNBase):
             module.flatten_parameters()

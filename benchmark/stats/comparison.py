@@ -288,8 +288,17 @@ def _seed_margin(a: Row, b: Row, ours: list[float], theirs: list[float]) -> floa
 
 def are_paired(a: Row, b: Row) -> bool:
     """Whether each seed of one was trained on the rows, and from the random numbers, of that seed of the other."""
-    seeds = [[run.seed for run in row.runs] for row in (a, b)]
-    return a.first.context == "window" and a.seeded and b.seeded and seeds[0] == seeds[1]
+    if not (a.first.context == "window" and a.seeded and b.seeded and len(a.runs) == len(b.runs)):
+        return False
+    return all(
+        ours.seed == theirs.seed and _same_batches(ours, theirs) for ours, theirs in zip(a.runs, b.runs, strict=True)
+    )
+
+
+def _same_batches(a: Record, b: Record) -> bool:
+    if a.batches and b.batches:
+        return a.batches == b.batches
+    return all(a.settings.get(name) == b.settings.get(name) for name in ("row_length", "batch_tokens"))
 
 
 def few_seeds_margin(a: Row, b: Row, tail: float = TAIL, side: str = "test") -> float:

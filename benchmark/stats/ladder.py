@@ -16,7 +16,6 @@ from benchmark.stats.intervals import SEED_SPREAD_FREEDOM, TAIL, moderated_varia
 from benchmark.stats.ranking import Table, gather_series
 from benchmark.stats.rows import Row
 
-MANY_EPOCHS = 4  # from here, repeated text is worth clearly less than fresh (Muennighoff et al., 2023)
 FEWEST_RUNGS = 3  # the fit has three numbers
 _EXPONENTS = np.geomspace(0.01, 2, 150)
 _RESAMPLES = 1000

@@ -34,6 +34,8 @@ def tuning_label(row: Row) -> str:
         label = f"preset, and {trials}" if record.trials else "preset"
     else:
         label = trials if record.trials else ""
+    if tuning.get("token_share"):
+        label += ", on short runs"
     if _carried_over(row):
         label += f", carried over from {tuning['dataset']}"
     if _changed_preset(row):
@@ -178,6 +180,8 @@ def differences(a: Row, b: Row) -> list[tuple[str, str, str]]:
     if (times := ratio(a, b, "train_flops")) and max(times, 1 / times) > SLACK:
         found.append(("training FLOPs", flops(a.mean("train_flops")), flops(b.mean("train_flops"))))
     ours, theirs = _training(a), _training(b)
+    if all("expansion" in row.first.settings for row in (a, b)):
+        ours, theirs = ours | _shape(a), theirs | _shape(b)
     found += [(what, _shown(ours[what]), _shown(theirs[what])) for what in ours if ours[what] != theirs[what]]
     return found
 
@@ -202,6 +206,7 @@ def _training(row: Row) -> dict[str, Any]:
         "positions": _positions(row),
         "short convolution": _convolution(row),
         "starting weights": _starting_weights(row),
+        "precision of training": row.first.precision,
         "precision of scoring": row.first.scoring_precision,
         "optimizer": settings.get("optimizer"),
         "tokens in a batch": settings.get("batch_tokens"),
@@ -213,6 +218,17 @@ def _training(row: Row) -> dict[str, Any]:
         # Before this was a setting, only the models with our own softmax had it.
         "unigram start": settings.get("unigram_start", "softmax" in settings),
     }
+
+
+def _shape(row: Row) -> dict[str, Any]:
+    """What the harness may have changed to match the sizes."""
+    settings = row.first.settings
+    width, has_own_mlp = (
+        settings.get("width", 0),
+        "mlp" not in row.first.parts and not row.first.source.startswith("mlp:"),
+    )
+    shape = {"width": width, "width of the embeddings": settings.get("embedding") or width}
+    return shape | {"width of the MLP": round(settings["expansion"] * width) if has_own_mlp else None}
 
 
 def _batches(row: Row) -> str:
@@ -233,6 +249,8 @@ def _positions(row: Row) -> str:
     alibi = " and ALiBi" if attends and record.settings.get("attention_alibi") else ""
     if record.settings.get("positions") == "learned":
         return f"learned{alibi}"
+    if attends and record.settings.get("positions") == "none" and "heads" in record.settings and not record.recurrent:
+        return "ALiBi" if alibi else "none"
     if attends:
         return f"rotary{alibi}"
     return _NOT_GIVEN

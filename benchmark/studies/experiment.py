@@ -29,7 +29,10 @@ class Experiment:
 
     def cells(self, task: AnyTask, seeds: int) -> list[Cell]:
         """Its own, without their inputs."""
-        return grid_cells(replace(self.grid, tasks=[task], seeds=seeds), self.data, Store(self.out))
+        # Under the `window` context, a published row's further seeds would only undo the pairing.
+        all_seeds = self.grid.published_baselines and self.grid.context != "window"
+        grid = replace(self.grid, tasks=[task], seeds=seeds, published_baselines=all_seeds)
+        return grid_cells(grid, self.data, Store(self.out))
 
     def plan(self, rows: Rows) -> Plan:
         plan = Plan()

@@ -1,4 +1,4 @@
-"""What a study asks once it has its verdict: about recall, a cache, context and scale."""
+"""What a study asks once it has its verdict: about its worth in tokens, recall, a cache, context and scale."""
 
 from collections.abc import Sequence
 
@@ -16,19 +16,30 @@ from benchmark.studies.experiment import Experiment, Rows
 from benchmark.studies.ladder import run_ladder
 from benchmark.studies.report import Findings
 from benchmark.studies.rounds import Study
+from benchmark.studies.worth import second_run, worth_of
 
 
 def gather_findings(study: Study, with_ladder: bool) -> tuple[Findings, bool]:
     """And False if time ran out. A failure here leaves a gap in the report, and the verdict stands."""
     findings = Findings(study.decisions)
-    finished = _add_recall(study, findings) and _add_cache_and_context(study, findings)
+    finished = _add_worth_and_recall(study, findings) and _add_cache_and_context(study, findings)
     return findings, finished and (not with_ladder or _add_ladder(study, findings))
 
 
-def _add_recall(study: Study, findings: Findings) -> bool:
+def _add_worth_and_recall(study: Study, findings: Findings) -> bool:
+    """In one plan, which keeps two workers busy."""
+    experiment = study.experiment
+    seconds = [second_run(experiment, pair[1], each) for pair, each in zip(study.pairs, study.decisions, strict=True)]
     tasks = {task.name: Recall.on(task.untuned()) for task in study.compared if task.kind == "neural"}
-    outcome = study.experiment.run([(task, 1) for task in tasks.values()])
-    findings.gaps += [f"The recall of {record.name} is unknown. {record.cause}" for record in outcome.failures]
+    outcome = experiment.run([(task, 1) for task in (*filter(None, seconds), *tasks.values())])
+    findings.worth = [
+        second and worth_of(experiment, second, each) for second, each in zip(seconds, study.decisions, strict=True)
+    ]
+    for record in outcome.failures:
+        unknown = (
+            f"What the difference from {record.name} is worth" if record.screen else f"The recall of {record.name}"
+        )
+        findings.gaps.append(f"{unknown} is unknown. {record.cause}")
     rows = {row.name: row for row in recall_rows(outcome.records)}
     findings.recall = {name: rows[task.name] for name, task in tasks.items() if task.name in rows}
     return not outcome.unfinished
@@ -47,7 +58,7 @@ def _add_cache_and_context(study: Study, findings: Findings) -> bool:
     rows = [row for row in (*cached, *limited) if not _needs_training(experiment, *row)]
     findings.gaps += dict.fromkeys(
         f"{task.inputs[0].name} has a result here but no weights, so some of its evidence is missing. For that, "
-        "repeat the study in a new --out, without --published-baselines."
+        "repeat the study with --retrain-baselines."
         for task, count in (*cached, *limited)
         if (task, count) not in rows
     )

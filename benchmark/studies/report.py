@@ -1,5 +1,6 @@
 """A study's report: the answer, the evidence, and the command that reproduces it."""
 
+import itertools
 import math
 import shutil
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ from benchmark.stats.rows import Row
 from benchmark.stats.treatment import differences, matched, ratio, tuning_label
 from benchmark.studies import sequential
 from benchmark.studies.sequential import UNSETTLED, Decision
+from benchmark.studies.worth import Worth
 
 _INTERVAL_METHOD = (
     "Quote these intervals: they allow for the study's repeated looks at the result, and so are wider than the board's."
@@ -44,6 +46,7 @@ _COST_METHOD = (
 class Findings:
     decisions: list[Decision]  # one for each model and baseline
     cached: list[Decision | None] = field(default_factory=list)  # the same, with a cache on both sides
+    worth: list[Worth | None] = field(default_factory=list)  # of each decision's difference
     context: ContextCurves | None = None
     carried: list[tuple[Row, Row]] = field(default_factory=list)  # a seed with its state carried, and without
     recall: dict[str, Row] = field(default_factory=dict)  # by the name of the row that was compared
@@ -80,7 +83,17 @@ class Findings:
         return _rows_of(self.decisions)
 
     def verdicts(self) -> list[str]:
-        return [sequential.sentence(each, _has_all_seeds(each, self.decisions)) for each in self.decisions]
+        return [
+            sequential.sentence(each, _has_all_seeds(each, self.decisions))
+            + (f" {worth.sentence(each.baseline.name)}" if worth else "")
+            for each, worth in itertools.zip_longest(self.decisions, self.worth)
+        ]
+
+    def comparisons(self) -> list[dict[str, Any]]:
+        return [
+            comparison_json(each) | (worth.to_json() if worth else {"tokens_to_match": None, "measured_at": None})
+            for each, worth in itertools.zip_longest(self.decisions, self.worth)
+        ]
 
     def answers(self) -> list[str]:
         """A paragraph for each question."""

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 from benchmark.errors import CellError, UsageError
-from benchmark.planning.plan import training_runs
+from benchmark.planning.plan import published_result, training_runs
 from benchmark.planning.selection import distinct
 from benchmark.planning.tasks import AnyTask, LimitContext, Train, built_in_task
 from benchmark.registry.builtin import built_ins
@@ -14,7 +15,7 @@ from benchmark.stats.study_command import study_command
 from benchmark.stats.treatment import confounds, equal_context, excess, more_context
 from benchmark.studies.experiment import Experiment, Rows
 from benchmark.studies.searches import Searches
-from benchmark.studies.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, UNSETTLED, Decision, decide
+from benchmark.studies.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, OTHER_MARGIN, UNSETTLED, Decision, decide
 
 _TRIALS_AT_ONCE = 3
 
@@ -24,7 +25,7 @@ class Study:
     experiment: Experiment
     models: Sequence[Train]
     against: Sequence[Train]  # empty for the built-in model that is best on valid
-    margin_percent: float = 2.0
+    margin_percent: float = OTHER_MARGIN
     least_seeds: int = FIRST_SEEDS
     pairs: list[tuple[Train, Train]] = field(default_factory=list)  # each model with each baseline, as they were tuned
     decisions: list[Decision] = field(default_factory=list)  # so far, one for each pair
@@ -49,7 +50,8 @@ class Study:
         if not self._train(self._first_round()):
             return False
         if not (baselines := self.against):
-            baselines = [min(self._candidates(), key=self._valid_loss)]
+            losses = self._shipped_losses()
+            baselines = [min(self._candidates(), key=lambda task: losses[task.name] or self._valid_loss(task))]
             kind = "neural " if all(task.kind == "neural" for task in self._candidates()) else ""
             print(f"The best {kind}baseline on valid is {baselines[0].model}.")
         tuned = self.searches.tuned
@@ -72,16 +74,16 @@ class Study:
                 break
         return True
 
-    def likely_baseline(self) -> Train:
-        """The best on valid by the shipped searches; without any, the Transformer."""
-        return min(
-            self._candidates(),
-            key=lambda task: (self.searches.shipped_loss(task) or math.inf, task.name != "transformer"),
-        )
+    def likely_baselines(self) -> list[Train]:
+        """Those that were named; or the best on valid by what is shipped; or without that, the Transformer."""
+        if self.against:
+            return list(self.against)
+        losses = self._shipped_losses()
+        return [min(self._candidates(), key=lambda task: (losses[task.name] or math.inf, task.name != "transformer"))]
 
     def likely_tasks(self) -> list[Train]:
         """Those that it will compare, as far as is known before anything is trained."""
-        return [self.searches.tuned(task) for task in (*self.models, *(self.against or [self.likely_baseline()]))]
+        return [self.searches.tuned(task) for task in (*self.models, *self.likely_baselines())]
 
     def runs_left(self) -> tuple[int, int]:
         """About how many training runs are to come, at the least and at the most."""
@@ -131,13 +133,23 @@ class Study:
         tasks = [built_in_task(name) for name in built_ins() if name not in plain]
         if self.experiment.grid.budget.presets != "study" or any(model.kind != "neural" for model in self.models):
             return tasks
-        # At that size Kneser-Ney beats every neural model, and a loss to it would say nothing of an architecture.
+        # A study of an architecture asks about other architectures, and a count model takes no budget.
         neural = [task for task in tasks if task.kind == "neural"]
         return [task for task in neural if self.searches.shipped_loss(task)] or neural
 
+    def _shipped_losses(self) -> dict[str, float | None]:
+        """Each candidate's on valid. Short trials rank models poorly, so the board's whole runs come first."""
+        tasks = self._candidates()
+        boards = {
+            task.name: [record.valid.loss for record in map(published_result, cells) if record and record.valid]
+            for task in tasks
+            if (cells := self.experiment.cells(task, FIRST_SEEDS))
+        }
+        if all(boards.values()):
+            return {name: fmean(losses) for name, losses in boards.items()}
+        return {task.name: self.searches.shipped_loss(task) for task in tasks}
+
     def _valid_loss(self, task: Train) -> float:
-        if loss := self.searches.shipped_loss(task):
-            return loss
         valid = self.experiment.records(task, 1)[0].valid
         return valid.loss if valid else math.inf
 

@@ -1,4 +1,4 @@
-"""A screen: a quick look at valid alone, which says whether a model is worth a study."""
+"""A screen: a provisional answer from valid alone, which says whether a model is worth a study."""
 
 import itertools
 import math
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from benchmark.budgets import SCREEN_SHARE
 from benchmark.common.formatting import counted, perplexity
 from benchmark.errors import CellError
 from benchmark.planning.plan import published_result, result_of
@@ -37,6 +38,8 @@ class Screening:
     def objection(self) -> str:
         if self.model.first.allowance.is_slice:
             return TOO_SHORT
+        if self.model.first.token_share != self.baseline.first.token_share:
+            return "only the neural model's run was cut short"
         if self.model.group != self.baseline.group:
             return "only one of them learns from the text that it scores"
         # The model is untuned, and yet ahead: only its own advantages count against that.
@@ -68,24 +71,34 @@ class Screening:
         return json_safe(names | dict(zip(("percent", "percent_low", "percent_high"), percents, strict=True)) | more)
 
 
+def token_share(experiment: Experiment) -> float:
+    return experiment.grid.budget.short_share(SCREEN_SHARE, len(experiment.data.train.tokens))
+
+
+def caveat(experiment: Experiment) -> str:
+    share = token_share(experiment)
+    short = f"each run took {share:.0%} of the study's tokens, " if share < 1 else ""
+    return f"This answer is provisional: {short}nothing was tuned, and test was not scored."
+
+
 def screen_rows(experiment: Experiment, models: Sequence[Train], against: Sequence[Train]) -> list[tuple[Screen, int]]:
     """What must be trained: the models, and any baseline that is neither stored nor published."""
     tasks = [*models, *(task for task in against if not _stored(experiment, task))]
-    return [(Screen.on(task), experiment.grid.seeds) for task in tasks]
+    return [(_screen_of(experiment, task), experiment.grid.seeds) for task in tasks]
 
 
 def run_screen(
-    experiment: Experiment, models: Sequence[Train], against: Sequence[Train], margin: float
+    experiment: Experiment, models: Sequence[Train], against: Sequence[Train], margin: float, must_finish: bool = True
 ) -> list[Screening]:
-    """Empty if time ran out."""
+    """Empty if time ran out, or if a run failed that need not finish: tuning may still find a rate that works."""
     outcome = experiment.run(screen_rows(experiment, models, against))
-    for record in outcome.failures:
+    for record in outcome.failures if must_finish else ():
         raise CellError(f"The screen stops, since {record.name} is {record.status}: {record.cause}")
-    if outcome.unfinished:
+    if outcome.unfinished or outcome.failures:
         return []
 
     def screened(task: Train) -> list[Record]:
-        return experiment.records(Screen.on(task), experiment.grid.seeds)
+        return experiment.records(_screen_of(experiment, task), experiment.grid.seeds)
 
     # Under the `window` context, further seeds of the baseline would only undo the pairing.
     most = experiment.grid.seeds if experiment.grid.context == "window" else None
@@ -98,8 +111,15 @@ def overall_verdict(screenings: Sequence[Screening]) -> str:
     return next(verdict for verdict in (NOT_PROMISING, UNCLEAR, PROMISING) if verdict in verdicts)
 
 
+def _screen_of(experiment: Experiment, task: Train) -> Screen:
+    """A count model reads all of train, whatever the budget."""
+    return Screen.at_share(task, token_share(experiment) if task.kind == "neural" else 1.0)
+
+
 def _stored(experiment: Experiment, task: Train) -> list[Record]:
-    store = Store(experiment.out)
+    """Its runs of the screen's length. Where that is a study's, those of a study or of the board will do."""
+    store, screen = Store(experiment.out), _screen_of(experiment, task)
+    task = task if screen.token_share == 1 else screen
     found = (result_of(cell, store) or published_result(cell) for cell in experiment.cells(task, MOST_SEEDS))
     records = [record for record in itertools.takewhile(bool, found) if record and record.status == "ok"]
     return records if len(records) >= experiment.grid.seeds or not task.is_seeded else []

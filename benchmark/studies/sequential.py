@@ -24,6 +24,7 @@ from benchmark.stats.treatment import matched
 
 EQUIVALENT, UNSETTLED = "equivalent", "unsettled"
 FIRST_SEEDS, MOST_SEEDS = 2, 24
+STUDY_MARGIN, OTHER_MARGIN = 1.5, 2.0  # percent; docs/study.md takes the first from the exam's ties
 # The seeds' error rate is divided by this. Looks share most of their seeds, so it is less than their number.
 LOOK_CORRECTION = 6
 

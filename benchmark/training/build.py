@@ -1,4 +1,4 @@
-"""Builds a model, and finds the width at which it meets a budget."""
+"""Builds a model, and searches for the width at which it has a given size."""
 
 import contextlib
 import functools
@@ -39,25 +39,29 @@ def parameter_targets(budget: Budget, data: Prepared) -> tuple[int, int]:
     return sum(param.numel() for param in tables.parameters()) + body, body
 
 
-def fitted_width(
-    model_class: type[LanguageModel], settings: dict[str, Any], budget: Budget, data: Prepared
-) -> int | None:
-    """None if its constructor refuses every width that is tried."""
-    name, targets = model_class.width_setting, parameter_targets(budget, data)
+def fitted_sizes(
+    model_class: type[LanguageModel],
+    settings: Mapping[str, Any],
+    vocab_size: int,
+    step: int,
+    excess: Callable[[tuple[int, int]], float],
+    sizes_at: Callable[[int], dict[str, Any]],
+) -> dict[str, Any]:
+    """The sizes at the width whose parameter counts have the least excess. Empty if every width is refused."""
 
     @functools.cache
-    def excess(width: int) -> float | None:
-        counts = parameter_counts(model_class, settings | {name: width}, data.vocab_size)
-        return counts and log_excess(counts, targets)
+    def excess_at(width: int) -> float | None:
+        counts = parameter_counts(model_class, {**settings, **sizes_at(width)}, vocab_size)
+        return counts and excess(counts)
 
     failing: list[int] = []
-    while width := nearest_width(lambda width: None if width in failing else excess(width), budget.width_step):
-        if not fails_to_run(model_class, settings | {name: width}, data.vocab_size):
-            return width
+    while width := nearest_width(lambda width: None if width in failing else excess_at(width), step):
+        if not fails_to_run(model_class, {**settings, **sizes_at(width)}, vocab_size):
+            return sizes_at(width)
         failing.append(width)
         if len(failing) == _MOST_REFUSED_WIDTHS:
             break
-    return next(iter(failing), None)  # the cell that builds it then says why it fails
+    return sizes_at(failing[0]) if failing else {}  # the cell that builds it then says why it fails
 
 
 def parameter_counts(

@@ -23,6 +23,7 @@ class TrainConfig:
     folder: Path | None = None  # for snapshots, and the curve so far
     snapshot_seconds: float = math.inf
     report: Callable[[float], None] = lambda share: None
+    full_tokens: int = 0  # of the run that this is a short version of, if it is one
 
     @property
     def sync_every(self) -> int:
@@ -37,5 +38,6 @@ class History:
     seconds: float = 0.0  # of training alone: scoring and snapshots are not charged to the model
     resumed_at: float = 0.0  # on the performance counter, when that clock last went on
     curve: list[dict[str, Any]] = field(default_factory=list)
+    compiled: bool = False
     best_loss: float = math.inf
     best_weights: dict[str, Any] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -13,13 +14,23 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from benchmark.common.files import digest
+from benchmark.datamodules.batches import Stream, TrainingBatches
+from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.layers.block import Block
 
+_HASHED_STEPS = 4
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 def seed_for(*key: object) -> int:
     return zlib.crc32(repr(key).encode())
+
+
+def batches_digest(model: TrainableModel, text: Stream, tokens: int, seed: int) -> str:
+    """Of the first steps of a run, which another window, batch size or shuffle would change."""
+    batches = TrainingBatches(text, model.batching, model.settings.batch_tokens, tokens, seed)
+    return digest([batch.positions.tolist() for batch in itertools.islice(batches, _HASHED_STEPS)])[:16]
 
 
 def with_paired_weights(build: Callable[[], ModuleT], seed: int) -> ModuleT:

@@ -1,7 +1,7 @@
 """The settings that a cell's model is built with. `check`, the plan and the worker all take them from here."""
 
 import dataclasses
-import math
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,15 +9,16 @@ from benchmark.budgets import BUDGETS, LARGE_CORPUS, Budget
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import DEPTH
 from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.base.stack import StackModel
 from benchmark.models.base.trainable import TrainableModel
 from benchmark.models.transformer import Transformer
 from benchmark.planning.cell import Cell
 from benchmark.planning.presets import tuned_settings
 from benchmark.records.record import TUNED_SETTINGS
 from benchmark.registry.builtin import built_ins
-from benchmark.training.build import fails_to_run, fitted_width, parameter_counts
+from benchmark.training.build import fitted_sizes, log_excess, parameter_counts, parameter_targets
+from benchmark.training.sizing import Baseline, at_baselines_total, at_baselines_width
 
-_SMALL_CHANGE = 1.05  # in parameters outside the embeddings
 _LEAST_ROWS = 4  # in a batch
 
 
@@ -26,6 +27,11 @@ def resolve_settings(model_class: type[LanguageModel], cell: Cell, data: Prepare
     _, inherited = inherited_settings(model_class, cell, data)
     tuned = {name: value for name, value in inherited.items() if value is not None}
     return sized_settings(model_class, _shared_rows(model_class, cell, data) | _chosen(cell), cell.budget, data, tuned)
+
+
+def for_short_run(settings: dict[str, Any], token_share: float) -> dict[str, Any]:
+    """The best rate falls about as the cube root of the tokens (Bjorck et al., 2025), so a short run's is raised."""
+    return settings | {"lr": settings["lr"] * token_share ** (-1 / 3)} if token_share < 1 else settings
 
 
 def _shared_rows(model_class: type[LanguageModel], cell: Cell, data: Prepared) -> dict[str, int]:
@@ -46,12 +52,35 @@ def sized_settings(
     data: Prepared,
     tuned: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
-    """With the width that meets the budget, unless that is a recipe."""
+    """With the sizes that meet the budget, unless that is a recipe or the width is given."""
     settings, name = _starting_settings(model_class, budget, data, tuned) | dict(chosen), model_class.width_setting
-    is_free = name and name not in settings and not budget.is_recipe
-    if is_free and (width := fitted_width(model_class, settings, budget, data)):
-        settings[name] = _shared_width(model_class, chosen, width, budget, data) or width
-    return settings
+    if not name or name in settings or budget.is_recipe:
+        return settings
+    is_stack, kind = issubclass(model_class, StackModel), _baseline_for(model_class, chosen, budget)
+    if kind is None:
+        excess = functools.partial(log_excess, targets=parameter_targets(budget, data))
+        return settings | fitted_sizes(
+            model_class, settings, data.vocab_size, budget.width_step, excess, lambda width: {name: width}
+        )
+    theirs = dataclasses.asdict(kind.Settings()) | sized_settings(kind, {}, budget, data)
+    baseline = Baseline(theirs, *parameter_counts(kind, theirs, data.vocab_size) or (1, 1))
+    ours, sizes = dataclasses.asdict(model_class.Settings()) | settings, None
+    if is_stack:
+        keeps_shape = all(ours[each] == theirs[each] for each in ("layers", "expansion")) and "expansion" not in chosen
+        sizes = at_baselines_width(model_class, settings, baseline, data.vocab_size, mlp_is_free=keeps_shape)
+    table_is_free = is_stack and not ours["embedding"]
+    return settings | (
+        sizes or at_baselines_total(model_class, settings, baseline, data.vocab_size, budget.width_step, table_is_free)
+    )
+
+
+def _baseline_for(model_class: type[LanguageModel], chosen: Mapping[str, Any], budget: Budget) -> Any:
+    """The built-in model whose size it takes. None if it is fitted to the budget's own count."""
+    parent = parent_of(model_class)
+    is_plain = model_class is parent and not chosen
+    if issubclass(model_class, StackModel) and not is_plain:
+        return parent or Transformer
+    return Transformer if budget.matches_transformer and model_class is not Transformer else None
 
 
 def _starting_settings(
@@ -76,40 +105,6 @@ def _starting_settings(
     if budget.window or budget.batch_ratio != 1:
         settings["batch_tokens"] = max(whole["batch_tokens"] * budget.batch_ratio, _LEAST_ROWS * budget.window)
     return settings
-
-
-def _shared_width(
-    model_class: type[LanguageModel], chosen: Mapping[str, Any], width: int, budget: Budget, data: Prepared
-) -> int | None:
-    """The width of the model without the settings and parts that change its size little, so that variants share it."""
-    name, plain_class = model_class.width_setting, getattr(model_class, "without_parts", model_class)
-
-    def whole(kind: type[LanguageModel], settings: Mapping[str, Any], width: int) -> dict[str, Any]:
-        return _starting_settings(kind, budget, data) | {**settings, name: width}
-
-    def size(kind: type[LanguageModel], settings: Mapping[str, Any], width: int) -> float:
-        counts = parameter_counts(kind, whole(kind, settings, width), data.vocab_size)
-        return counts[1] if counts else math.nan
-
-    def is_near(kind: type[LanguageModel], settings: Mapping[str, Any], width: int) -> bool:
-        ratio = (size(kind, settings, width) or 1) / (size(model_class, chosen, width) or 1)
-        return 1 / _SMALL_CHANGE <= ratio <= _SMALL_CHANGE
-
-    kind, kept = model_class, {key: value for key, value in chosen.items() if key not in TUNED_SETTINGS}
-    if not kept and plain_class is model_class:
-        return None
-    for key in list(kept):
-        if is_near(kind, without := {other: kept[other] for other in kept if other != key}, width):
-            kept = without
-    plain = {key: value for key, value in kept.items() if key in plain_class.Settings.__dataclass_fields__}
-    if is_near(plain_class, plain, width):
-        kind, kept = plain_class, plain
-    if size(kind, kept, width) == size(model_class, chosen, width):
-        return None
-    shared = fitted_width(kind, _starting_settings(kind, budget, data) | kept, budget, data)
-    if not shared or not is_near(kind, kept, shared):
-        return None
-    return None if fails_to_run(model_class, whole(model_class, chosen, shared), data.vocab_size) else shared
 
 
 def _chosen(cell: Cell) -> dict[str, Any]:

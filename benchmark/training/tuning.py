@@ -1,4 +1,4 @@
-"""Tunes a model on valid. Every trial has the budget's whole schedule, and a seed that no row of the board has."""
+"""Tunes a model on valid. Every trial has a whole schedule of rates, and a seed that no row of the board has."""
 
 import json
 import math
@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ DROPOUTS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
 _MOST_MOVES = {"lr": 10, "input_scale": 3, "weight_decay": 4, "dropout": len(DROPOUTS)}
 _MOST_ROUNDS = 3
 _WORTH_A_ROUND = 0.02  # nats, or about three times the noise between seeds
+_NOISE = 0.004  # of the loss: twice the spread between two trials whose settings are equally good
 _SMALL_WEIGHT_DECAY = 0.05  # the neighbour of none
 _RANDOM_LR_RANGE = 4  # times above and below the model's own rate
 
@@ -35,11 +36,12 @@ class Search:
     """How far a search has come with the losses at hand."""
 
     trials: list[Settings]  # all that it has asked for; those without a loss can run at once
-    converged: bool = False  # the best learning rate has a worse neighbour on each side
+    best: Settings = field(default_factory=dict)
+    converged: bool = False  # the learning rate of the lowest loss has a worse neighbour on each side
 
 
 def bracket_search(defaults: dict[str, Any], loss_of: LossOf) -> Search:
-    """Moves one setting at a time to its better neighbour, until it has none.
+    """Moves one setting at a time to its best value, unless the gain is within the noise.
 
     The learning rate is the first, and the last if another has moved. If the others gained much, it goes round again.
     """
@@ -54,7 +56,8 @@ def bracket_search(defaults: dict[str, Any], loss_of: LossOf) -> Search:
         for name in [*best, *best.keys() & {"lr"}]:  # where nothing has moved, that asks for no new trial
             if (found := _move(name, best, loss_of, search)) is None:
                 return search
-            best, loss = found
+            search.best, loss = found
+            best = search.best
             if loss == math.inf:
                 return search
             losses.append(loss)
@@ -67,6 +70,8 @@ def _move(name: str, best: Settings, loss_of: LossOf, search: Search) -> tuple[S
     """The best settings along this one, and their loss. None if that needs a trial that has not run."""
     if name == "lr":
         search.converged = False
+    # It looks on past a small gain, since those can add up.
+    path = [best]
     for _ in range(_MOST_MOVES[name]):
         around = [best, *(best | {name: value} for value in _neighbours(name, best[name]))]
         search.trials += [trial for trial in around if trial not in search.trials]
@@ -77,8 +82,15 @@ def _move(name: str, best: Settings, loss_of: LossOf, search: Search) -> tuple[S
         if winner == best:
             search.converged |= name == "lr" and losses[0] < min(losses[1:])  # a model may ignore the rate
             break
-        best = winner
-    return best, min(losses)
+        path.append(best := winner)
+    return _first_within_noise(path, loss_of)
+
+
+def _first_within_noise(trials: list[Settings], loss_of: LossOf) -> tuple[Settings, float]:
+    """The first trial that no other clearly beats, and its loss."""
+    losses = [math.inf if (loss := loss_of(trial)) is None else loss for trial in trials]
+    limit = min(losses) + _NOISE * abs(min(losses))
+    return next((trial, loss) for trial, loss in zip(trials, losses, strict=True) if loss <= limit)
 
 
 def _neighbours(name: str, value: float) -> list[float]:
@@ -88,7 +100,7 @@ def _neighbours(name: str, value: float) -> list[float]:
     return [value / FACTORS[name], value * FACTORS[name]] if value else [_SMALL_WEIGHT_DECAY]
 
 
-def random_search(defaults: dict[str, Any], count: int) -> Search:
+def random_search(defaults: dict[str, Any], count: int, loss_of: LossOf) -> Search:
     """The model's own learning rate and dropout, then quasi-random points that are the same for every model."""
     from scipy.stats import qmc  # slow to import
 
@@ -97,7 +109,8 @@ def random_search(defaults: dict[str, Any], count: int) -> Search:
     for first, second in qmc.Halton(2, seed=0).random(count - 1):
         values = {"lr": defaults.get("lr", 0) * _RANDOM_LR_RANGE ** (2 * first - 1), "dropout": DROPOUTS[-1] * second}
         trials.append({name: float(f"{values[name]:.3g}") for name in names})
-    return Search(trials)
+    lowest = min(trials, key=lambda trial: math.inf if (loss := loss_of(trial)) is None else loss)
+    return Search(trials, _first_within_noise([trials[0], lowest], loss_of)[0])
 
 
 def fallback(tuning: dict[str, Any], lr: float) -> Settings | None:
@@ -194,4 +207,4 @@ class Trials:
             {"settings": trial, "valid_loss": loss if math.isfinite(loss) else None}
             for trial, loss in zip(state.trials, losses, strict=True)
         ]
-        return state.trials[losses.index(min(losses))], {"converged": state.converged, "trials": trials}
+        return state.best, {"converged": state.converged, "best": state.best, "trials": trials}

@@ -40,7 +40,7 @@ class PlainTransformer(nn.Module):
         self,
         vocab_size: int,
         width: int = 256,
-        layers: int = 2,
+        layers: int = 4,
         heads: int = 4,
         dropout: float = 0.1,
         alibi: bool = True,

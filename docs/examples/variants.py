@@ -28,6 +28,26 @@ class GELU(ReLU):
     activation = staticmethod(functional.gelu)
 
 
+class SwiGLU(nn.Module):
+    """Two thirds as wide as the others, which gives it as many parameters."""
+
+    activation = staticmethod(functional.silu)
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        inner = round(4 * width / 3)
+        self.up_proj = nn.Linear(width, 2 * inner, bias=False)
+        self.down_proj = nn.Linear(inner, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value = self.up_proj(x).chunk(2, dim=-1)
+        return self.down_proj(self.activation(gate) * value)
+
+
+class GEGLU(SwiGLU):
+    activation = staticmethod(functional.gelu)
+
+
 class OutputGate(Attention):
     """layer:variants.py:OutputGate, with one gate for each head."""
 
@@ -49,6 +69,17 @@ class QKNorm(Attention):
         return self.query_norm(query), self.key_norm(key), value
 
 
+class Placebo(Attention):
+    """The baseline's attention with its weights drawn afresh. It changes the luck, and nothing else."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.redrawn_proj, self.qkv_proj = nn.Linear(width, self.qkv_proj.out_features, bias=False), None
+
+    def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.redrawn_proj(x).unflatten(2, (3, self.heads, -1)).unbind(2)
+
+
 class NoDecay(nn.Module):
     def __init__(self, heads: int) -> None:
         super().__init__()
@@ -62,7 +93,7 @@ class DeltaNet(DeltaRule):
     """gated-deltanet[mixer=variants.py:DeltaNet,mixer.short_conv=false], since it has a convolution of its own."""
 
     def __init__(self, width: int) -> None:
-        super().__init__(width, heads=2, key_share=0.5, value_share=1.0, conv=4)
+        super().__init__(width, heads=2, key_share=0.5, value_share=1.0, conv=4, skip=True)
         self.decay = NoDecay(self.heads)
 
 
@@ -100,3 +131,30 @@ class ReZero(Transformer):
 
     def make_block(self, layer_idx: int) -> Block:
         return ReZeroBlock(self.make_mixer(layer_idx), self.make_mlp(layer_idx), self.make_conv())
+
+
+class ValueMix(Attention):
+    """Mixes its values with the first block's, by a learnt weight. `first` is a list that the blocks share."""
+
+    def __init__(self, width: int, first: list[Tensor], is_first: bool) -> None:
+        super().__init__(width)
+        self.first, self.share = first, None if is_first else nn.Parameter(torch.tensor(0.5))
+
+    def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        query, key, value = super().project(x)
+        if self.share is None:
+            self.first[:] = [value]
+            return query, key, value
+        return query, key, (1 - self.share) * value + self.share * self.first[0]
+
+
+class ValueResidual(Transformer):
+    def make_mixer(self, layer_idx: int) -> nn.Module:
+        if layer_idx == 0:
+            self.first_values: list[Tensor] = []
+        return ValueMix(self.settings.width, self.first_values, is_first=layer_idx == 0)
+
+    def body(self, x: Tensor, state: None) -> tuple[Tensor, None]:
+        result = super().body(x, state)
+        self.first_values.clear()
+        return result

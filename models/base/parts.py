@@ -17,9 +17,18 @@ from benchmark.models.base.counting import from_narrow_twin, is_only_counted, ma
 from benchmark.models.base.settings import require
 from benchmark.models.base.stack import StackModel
 from benchmark.models.base.trainable import TrainableModel
-from benchmark.models.base.user_layer import LayerFacts, UserLayer, UserMLP, inspect_layer
+from benchmark.models.base.user_layer import (
+    LayerFacts,
+    UserLayer,
+    UserMLP,
+    draw_if_zero,
+    inspect_layer,
+    set_to_zero,
+    survives_zero,
+)
 from benchmark.models.layers.attention import Attention
 from benchmark.models.layers.short_conv import ShortConv
+from benchmark.models.transformer import Transformer
 
 LAYER_WIDTH = re.compile(rf"{WIDTH.pattern}|embed_dim")
 _PARAMETERS = re.compile(r".*(param|group).*")
@@ -72,13 +81,14 @@ class _WithModule(StackModel):
         facts = known[slot] = known.get(slot) or self._inspect(slot)
         materialize(layer, torch.zeros(2, settings.window, settings.width), self.autocast)
         wrapped, zero = wrapper(layer, facts.layout), self.parts[slot].has("zero_output", settings)
+        if zero and not facts.survives_zero:
+            zero, note = False, f"its {slot} starts as it was drawn, since some weights would never learn from zero"
+            self.notes += [] if note in self.notes else [note]
         if isinstance(layer, Attention):
-            layer.rotary &= settings.positions != "learned"
-        if isinstance(layer, Attention) and isinstance(layer.out_proj, nn.Linear):
-            if not zero and not layer.out_proj.weight.is_meta and not layer.out_proj.weight.any():
-                layer.out_proj.reset_parameters()
-            for param in layer.out_proj.parameters() if zero else ():
-                nn.init.zeros_(param)
+            has_rotary = isinstance(self, Transformer)  # in the other models, `none` leaves positions to the mixer
+            layer.rotary &= settings.positions == "rotary" if has_rotary else settings.positions != "learned"
+        if _has_own_output(layer):
+            (set_to_zero if zero else draw_if_zero)(layer.get_submodule("out_proj"))
         elif zero:
             wrapped.start_at_zero(facts, settings.width)
         return wrapped
@@ -86,15 +96,28 @@ class _WithModule(StackModel):
     def _inspect(self, slot: str) -> LayerFacts:
         if is_only_counted():
             return from_narrow_twin(self, "_facts")[slot]
+        build = partial(self.parts[slot].build, self.settings)  # throwaways: a layer may learn from what it reads
+
+        def inspect_on(device: torch.device) -> LayerFacts:
+            facts = inspect_layer(throwaway, x.to(device))
+            last = None if facts.starts_at_zero else facts.last_linear
+            if name := "out_proj" if _has_own_output(throwaway) else last:
+                return facts._replace(survives_zero=survives_zero(build, name, facts.layout, x.to(device)))
+            return facts
+
         with without_side_effects():
-            throwaway = self.parts[slot].build(self.settings)  # a layer may learn from what it reads
-            x = torch.randn(2, self.settings.window, self.settings.width)
-            return self.autocast.on_any_device(throwaway, lambda device: inspect_layer(throwaway, x.to(device)))
+            throwaway, x = build(), torch.randn(2, self.settings.window, self.settings.width)
+            return self.autocast.on_any_device(throwaway, inspect_on)
 
     def penalty(self) -> Tensor | None:
         layers = [part for block in self.blocks for part in (block.mixer, block.mlp) if isinstance(part, UserLayer)]
         losses = [loss for loss in (super().penalty(), *map(UserLayer.take_penalty, layers)) if loss is not None]
         return sum(losses[1:], losses[0]) if losses else None
+
+
+def _has_own_output(layer: nn.Module) -> bool:
+    """Whether it ends in the projection of the baseline's attention."""
+    return isinstance(layer, Attention) and isinstance(layer.out_proj, nn.Linear)
 
 
 @contextlib.contextmanager

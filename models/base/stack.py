@@ -19,7 +19,7 @@ STACK_PRESETS: dict[str, dict[str, Any]] = {
     "smoke": {"lr": 0.02, "batch_tokens": 256},
     "quick": {"lr": 0.012, "weight_decay": 0.2, "dropout": 0.0},
     "quick-large": {"lr": 0.008, "weight_decay": 0.05, "dropout": 0.0},
-    "study": {"lr": 0.02, "weight_decay": 0.1, "dropout": 0.0},
+    "study": {"lr": 0.014, "weight_decay": 0.15, "dropout": 0.0, "layers": 4},
     "long": {
         "lr": 0.01, "weight_decay": 0.4, "dropout": 0.2, "embedding_dropout": 0.1, "layers": 4, "batch_tokens": 4096,
     },

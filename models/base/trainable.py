@@ -27,9 +27,7 @@ _NEVER_DECAYED = ".A_log"  # the rates of a state-space layer, which `transforme
 
 class TrainableModel(LanguageModel):
     recurrent = False
-    shared_presets = {budget: {"negatives": 1536} for budget in ("smoke", "quick", "long")} | {
-        "study": {"negatives": 512}
-    }
+    shared_presets = {budget: {"negatives": 1536} for budget in ("smoke", "quick", "study", "long")}
 
     @dataclass(frozen=True)
     class Settings(LanguageModel.Settings):
@@ -50,7 +48,7 @@ class TrainableModel(LanguageModel):
         negatives: NonNegative[int] = 0  # words drawn for a sampled softmax in each step; 0 trains on the exact one
         exact_share: Rate = 0.05  # the end of training, which takes the exact softmax all the same
         precision: Literal["auto", "bf16", "fp32"] = "auto"  # of training
-        compile: Literal["auto", True, False] = "auto"  # on CUDA, where the run is long enough
+        compile: Literal["auto", True, False] = "auto"  # where the run is long enough to pay for it
 
     settings: Settings
 

@@ -1,5 +1,7 @@
 """Fits a user's mixer or feed-forward block into a block: its state, its auxiliary loss, and a start at zero."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -9,6 +11,7 @@ from benchmark.errors import OutputError
 from benchmark.models.base.language_model import State
 from benchmark.models.base.module_io import Output, StateLayout, call_with_state, is_recurrent, penalty_of
 
+_STEPS_TO_LEARN = 4  # each opens the way through one more weight that starts at zero
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
@@ -16,6 +19,7 @@ class LayerFacts(NamedTuple):
     layout: StateLayout | None
     last_linear: str | None  # the name of the nn.Linear that gives its result, if one does
     starts_at_zero: bool  # by itself; a second zero would then leave both without a gradient
+    survives_zero: bool = True  # with that nn.Linear at zero, all its weights still learn
 
 
 @torch.no_grad()
@@ -31,6 +35,44 @@ def inspect_layer(layer: nn.Module, x: Tensor) -> LayerFacts:
     is_last = is_last and [name for name, _, _ in calls].count(calls[-1][0]) == 1
     start = [y, calls[-1][1]] if is_last else [y]
     return LayerFacts(layout, calls[-1][0] if is_last else None, not all(map(Tensor.any, start)))
+
+
+def survives_zero(build: Callable[[], nn.Module], name: str, layout: StateLayout | None, x: Tensor) -> bool:
+    """Whether each weight that learns from a random start of the nn.Linear `name` still does from a start at zero."""
+    drawn, zeroed = build().to(x.device), build().to(x.device)
+    with contextlib.suppress(Exception):  # a layer that cannot train at all is reported when it is trained
+        draw_if_zero(drawn.get_submodule(name))
+        wanted = _learning_weights(drawn, layout, x)
+        set_to_zero(zeroed.get_submodule(name))
+        return wanted <= _learning_weights(zeroed, layout, x)
+    return True
+
+
+def _learning_weights(layer: nn.Module, layout: StateLayout | None, x: Tensor) -> set[str]:
+    """Those that get a gradient within a few steps. None does if the result is not finite."""
+    learning = set()
+    for _ in range(_STEPS_TO_LEARN):
+        with torch.inference_mode(False), torch.enable_grad():
+            y = call_with_state(layer.train(), x, layout, None).main
+            if not y.isfinite().all():
+                return set()
+            y.backward(torch.randn_like(y))
+        for name, param in layer.named_parameters():
+            if param.grad is not None and (grad := param.grad.to_dense()).any():
+                param.data.add_(grad.sgn(), alpha=-0.01)
+                learning.add(name)
+        layer.zero_grad()
+    return learning
+
+
+def set_to_zero(linear: nn.Module) -> None:
+    for param in linear.parameters():
+        nn.init.zeros_(param)
+
+
+def draw_if_zero(linear: Any) -> None:
+    if not linear.weight.is_meta and not linear.weight.any():
+        linear.reset_parameters()
 
 
 def _checked(layer: nn.Module, output: Output, x: Tensor) -> Output:
@@ -57,8 +99,7 @@ class UserLayer(nn.Module):
         if facts.last_linear is None:
             self.gain = nn.Parameter(torch.full([width], float(facts.starts_at_zero)))
         elif not facts.starts_at_zero:
-            for param in self.layer.get_submodule(facts.last_linear).parameters():
-                nn.init.zeros_(param)
+            set_to_zero(self.layer.get_submodule(facts.last_linear))
 
     def forward(self, x: Tensor, state: State = None) -> Any:
         output = _checked(self.layer, call_with_state(self.layer, x, self.layout, state), x)

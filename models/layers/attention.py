@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmark.models.layers.block import output_projection
+from benchmark.models.layers.compiled import stored
 from benchmark.models.layers.state import State
 
 _ROTARY_BASE = 1000
@@ -79,7 +80,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, visi
         mask = torch.where(visible, query.new_zeros(()) if bias is None else bias.to(query.dtype), -torch.inf)
         if not fused_is_slow:
             return functional.scaled_dot_product_attention(query, key, value, mask)
-    return ((query * query.shape[-1] ** -0.5) @ key.mT + mask).softmax(-1) @ value
+    return ((query * query.shape[-1] ** -0.5) @ key.mT + stored(mask)).softmax(-1) @ value
 
 
 def alibi_bias(heads: int, time: int, keys: int, device: torch.device) -> Tensor:
@@ -99,4 +100,5 @@ def rotary_table(length: int, head_size: int, device: torch.device) -> Tensor:
 def rotate(x: Tensor, table: Tensor) -> Tensor:
     """Turns [batch, time, heads, head_size] by a table of as many positions."""
     cos, sin = table[:, :, None].to(x.dtype)
-    return x * cos + x.roll(x.shape[-1] // 2, -1) * sin
+    first, second = x.chunk(2, dim=-1)
+    return x * cos + torch.cat([second, first], dim=-1) * sin

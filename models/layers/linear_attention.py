@@ -16,6 +16,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmark.models.layers.compiled import is_compiled_for_cpu, stored
+from benchmark.models.optim.precision import compute_dtype
+
 CHUNK = 64
 
 
@@ -34,35 +37,48 @@ def chunked_attention(
     `beta` (the strength of each write) are [batch, heads, time]. `memory` is [batch, heads, key size, value size].
     """
     dtype = torch.promote_types(value.dtype, torch.float32)  # bfloat16 would round away a slow decay
-    query, key, value, log_decay = (part.to(dtype) for part in (query, key, value, log_decay))
-    state = value.new_zeros(*value.shape[:2], key.shape[3], value.shape[3]) if memory is None else memory.to(dtype)
-    outputs = []
+    # The authors' kernels multiply in bfloat16 too. Uncompiled, the casts would cost more than that saves.
+    product_dtype = compute_dtype(value) if is_compiled_for_cpu(value) else dtype
+    chunks = [part.to(dtype).split(chunk, dim=2) for part in (query, key, value, log_decay)]
+    betas = [None] * len(chunks[0]) if beta is None else beta[..., None].to(dtype).split(chunk, dim=2)
+    memory, outputs = None if memory is None else memory.to(dtype), []
     with torch.autocast(value.device.type, enabled=False):
-        for start in range(0, value.shape[2], chunk):
-            part = slice(start, start + chunk)
-            inputs = [each[:, :, part] for each in (query, key, value, log_decay)]
-            output, state = _one_chunk(state, None if beta is None else beta[:, :, part, None].to(dtype), *inputs)
+        for inputs in zip(*chunks, betas, strict=True):
+            output, memory = _one_chunk(*inputs, memory, product_dtype)
             outputs.append(output)
-    return torch.cat(outputs, dim=2), state
+    assert memory is not None
+    return torch.cat(outputs, dim=2), memory
 
 
 def _one_chunk(
-    memory: Tensor, beta: Tensor | None, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    log_decay: Tensor,
+    beta: Tensor | None,
+    memory: Tensor | None,
+    product_dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor]:
+    def product(left: Tensor, right: Tensor) -> Tensor:
+        return (left.to(product_dtype) @ right.to(product_dtype)).to(value.dtype)
+
     time = value.shape[2]
     total = log_decay.cumsum(2)[..., None]
     from_start = total.exp()
     # between[i, j] is what is left at i of a write at j. Masked before exp, where the future would overflow.
-    future = total.new_full((time, time), -torch.inf).triu(1)
+    future = stored(total.new_full((time, time), -torch.inf).triu(1))
     between = (total - total.mT + future).exp()
     if beta is not None:
         # Each write depends on those before it: a triangular system, of which the solver reads the lower part.
-        overlaps = (beta * key) @ key.mT * between
-        wanted = beta * (value - from_start * (key @ memory))
-        value = torch.linalg.solve_triangular(overlaps, wanted, upper=False, unitriangular=True)
-    output = from_start * (query @ memory) + (query @ key.mT * between) @ value
-    to_end = (total[:, :, -1:] - total).exp()
-    return output, from_start[:, :, -1:] * memory + key.mT @ (to_end * value)
+        overlaps = product(beta * key, key.mT) * between
+        wanted = beta * (value if memory is None else value - from_start * product(key, memory))
+        # Transposed, since the solver stores by columns and would otherwise copy both.
+        value = torch.linalg.solve_triangular(overlaps.mT, wanted.mT, upper=True, left=False, unitriangular=True).mT
+    output = product(product(query, key.mT) * between, value)
+    written = product(key.mT, (total[:, :, -1:] - total).exp() * value)
+    if memory is None:
+        return output, written
+    return from_start * product(query, memory) + output, from_start[:, :, -1:] * memory + written
 
 
 class Decay(nn.Module):

@@ -44,6 +44,7 @@ SMALL = {"width": 32, "batch_tokens": 512, "precision": "fp32"}
 FORMS = GOLDEN.parent / "benchmark" / "stored" / "format-1-parts" / "own_models.py"
 OTHER_FORMS = {"plug-in": ["Plain", "factory", "Native", "LongerLSTM", "LongerTransformer"], "layer": ["Stateful"]}
 PARTS = ["layer:FILE:Gated", "mlp:FILE:Projection", "norm:torch.nn:RMSNorm", "optimizer:torch.optim:AdamW"]
+RESIZED = [{"expansion": 0.5}, {"layers": 4}, {"conv": 64}]
 # Settings that no preset uses, so that their code is traced too.
 OPTIONS: dict[str, list[dict[str, Any]]] = json.loads((GOLDEN / "options.json").read_bytes())
 
@@ -101,6 +102,8 @@ def run_traces(every_case: bool = True) -> dict[str, dict[str, Any]]:
         for (name, case), cell in (cells | derived).items():
             traces[name][case] = _trace(store.get(cell.slot))
     traces["tuning"]["search"] = _search()
+    for chosen in RESIZED if every_case else RESIZED[:1]:
+        traces["sizing"][str(chosen)] = _sizes(sources["transformer"], BUDGETS["quick"], chosen)
     return json.loads(json.dumps(traces))
 
 
@@ -128,7 +131,9 @@ def _cases(name: str, source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"{budget}: {preset} preset", undone | presets.get(budget, {}) | settings | small
     for recipe in shipped_configs().values():
         if recipe.source == source:
-            yield f"{RECIPE}: {recipe.model}", recipe.overrides | small | {"embedding": 16, "lr": 2.0}
+            # A run that diverges would differ from one processor to the next.
+            lr = 2.0 if recipe.overrides["optimizer"] == "sgd" else 0.002
+            yield f"{RECIPE}: {recipe.model}", recipe.overrides | small | {"embedding": 16, "lr": lr}
     for settings in OPTIONS.get(name, []):
         yield " ".join(f"{key}={value}" for key, value in settings.items()), small | settings
 
@@ -184,7 +189,7 @@ def _search() -> dict[str, Any]:
     return {"seed": TUNING_SEED, "converged": search.converged, "trials": [list(t.values()) for t in search.trials]}
 
 
-def _sizes(source: Source, budget: Budget) -> dict[str, Any]:
+def _sizes(source: Source, budget: Budget, chosen: dict[str, Any] | None = None) -> dict[str, Any]:
     """Settings at their default are left out, so that adding one costs no result."""
     counted = [field for field in dataclasses.fields(budget) if field.compare]
     allowance = {field.name: value for field in counted if (value := getattr(budget, field.name)) != field.default}
@@ -192,7 +197,7 @@ def _sizes(source: Source, budget: Budget) -> dict[str, Any]:
     defaults = dataclasses.asdict(model_class.Settings())
     for vocab_size, words in CORPUS_SIZES:
         data: Any = SimpleNamespace(vocab_size=vocab_size, train=SimpleNamespace(words=words, tokens=range(words)))
-        settings = sized_settings(model_class, {}, budget, data)
+        settings = sized_settings(model_class, chosen or {}, budget, data)
         with torch.device("meta"):
             parameters = model_class(vocab_size, **settings).parameter_counts()
         changed = {key: value for key, value in settings.items() if value != defaults[key]}

@@ -1,0 +1,66 @@
+"""Gives a model the size of a baseline, as papers do."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from benchmark.models.base.language_model import LanguageModel
+from benchmark.training.build import fails_to_run, fitted_sizes, parameter_counts
+
+_SMALL_CHANGE = 1.05  # in parameters outside the embeddings
+_LEAST_EXPANSION = 0.5  # a narrower MLP is hardly one
+_INNER_STEP = 8  # kernels like multiples of this, and a change of under half a step leaves the MLP as it is
+
+
+class Baseline(NamedTuple):
+    """Its settings, defaults included, and its parameter counts."""
+
+    settings: dict[str, Any]
+    total: int
+    body: int
+
+
+def at_baselines_width(
+    model_class: type[LanguageModel],
+    settings: Mapping[str, Any],
+    baseline: Baseline,
+    vocab_size: int,
+    mlp_is_free: bool,
+) -> dict[str, Any] | None:
+    """The width, and the MLP that makes up the difference in parameters. None if no MLP can."""
+    width, expansion = baseline.settings["width"], baseline.settings["expansion"]
+
+    def body(sizes: Mapping[str, Any]) -> float:
+        counts = parameter_counts(model_class, {**settings, **sizes}, vocab_size)
+        return counts[1] if counts else math.nan
+
+    sizes = {"width": width}
+    own = body(sizes)
+    if mlp_is_free and (per_unit := (body(sizes | {"expansion": 2 * expansion}) - own) / (expansion * width)) > 0:
+        change = _INNER_STEP * round((baseline.body - own) / per_unit / _INNER_STEP)
+        if change and (fitted := expansion + change / width) >= _LEAST_EXPANSION:
+            sizes["expansion"] = fitted
+            own = body(sizes)
+    is_near = 1 / _SMALL_CHANGE <= own / baseline.body <= _SMALL_CHANGE
+    return sizes if is_near and not fails_to_run(model_class, {**settings, **sizes}, vocab_size) else None
+
+
+def at_baselines_total(
+    model_class: type[LanguageModel],
+    settings: Mapping[str, Any],
+    baseline: Baseline,
+    vocab_size: int,
+    step: int,
+    table_is_free: bool,
+) -> dict[str, Any]:
+    """The width that gives the baseline's number of parameters. A wider model keeps the baseline's table, if it can."""
+    table_width = baseline.settings["embedding"] or baseline.settings["width"]
+
+    def sizes_at(width: int) -> dict[str, Any]:
+        keeps_table = table_is_free and width > table_width
+        return {model_class.width_setting: width} | ({"embedding": table_width} if keeps_table else {})
+
+    def excess(counts: tuple[int, int]) -> float:
+        return math.log(max(1, counts[0]) / baseline.total)
+
+    return fitted_sizes(model_class, settings, vocab_size, step, excess, sizes_at)
