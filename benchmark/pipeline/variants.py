@@ -63,7 +63,10 @@ def _fit(match: str, ours: Cell, theirs: Cell, data: Prepared) -> dict[str, int]
     name, their_settings = model_class.width_setting, full_settings(their_class, theirs, data)
     if match == "width":
         return {name: their_settings[their_class.width_setting]}
-    settings, target = full_settings(model_class, ours, data), flops_per_token(their_class, their_settings, data)
+    # With a width given, as the row will have, no other size is fitted.
+    assert isinstance(ours.task, Train)
+    given = dataclasses.replace(ours, task=ours.task.starting_from({name: their_settings[their_class.width_setting]}))
+    settings, target = full_settings(model_class, given, data), flops_per_token(their_class, their_settings, data)
 
     @functools.cache
     def excess(width: int) -> float | None:

@@ -30,8 +30,8 @@ def resolve_settings(model_class: type[LanguageModel], cell: Cell, data: Prepare
 
 
 def for_short_run(settings: dict[str, Any], token_share: float) -> dict[str, Any]:
-    """The best rate falls about as the cube root of the tokens (Bjorck et al., 2025), so a short run's is raised."""
-    return settings | {"lr": settings["lr"] * token_share ** (-1 / 3)} if token_share < 1 else settings
+    """A shorter run does best at a higher rate: 1.4 times as high for an eighth of the default study's tokens."""
+    return settings | {"lr": settings["lr"] * token_share ** (-1 / 6)} if token_share < 1 else settings
 
 
 def _shared_rows(model_class: type[LanguageModel], cell: Cell, data: Prepared) -> dict[str, int]:

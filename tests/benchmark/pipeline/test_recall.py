@@ -46,12 +46,13 @@ def test_a_winner_that_recalls_much_less_is_named(make, seeds, perplexity, accur
 def test_reports_quote_the_published_exam_and_name_what_it_failed():
     taken = exam.read(exam.SHIPPED)
     assert exam.SHIPPED.read_bytes() == (exam.ROOT.parent / "leaderboards" / exam.FILE).read_bytes()
-    assert len(taken.items) == 13 and "this text and size had the published sign on" in exam.quotation(
-        Place(**taken.setting)
-    )
+    assert [len(taken.items), len(taken.placebos)] == [18, 3]
+    assert "this text and size was clearly right on" in exam.quotation(Place(**taken.setting))
     assert "have not taken the exam" in exam.quotation(Place("ptb", "strict", "word", "quick", "window"))
     for item in taken.items:
-        item.percent, item.percent_low, item.verdict = -1.0, -2.0, "equivalent"
-    taken.items[0].percent, taken.items[0].percent_low, taken.items[-1].verdict = 3.0, 1.0, "worse"
-    assert "10 of 11" in taken.score() and "1 of 2 ties" in taken.score()
-    assert "clearly wrong on activations (SwiGLU for ReLU)" in taken.score()
+        item.percent, item.percent_low, item.percent_high, item.verdict = -1.0, -2.0, -0.1, "equivalent"
+    wrong, lucky = taken.items[:2]
+    wrong.percent, wrong.percent_low, wrong.percent_high, lucky.percent_high = 3.0, 1.0, 5.0, 0.5
+    taken.items[-1].verdict = "worse"
+    assert "clearly right on 13 of 15" in taken.score() and "unclear on 1 and clearly wrong on 1" in taken.score()
+    assert "1 of 3 ties" in taken.score() and "wrong on activations (SwiGLU for ReLU)" in taken.score()

@@ -101,6 +101,56 @@ def test_variants_that_differ_little_keep_one_width(lab, estimated_flops):
         assert len({row["width"] for row in rows.values()}) == 1
 
 
+MIXERS = """
+from torch import nn
+
+def Thin(width):
+    return nn.Linear(width, width, bias=False)
+
+def Heavy(width, inner=2.5):
+    return nn.Sequential(nn.Linear(width, round(inner * width)), nn.Linear(round(inner * width), width))
+"""
+
+
+@pytest.mark.parametrize("budget", ["quick", "study"])
+def test_a_mixer_keeps_the_baselines_width_and_the_mlp_makes_up_the_difference(lab, estimated_flops, budget):
+    lab.write("mixers.py", MIXERS)
+    rows = planned("transformer", "layer:mixers.py:Thin", "layer:mixers.py:Heavy", budget=budget)
+    baseline = rows["transformer"]
+    for row in rows.values():
+        assert (row["width"], row["layers"]) == (baseline["width"], baseline["layers"])
+        assert row["non_embedding_parameters"] == pytest.approx(baseline["non_embedding_parameters"], rel=0.01)
+
+
+def test_where_no_mlp_can_the_total_is_matched_and_no_table_grows(lab, estimated_flops):
+    lab.write("mixers.py", MIXERS)
+    others = (
+        "transformer[expansion=0.5]",
+        "mlp:mixers.py:Thin",
+        "layer:mixers.py:Heavy[inner=8.0]",
+        "transformer[layers=2]",
+    )
+    baseline, *rows = planned("transformer", *others, budget="study", tokenizer="bpe").values()
+    for row in rows:
+        assert row["parameters"] == pytest.approx(baseline["parameters"], rel=0.04)
+        assert embeddings(row) <= embeddings(baseline)
+
+
+def embeddings(row):
+    return row["parameters"] - row["non_embedding_parameters"]
+
+
+def test_the_default_study_is_mostly_not_embeddings_and_its_baselines_are_of_one_size(lab, estimated_flops):
+    flags = {"tokenizer": "bpe", "budget": "study", "context": "window", "dry_run": True}
+    baseline, *stacks, lstm = benchmark.run(["transformer", "mamba2", "hybrid", "lstm"], "sotu-1900", **flags).rows
+    assert baseline["layers"] >= 4 and embeddings(baseline) < 0.3 * baseline["parameters"]
+    assert {(row["width"], row["layers"]) for row in stacks} == {(baseline["width"], baseline["layers"])}
+    assert lstm["parameters"] == pytest.approx(baseline["parameters"], rel=0.02)
+
+    [old] = benchmark.run("transformer", "sotu-1900", vocab_size=4096, parameters="66k", tokens="1M", **flags).rows
+    assert [old[name] for name in ("width", "layers", "batch_tokens", "window")] == [64, 2, 1024, 128]
+
+
 def test_widths_can_match_flops_or_stay_as_they_are(lab):
     models = "transformer", "mlp:parts.py:MoE"
     baseline, by_parameters = planned(*models).values()

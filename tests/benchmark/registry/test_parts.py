@@ -48,6 +48,25 @@ class ReZero(Projected):
     def forward(self, x):
         return self.alpha * super().forward(x)
 
+class Gained(benchmark.Attention):
+    def __init__(self, width):
+        super().__init__(width)
+        self.alpha = nn.Parameter(torch.zeros(()))
+
+    def output(self, y, x):
+        return self.alpha * super().output(y, x)
+
+class SharedMatrix(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.down = nn.Linear(2 * width, width, bias=False)
+
+    def forward(self, x):
+        return self.down((x @ self.down.weight).relu().square())
+
+def Normalised(width):
+    return nn.Sequential(nn.Linear(width, width), nn.utils.parametrizations.weight_norm(nn.Linear(width, width)))
+
 class Peeking(Projected):
     def forward(self, x):
         return self.last(x.roll(-1, 1))
@@ -234,3 +253,24 @@ def test_on_a_large_corpus_a_part_keeps_its_name_and_gets_no_more_than_the_basel
         for text in ("layer:parts.py:Gated", "optimizer:parts.py:Signum", "transformer")
     )
     assert layer["short_conv"] == bool(baseline["conv"]) and optimizer["optimizer"] == "Signum"
+
+
+@pytest.mark.parametrize(
+    ("part", "starts_at_zero"),
+    [
+        ("layer:more.py:Gained", False),
+        ("mlp:more.py:SharedMatrix", False),
+        ("mlp:more.py:Normalised", False),
+        ("layer:more.py:ReZero", True),
+        ("layer:more.py:Projected", True),
+    ],
+)
+def test_the_start_at_zero_is_left_out_where_a_weight_would_never_learn(lab, part, starts_at_zero):
+    model = load_class(identify(part)[1])(20, width=16, layers=1, window=8, dropout=0.0, zero_output=True)
+    optimizer, tokens, learning = torch.optim.SGD(model.parameters(), 0.1), torch.arange(16).view(2, 8), set()
+    for _ in range(4):
+        optimizer.zero_grad()
+        model(tokens)[..., 0].mean().neg().backward()
+        learning |= {name for name, param in model.named_parameters() if param.grad.abs().sum() > 0}
+        optimizer.step()
+    assert learning == dict(model.named_parameters()).keys() and bool(model.notes) != starts_at_zero

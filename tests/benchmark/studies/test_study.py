@@ -115,8 +115,7 @@ def test_the_baseline_is_the_best_on_valid_and_is_tuned_too(lab, monkeypatch, un
 
 def test_a_shipped_search_spares_the_baselines_own(lab, monkeypatch, unprobed):
     lab.cli("run", "--model", "rnn", "--context", "window", *lab.data)
-    lab.cli("run", "--model", "rnn", "--context", "window", "--tune", "search", "--out", "search", *lab.data)
-    monkeypatch.setattr("sys.argv", ["tune_presets", "search"])
+    monkeypatch.setattr("sys.argv", ["tune_presets", "--model", "rnn", "--context", "window", *lab.data])
     tune_presets.main()
     presets.shipped_searches.cache_clear()
     lab.cli("leaderboard")

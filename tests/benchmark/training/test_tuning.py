@@ -11,6 +11,7 @@ import pytest
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.errors import CellError
 from benchmark.pipeline import train_run
+from benchmark.planning.presets import best_settings, has_best_lr
 from benchmark.training.tuning import FACTORS, Trials, bracket_search, random_search
 from tests.benchmark.lab import lab_in
 
@@ -40,18 +41,19 @@ def search(loss, folder, start=START, on_wait=None):
 
 
 def test_every_model_gets_its_own_settings_and_then_the_same_points():
-    one, other = (random_search({"lr": lr, "dropout": rate}, 6).trials for lr, rate in ((0.001, 0.1), (10.0, 0.3)))
+    starts = ({"lr": lr, "dropout": rate} for lr, rate in ((0.001, 0.1), (10.0, 0.3)))
+    one, other = (random_search(start, 6, lambda _: None).trials for start in starts)
     assert one[0] == {"lr": 0.001, "dropout": 0.1} and len({trial["lr"] for trial in one}) == 6
     assert [trial["lr"] * 10_000 for trial in one] == pytest.approx([trial["lr"] for trial in other])
     assert [trial["dropout"] for trial in one[1:]] == [trial["dropout"] for trial in other[1:]]
     assert all(2.5 <= trial["lr"] <= 40 and 0 <= trial["dropout"] <= 0.5 for trial in other)
-    assert random_search({"lr": 0.001}, 3).trials == [{"lr": trial["lr"]} for trial in one[:3]]
+    assert random_search({"lr": 0.001}, 3, lambda _: None).trials == [{"lr": trial["lr"]} for trial in one[:3]]
 
 
 def test_a_large_gain_from_a_later_setting_reopens_the_earlier_ones(tmp_path):
     def loss(trial):
         best_rate = 0.04 if trial["dropout"] == 0 else 0.01
-        return 1 + trial["dropout"] + 0.001 * abs(math.log(trial["lr"] / best_rate))
+        return 1 + trial["dropout"] + 0.01 * abs(math.log(trial["lr"] / best_rate))
 
     best, record = search(loss, tmp_path, {"lr": 0.01, "dropout": 0.05})
     assert best == {"lr": 0.04, "dropout": 0.0} and record["converged"]
@@ -62,6 +64,26 @@ def test_the_search_ends_at_the_optimum_with_a_worse_rate_on_each_side(tmp_path)
     assert best == BEST and record["converged"]
     assert [trial["settings"]["lr"] for trial in record["trials"][:6]] == [0.01, 0.005, 0.02, 0.04, 0.08, 0.16]
     assert len({str(trial["settings"]) for trial in record["trials"]}) == len(record["trials"])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_search_never_moves_on_a_gain_within_the_noise(seed, tmp_path):
+    noise = np.random.default_rng(seed)
+    best, record = search(lambda trial: 4 + noise.uniform(0, 0.015), tmp_path)
+    assert best == record["best"] == best_settings(record) == record["trials"][0]["settings"]
+    assert has_best_lr(record)
+
+
+def test_small_gains_that_add_up_move_it_only_as_far_as_they_are_clear(tmp_path):
+    losses = {0.005: 4.1, 0.01: 4.03, 0.02: 4.02, 0.04: 4.01, 0.08: 4.0, 0.16: 4.1}
+    best, record = search(lambda trial: losses[trial["lr"]], tmp_path, {"lr": 0.01})
+    assert best == {"lr": 0.04} and record["converged"]
+
+
+@pytest.mark.parametrize(("gain", "moves"), [(0.01, False), (0.05, True)])
+def test_random_trials_replace_the_models_own_settings_only_by_a_clear_gain(gain, moves):
+    found = random_search({"lr": 0.01}, 3, lambda trial: 4.0 if trial["lr"] == 0.01 else 4.0 - gain)
+    assert (found.best != {"lr": 0.01}) == moves
 
 
 def test_a_search_that_never_finds_a_worse_rate_has_not_converged(tmp_path):
@@ -146,7 +168,7 @@ def test_tuning_is_equal_and_never_sees_test(tmp_path, monkeypatch):
         own = [(loss, settings.lr, settings.dropout) for model, _, settings, loss in runs if model == name]
         seeds = sorted((record for record in records if record.model == name), key=lambda record: record.seed)
         assert len(own) == 3 + 2 and len({run[1:] for run in own}) == 3
-        loss, *best = min(own[:3])
+        loss, *best = min(own[:3])  # at this size the trials lie far apart
         assert all([seed.settings["lr"], seed.settings["dropout"]] == best and seed.trials == 3 for seed in seeds)
         assert loss == min(trial["valid_loss"] for trial in seeds[0].tuning["trials"])
         assert len({loss, seeds[0].valid.loss, seeds[1].valid.loss}) == 3  # the row's seeds are fresh ones
