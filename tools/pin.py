@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.budgets import BUDGETS, RECIPE
+from benchmark.common.files import digest
 from benchmark.common.source import Source
 from benchmark.planning.staleness import stale_keys
 from benchmark.records.store import shipped_records
@@ -30,7 +31,9 @@ def pin_model(name: str, traces: dict[str, Any], old: dict[str, Any], forced: bo
         ids[budget] = before.get("ids", {}).get(budget)
         if forced or reasons or not ids[budget]:
             print(f"{name} ({budget}) gets a new id: {'; '.join(reasons) or ('forced' if forced else 'it is new')}.")
-            ids[budget] = unpinned_id(name, budget)
+            # Forced twice on one source, it must still change.
+            fresh = unpinned_id(name, budget)
+            ids[budget] = digest([fresh, ids[budget]]) if forced else fresh
     kept = {case: trace if case in moved else old.get(case, trace) for case, trace in traces.items()}
     return entry | {"ids": ids}, kept
 

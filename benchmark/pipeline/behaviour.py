@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities.seed import isolate_rng
 
 from benchmark.budgets import Budget
 from benchmark.common.paths import PACKAGE
@@ -32,6 +33,7 @@ def behaviour_of(task: Task, budget: Budget) -> list[float]:
     try:
         with (
             contextlib.suppress(Exception),
+            isolate_rng(include_cuda=False),
             without_side_effects(),
             contextlib.redirect_stderr(io.StringIO()),
             noting_imports(),

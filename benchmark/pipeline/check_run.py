@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import torch
+from pytorch_lightning.utilities.seed import isolate_rng
 
 from benchmark.common.formatting import duration
 from benchmark.datamodules.batches import Stream
@@ -39,6 +40,7 @@ class CheckRun:
         self.refusal: Refused | None = None  # of the untrained model
         self.warnings: list[str] = []  # those found so far, however the run ends
 
+    @isolate_rng(include_cuda=False)
     def run(self) -> str:
         """The report. Raises Refused if a probe fails."""
         data, model_class = self.data, load_class(self.cell.task.source, self.cell.task.parts)

@@ -52,7 +52,8 @@ class RecallRun(CellRun):
             share = float(np.mean(self._accuracy(model.to(self.device), pairs, _VALID)))
             if all(share > trial["accuracy"] for trial in trials):
                 best = model
-            trials.append({"lr": lr, "accuracy": share, "train_loss": float(model.step_loss)})
+            train_loss = None if model.step_loss is None else float(model.step_loss)
+            trials.append({"lr": lr, "accuracy": share, "train_loss": train_loss})
             if share >= _SOLVED:
                 break
         return self._record(best, pairs, trials)

@@ -5,6 +5,8 @@ import dataclasses
 import io
 from typing import Any
 
+from pytorch_lightning.utilities.seed import isolate_rng
+
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.models.base.constructor import DEPTH, without_side_effects
 from benchmark.models.base.language_model import LanguageModel
@@ -28,6 +30,7 @@ def full_settings(model_class: type[LanguageModel], cell: Cell, data: Prepared) 
     return dataclasses.asdict(build_settings(model_class.Settings, settings, cell.task.model))
 
 
+@isolate_rng(include_cuda=False)
 def flops_per_token(model_class: type[LanguageModel], settings: dict[str, Any], data: Prepared) -> float | None:
     """Of training. None if the model does not run with these settings."""
     counts = parameter_counts(model_class, settings, data.vocab_size)

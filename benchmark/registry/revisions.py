@@ -26,8 +26,8 @@ LOCK_FILE = Path(__file__).with_name("revisions.json")
 ANY_BUDGET = "any"
 
 # The code that can change a number. A file under `models/` brings those that it imports from there.
-_SCORING = "common/context_window datamodules/batches pipeline/cell_run pipeline/costs pipeline/decoding"
-_SCORING += " scoring/aggregate scoring/breakdown scoring/scorer"
+_SCORING = "common/context_window datamodules/arrays datamodules/batches pipeline/cell_run pipeline/costs"
+_SCORING += " pipeline/decoding scoring/aggregate scoring/breakdown scoring/scorer"
 _FITTING = f"{_SCORING} pipeline/train_run pipeline/screen_run training/build training/settings training/sizing"
 _TRAINING = f"{_FITTING} budgets training/callbacks training/config training/resume training/trainer"
 _TRAINING += " training/compiling training/pairing models/transformer"

@@ -59,7 +59,8 @@ class TrackLoss(pl.Callback):
         self.batch = batch
 
     def on_before_backward(self, trainer: pl.Trainer, model: Any, loss: Tensor) -> None:
-        self.sum += model.step_loss
+        # Lightning has divided `loss` among the micro-batches.
+        self.sum += loss.detach() * self.config.micro_batches if model.step_loss is None else model.step_loss
         self.count += 1
         if self.batch.step % self.config.sync_every == 0:
             self._require_finite(sum(gather(float(self.sum))))  # so that all the ranks stop at one step

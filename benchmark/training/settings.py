@@ -96,8 +96,8 @@ def _starting_settings(
         named = BUDGETS[budget.presets]  # whose presets for a large corpus are of a larger model
         ratio = budget.size_ratio * named.parameters / named.size_on(data.train.words)[0]
         settings["lr"] = float(f"{whole['lr'] * ratio**-0.25:.2g}")
-        # A plain module keeps a depth of its own, unless it takes the baseline's.
-        for name in filter(DEPTH.fullmatch, whole if parent else list(settings)):
+        # A part keeps a depth of its own. So does a plain module, unless it takes the baseline's.
+        for name in filter(DEPTH.fullmatch, parent.Settings.__dataclass_fields__ if parent else list(settings)):
             layers = whole[name] * ratio ** (1 / 3)
             settings[name] = max(2, 2 * round(layers / 2)) if whole[name] > 1 else max(1, round(layers))
     if budget.window and model_class.takes_budgets_window:

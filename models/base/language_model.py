@@ -12,6 +12,7 @@ from torch import Tensor
 
 from benchmark.common.context_window import ContextWindow
 from benchmark.errors import ModelError
+from benchmark.models.base.pairs import as_batch
 from benchmark.models.base.settings import build_settings, check_ranges
 from benchmark.models.base.weights import fit_buffers, make_contiguous, pack_extra_state, tied_names, unpack_extra_state
 from benchmark.models.layers.state import State
@@ -110,6 +111,7 @@ class LanguageModel(LightningModule):
         self._log_held_out("test_loss", batch)
 
     def _log_held_out(self, name: str, batch: Any) -> None:
+        batch = as_batch(batch, self.global_step, self.current_epoch)
         features, self._carried = self.features(batch.inputs, self._carried if batch.continued else None)
         loss = -self.target_log_probs(features.flatten(0, 1)[batch.scored], batch.targets).float().mean()
         self.log(name, loss, batch_size=len(batch.targets), sync_dist=True)

@@ -80,7 +80,7 @@ class NeuralModel(TrainableModel):
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
-        if isinstance(self.tokens, AdaptiveSoftmax):
+        if isinstance(self.tokens, AdaptiveSoftmax) and hasattr(batch, "targets"):
             self.tokens.prefetch_band_sizes(moved.targets, batch.targets)
         return moved
 

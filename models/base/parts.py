@@ -27,12 +27,14 @@ from benchmark.models.base.user_layer import (
     survives_zero,
 )
 from benchmark.models.layers.attention import Attention
+from benchmark.models.layers.block import Block
 from benchmark.models.layers.short_conv import ShortConv
 from benchmark.models.transformer import Transformer
 
 LAYER_WIDTH = re.compile(rf"{WIDTH.pattern}|embed_dim")
 _PARAMETERS = re.compile(r".*(param|group).*")
 _CONV_SIZE = 4
+_INDEX = "layer_idx"
 
 
 class Part(NamedTuple):
@@ -43,8 +45,12 @@ class Part(NamedTuple):
     def values(self, settings: Any) -> dict[str, Any]:
         return {argument: getattr(settings, name) for argument, name in self.arguments.items()}
 
-    def build(self, settings: Any) -> nn.Module:
-        return self.constructor(settings.width, self.values(settings), settings.window)
+    def build(self, settings: Any, layer_idx: int) -> nn.Module:
+        index = {_INDEX: layer_idx} if self.is_indexed(settings) else {}
+        return self.constructor(settings.width, self.values(settings) | index, settings.window)
+
+    def is_indexed(self, settings: Any) -> bool:
+        return "indexed" in self.switches and self.has("indexed", settings)
 
     def has(self, switch: str, settings: Any) -> bool:
         return getattr(settings, self.switches[switch])
@@ -61,12 +67,19 @@ class LayerModel(StackModel):
 
 class _WithModule(StackModel):
     parts: ClassVar[dict[str, Part]]
+    _layer_idx: int | None = None  # of the block that is being built
 
-    def _build_part(self, slot: str, make_own: Callable[[], nn.Module]) -> nn.Module:
+    def make_block(self, layer_idx: int) -> Block:
+        self._layer_idx = layer_idx
+        block = super().make_block(layer_idx)
+        self._layer_idx = None
+        return block
+
+    def _build_part(self, slot: str, layer_idx: int, make_own: Callable[[], nn.Module]) -> nn.Module:
         """The model's own part is built too, so that every other weight starts as it would have with that."""
         own, self._parts_built = make_own(), getattr(self, "_parts_built", 0) + 1
         with _own_random_numbers(self._parts_built):
-            part = self.parts[slot].build(self.settings)
+            part = self.parts[slot].build(self.settings, layer_idx)
         if isinstance(part, type(own)) and not is_only_counted():
             with _own_random_numbers(self._parts_built):
                 untouched = make_own().state_dict()
@@ -75,10 +88,13 @@ class _WithModule(StackModel):
                     weight.copy_(own.state_dict()[name])
         return part
 
-    def _build_layer(self, slot: str, make_own: Callable[[], nn.Module], wrapper: type[UserLayer]) -> UserLayer:
-        settings, layer = self.settings, self._build_part(slot, make_own)
+    def _build_layer(
+        self, slot: str, layer_idx: int, make_own: Callable[[], nn.Module], wrapper: type[UserLayer]
+    ) -> UserLayer:
+        settings, layer = self.settings, self._build_part(slot, layer_idx, make_own)
         known = vars(self).setdefault("_facts", {})
-        facts = known[slot] = known.get(slot) or self._inspect(slot)
+        kind = slot, layer_idx if self.parts[slot].is_indexed(settings) else 0  # then each block's may be another
+        facts = known[kind] = known.get(kind) or self._inspect(*kind)
         materialize(layer, torch.zeros(2, settings.window, settings.width), self.autocast)
         wrapped, zero = wrapper(layer, facts.layout), self.parts[slot].has("zero_output", settings)
         if zero and not facts.survives_zero:
@@ -93,10 +109,11 @@ class _WithModule(StackModel):
             wrapped.start_at_zero(facts, settings.width)
         return wrapped
 
-    def _inspect(self, slot: str) -> LayerFacts:
+    def _inspect(self, slot: str, layer_idx: int) -> LayerFacts:
         if is_only_counted():
-            return from_narrow_twin(self, "_facts")[slot]
-        build = partial(self.parts[slot].build, self.settings)  # throwaways: a layer may learn from what it reads
+            return from_narrow_twin(self, "_facts")[slot, layer_idx]
+        # Each is thrown away, since a layer may learn from what it reads.
+        build = partial(self.parts[slot].build, self.settings, layer_idx)
 
         def inspect_on(device: torch.device) -> LayerFacts:
             facts = inspect_layer(throwaway, x.to(device))
@@ -132,8 +149,8 @@ def _own_random_numbers(number: int) -> Iterator[None]:
 
 class WithMixer(_WithModule):
     def make_mixer(self, layer_idx: int) -> nn.Module:
-        mixer = self._build_layer("mixer", partial(super().make_mixer, layer_idx), UserLayer)
-        self.recurrent = mixer.layout is not None
+        mixer = self._build_layer("mixer", layer_idx, partial(super().make_mixer, layer_idx), UserLayer)
+        self.recurrent = mixer.layout is not None or (layer_idx > 0 and self.recurrent)
         return mixer
 
     def make_conv(self) -> ShortConv | None:
@@ -144,14 +161,15 @@ class WithMixer(_WithModule):
 
 class WithMLP(_WithModule):
     def make_mlp(self, layer_idx: int) -> nn.Module:
-        mlp = self._build_layer("mlp", partial(super().make_mlp, layer_idx), UserMLP)
+        mlp = self._build_layer("mlp", layer_idx, partial(super().make_mlp, layer_idx), UserMLP)
         require(mlp.layout is None, "A feed-forward block carries no state. Give this one as a mixer, with `layer:`.")
         return mlp
 
 
 class WithNorm(_WithModule):
     def make_norm(self) -> nn.Module:
-        return self._build_part("norm", super().make_norm)
+        layer_idx = self.settings.layers if self._layer_idx is None else self._layer_idx  # the last follows the blocks
+        return self._build_part("norm", layer_idx, super().make_norm)
 
 
 class WithOptimizer(TrainableModel):
@@ -192,7 +210,9 @@ def with_part(base: Any, slot: str, function: Callable[..., Any], label: str, pr
     first = _PARAMETERS if is_optimizer else LAYER_WIDTH
     given = ("lr", "weight_decay") if is_optimizer else ()  # arguments that the harness fills
     constructor, taken = Constructor(function, first), set(base.Settings.__dataclass_fields__)
-    constructor.missing = [name for name in constructor.missing if name not in given]
+    own_index = {_INDEX} & inspect.signature(function).parameters.keys() if not is_optimizer else set()
+    needs_index, switches = own_index & set(constructor.missing), (*switches, "indexed") if own_index else switches
+    constructor.missing = [name for name in constructor.missing if name not in (*given, *own_index)]
     own = {name: default for name, default in constructor.defaults.items() if name not in given}
 
     def setting(name: str, others: set[str]) -> str:
@@ -201,8 +221,9 @@ def with_part(base: Any, slot: str, function: Callable[..., Any], label: str, pr
     shared = {"dropout": "dropout"} if isinstance(own.get("dropout"), float) else {}
     arguments = {name: setting(name, taken) for name in own if name not in shared}
     switch_names = {name: f"{slot}_{name}_on" if name in own else setting(name, taken) for name in switches}
-    # Off by default, since older checkpoints have neither. Every budget switches them on.
+    # Off by default, since older checkpoints have none of them. Every budget switches them on.
     defaults = {arguments[name]: own[name] for name in arguments} | dict.fromkeys(switch_names.values(), False)
+    defaults |= {switch_names["indexed"]: True} if needs_index else {}
     labels = {} if base is LayerModel else {slot: label}
     model = constructor.model_class(base, label if named else base.name, defaults | labels, _MIXINS[slot])
     model.presets = {budget: settings | labels for budget, settings in base.presets.items()}
@@ -217,6 +238,7 @@ def replaced_settings(model_class: Any) -> set[str]:
     """Those of the model's own parts that a user's have replaced, and which so have no effect."""
     parts = getattr(model_class, "parts", {})
     names = {"network", "expansion"} if "mlp" in parts else set()
+    names |= {part.arguments[_INDEX] for part in parts.values() if _INDEX in part.arguments}  # each block gives its own
     if "mixer" in parts and not issubclass(model_class, LayerModel):
         own = model_class.without_parts.Settings.__dataclass_fields__.keys()
         names |= own - StackModel.Settings.__dataclass_fields__.keys() - {"conv"}

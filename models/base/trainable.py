@@ -1,6 +1,7 @@
 """Training by gradient descent: the step, the optimizer and its schedule."""
 
 import collections
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from benchmark.common.context_window import ContextWindow
 from benchmark.models.base.kernels import AutocastIfNeeded
 from benchmark.models.base.language_model import LanguageModel
+from benchmark.models.base.pairs import as_batch
 from benchmark.models.base.settings import NonNegative, Positive, Rate
 from benchmark.models.layers.cross_entropy import linear_cross_entropy
 from benchmark.models.layers.sampled_softmax import Sample, WordSampler, sampled_cross_entropy
@@ -22,6 +24,7 @@ from benchmark.models.optim.muon import MuonAdamW
 from benchmark.models.optim.precision import has_fast_bf16, keep_recurrences_in_float32
 
 _SAMPLING_PAYS_FROM = 2  # words in the vocabulary for each one that is drawn
+_UNBOUNDED_WARMUP = 100  # steps, where the Trainer does not know how many there will be
 _NEVER_DECAYED = ".A_log"  # the rates of a state-space layer, which `transformers` leaves without their mark
 
 
@@ -58,7 +61,9 @@ class TrainableModel(LanguageModel):
         self.autocast = AutocastIfNeeded()
         self.bptt_states: dict[int, State] = {}  # by micro-batch
         self.valid_losses: list[float] = []
+        self.step_loss: Tensor | None = None  # without any penalty; None after a subclass's own `training_step`
         self._progress, self._epoch = 0.0, 0
+        self._is_unbounded = False
         self._started = False
         self._sampler: WordSampler | None = None
         self._sample: Sample | None = None
@@ -88,6 +93,7 @@ class TrainableModel(LanguageModel):
 
     # Under a user's own Trainer, these three do what the harness otherwise does.
     def setup(self, stage: str) -> None:
+        self._take_lr_from_hparams()
         data = getattr(getattr(self.trainer, "datamodule", None), "prepared", None)
         if stage == "fit" and data is not None and not self._started:
             self.start_from(data.unigram_counts, data.tokenizer.pieces)
@@ -125,9 +131,13 @@ class TrainableModel(LanguageModel):
         total = sum(param.numel() for param in self.parameters())
         return total, total - sum(param.numel() for param in self.embedding_parameters())
 
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        self.step_loss = None
+        self._note_progress(batch)
+
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        self._epoch = batch.epoch
-        self._progress = batch.progress if batch.progress is not None else self._trainer_progress()
+        batch = as_batch(batch, self.global_step, self.current_epoch)
+        self._note_progress(batch)
         state = reset_rows(self.bptt_states.get(batch.micro_batch), batch.keep) if batch.continued else None
         features, state = self.features(batch.inputs, state)
         if batch.continued and state is not None:
@@ -139,13 +149,28 @@ class TrainableModel(LanguageModel):
             self._sample = self._sampler.draw(batch.step_targets, [batch.seed, batch.epoch, batch.step], self.device)
         loss = self.loss(features, batch.targets, batch.weight)
         self.step_loss, self._sample = loss.detach(), None
+        if batch.progress is None:  # the harness keeps its own curve
+            self.log("train_loss", self.step_loss, prog_bar=True, batch_size=len(batch.targets))
         penalty = self.penalty()
         return loss if penalty is None else loss + penalty
 
-    def _trainer_progress(self) -> float:
-        return min(1.0, self.global_step / max(1, self.trainer.estimated_stepping_batches))
+    def _note_progress(self, batch: Any) -> None:
+        """Our batches say how much of the budget is spent. A user's Trainer knows its steps, or has no end."""
+        self._epoch = getattr(batch, "epoch", self.current_epoch)
+        if (progress := getattr(batch, "progress", None)) is not None:
+            self._progress, self._is_unbounded = progress, False
+            return
+        steps = self.trainer.estimated_stepping_batches
+        self._is_unbounded = not 0 <= steps < math.inf
+        self._progress = 0.0 if self._is_unbounded else min(1.0, self.global_step / max(1, steps))
+
+    def _take_lr_from_hparams(self) -> None:
+        """That is where Lightning's Tuner puts the rate that it finds."""
+        if (lr := self.hparams.get("lr")) and lr != self.settings.lr:
+            self.settings = dataclasses.replace(self.settings, lr=float(lr))
 
     def configure_optimizers(self) -> Any:
+        self._take_lr_from_hparams()
         settings = self.settings
         if settings.optimizer == "sgd":
             plain, marked = self._by_marks()
@@ -201,7 +226,11 @@ class TrainableModel(LanguageModel):
     def lr_factor(self, progress: float, epoch: int) -> float:
         """A function of the budget spent and the valid losses alone, so a resumed run takes the same rates."""
         settings, losses = self.settings, self.valid_losses
-        factor = min(1.0, 0.1 + 0.9 * progress / settings.warmup) if settings.warmup else 1.0
+        factor = 1.0
+        if self._is_unbounded and settings.warmup:  # with no end to decay to, the rate is then held
+            factor = min(1.0, 0.1 + 0.9 * self.global_step / _UNBOUNDED_WARMUP)
+        elif settings.warmup:
+            factor = min(1.0, 0.1 + 0.9 * progress / settings.warmup)
         match settings.schedule:
             case "linear":
                 return factor * (1 - progress)

@@ -45,6 +45,14 @@ def shifted(case, nats):
 )
 def test_pinning_renews_the_ids_whose_traces_moved(case, nats, forced, renewed, monkeypatch):
     monkeypatch.setattr("tools.pin.unpinned_id", lambda name, budget: "new")
+    before = pinned()["lstm"]["ids"]
     entry, kept = pin_model("lstm", shifted(case, nats), STORED["lstm"], forced)
-    assert {budget for budget, revision in entry["ids"].items() if revision == "new"} == renewed
+    assert {budget for budget, revision in entry["ids"].items() if revision != before[budget]} == renewed
     assert kept == (shifted(case, nats) if renewed else STORED["lstm"])  # small moves never add up
+
+
+def test_each_forced_pin_gives_a_new_id_though_the_source_is_the_same(monkeypatch):
+    first, _ = pin_model("lstm", STORED["lstm"], STORED["lstm"], forced=True)
+    monkeypatch.setattr("tools.pin.pinned", lambda: {"lstm": first})
+    second, _ = pin_model("lstm", STORED["lstm"], STORED["lstm"], forced=True)
+    assert not set(first["ids"].values()) & set(second["ids"].values())

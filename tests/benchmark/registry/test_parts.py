@@ -67,6 +67,14 @@ class SharedMatrix(nn.Module):
 def Normalised(width):
     return nn.Sequential(nn.Linear(width, width), nn.utils.parametrizations.weight_norm(nn.Linear(width, width)))
 
+class Indexed(Projected):
+    def __init__(self, width, layer_idx=0, depth=2):
+        super().__init__(width)
+        self.layer_idx = layer_idx
+
+def NeedsIndex(width, layer_idx):
+    return Indexed(width, layer_idx)
+
 class Peeking(Projected):
     def forward(self, x):
         return self.last(x.roll(-1, 1))
@@ -274,3 +282,26 @@ def test_the_start_at_zero_is_left_out_where_a_weight_would_never_learn(lab, par
         learning |= {name for name, param in model.named_parameters() if param.grad.abs().sum() > 0}
         optimizer.step()
     assert learning == dict(model.named_parameters()).keys() and bool(model.notes) != starts_at_zero
+
+
+@pytest.mark.parametrize(
+    ("part", "indices"),
+    [("layer:more.py:Indexed", [0, 1]), ("mlp:more.py:NeedsIndex", [0, 1]), ("norm:more.py:Indexed", [0, 0, 1, 1, 2])],
+)
+def test_a_part_is_given_its_blocks_index(lab, part, indices):
+    model_class = load_class(identify(part)[1])
+    data = SimpleNamespace(vocab_size=20, train=SimpleNamespace(words=1000))
+    model = model_class(20, **sized_settings(model_class, {}, BUDGETS["smoke"], data))
+    assert [module.layer_idx for module in model.modules() if hasattr(module, "layer_idx")] == indices
+
+
+def test_a_checkpoint_whose_blocks_all_had_one_index_keeps_it(lab):
+    model = load_class(identify("layer:more.py:Indexed")[1])(20, width=16, layer_idx=0, zero_output=True)
+    assert [block.mixer.layer.layer_idx for block in model.blocks] == [0, 0]
+
+
+def test_resizing_a_model_leaves_a_parts_own_depth(lab):
+    data = SimpleNamespace(vocab_size=20, train=SimpleNamespace(words=1000))
+    model_class = load_class(identify("mlp:more.py:Indexed")[1])
+    settings = sized_settings(model_class, {"width": 16}, BUDGETS["quick"].resized(parameters=10**7), data)
+    assert settings["layers"] > 2 and "depth" not in settings

@@ -106,6 +106,7 @@ def test_all_code_that_computes_is_hashed_and_no_other():
     assert files - computing == {
         "budgets.py",
         "common/context_window.py",
+        "datamodules/arrays.py",
         "datamodules/batches.py",
         "datamodules/recall.py",
         "registry/presets.py",
