@@ -14,7 +14,7 @@ from benchmark.registry.revisions import pinned
 _PURPOSES = {
     "smoke": "seconds a cell, on a slice of each split",
     "quick": "minutes a cell on a laptop",
-    "study": "a minute a cell; what a study takes on sotu-1900",
+    "study": "about three minutes a cell; what a study takes on sotu-1900",
     "long": "about an hour a cell on 2 cores",
     "full": "published sizes, on GPUs",
 }

@@ -28,6 +28,12 @@ _SMALL_CELL_BYTES = 6 * 2**30  # an allowance; a cell that runs out beside other
 _SECONDS_IN_MICRO_BATCHES = 60  # before whole batches are tried again; doubled for each attempt
 
 
+def worker_environment(threads: int) -> dict[str, str]:
+    # Compiled code is kept between runs. Machines that share a home folder may have other processors.
+    compiled = cache_root() / "compiled" / file_stem(processor())
+    return ALLOCATOR | dict(os.environ) | {"OMP_NUM_THREADS": str(threads), "TORCHINDUCTOR_CACHE_DIR": str(compiled)}
+
+
 @dataclass(eq=False)
 class _Worker:
     devices: list[str]
@@ -55,16 +61,13 @@ class _Worker:
     def _spawn(self, job: Job, devices: list[str], rank: int, rendezvous: str) -> subprocess.Popen[bytes]:
         gpus = [device.removeprefix("cuda:") for device in devices if device.startswith("cuda:")]
         arguments = {"device": f"cuda:{rank}" if gpus else devices[rank], "rank": rank, "world": len(devices)}
-        own = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "OMP_NUM_THREADS": str(self.threads)}
-        # Kept between runs. Machines that share a home folder may have processors with other instructions.
-        own["TORCHINDUCTOR_CACHE_DIR"] = str(cache_root() / "compiled" / file_stem(processor()))
         with job.log.open("a") as log:
             return subprocess.Popen(
                 [*python_command("worker_main"), json.dumps(arguments | {"rendezvous": rendezvous})],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env=ALLOCATOR | dict(os.environ) | own,
+                env=worker_environment(self.threads) | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)},
                 bufsize=0,
                 start_new_session=True,  # Ctrl-C reaches the runner alone, which then ends its workers
             )
