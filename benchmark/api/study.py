@@ -15,7 +15,7 @@ from benchmark.board import ladder as ladder_view
 from benchmark.board import recall as recall_view
 from benchmark.board.palette import Palette
 from benchmark.board.text_table import Section
-from benchmark.budgets import STUDY_DATASET, is_default_study
+from benchmark.budgets import RUNG_SCALES, STUDY_DATASET, is_default_study
 from benchmark.common.files import digest, file_stem
 from benchmark.common.formatting import duration
 from benchmark.errors import UsageError
@@ -35,7 +35,7 @@ from benchmark.studies.shipped import forget_shipped_seeds, shipped_seeds_serve
 from benchmark.tracking.runs import study_run
 
 _PLAIN_WINDOW = 64
-_LADDER_RUNS = 18  # for each model, in runs of the budget: four at each of the four sizes
+_LADDER_TRIALS = 3  # at each size, before its run
 
 
 def study(
@@ -50,15 +50,17 @@ def study(
     options = StudyOptions.of(flags | {"dataset": dataset})
     if options.screen and options.ladder:
         raise UsageError("A screen never scores test, which a ladder does. Leave out --screen or --ladder.")
+    if options.screen and options.retrain_baselines:
+        raise UsageError("A screen takes the published baseline where it can. Leave out --retrain-baselines.")
     running = plan_study(listed(model), options)
     if options.screen:
         return _screen(running, options)
     if options.dry_run:
         plan = running.experiment.plan([(task, 1) for task in running.likely_tasks()])
         return dry_run(plan, *_runs_left(running, options))
-    if options.retrain_baselines:
-        forget_shipped_seeds(running.experiment)
     is_new = _check_and_estimate(running, options)
+    if options.retrain_baselines or (options.context == "window" and not running.experiment.grid.published_baselines):
+        forget_shipped_seeds(running.experiment, running.likely_baselines())
     return _study(running, options, provisional=is_new and screening.token_share(running.experiment) < 1)
 
 
@@ -200,7 +202,10 @@ def _study(running: Study, options: StudyOptions, provisional: bool) -> StudyRes
 
 def _runs_left(running: Study, options: StudyOptions) -> tuple[int, int]:
     least, most = running.runs_left()
-    extra = _LADDER_RUNS * len(running.likely_tasks()) if options.ladder else 0
+    tasks = running.likely_tasks()
+    runs = 1 + _LADDER_TRIALS * running.experiment.cells(tasks[0], 1)[0].trial_share
+    # A size has that many times the parameters, and the tokens too.
+    extra = round(runs * sum(scale**2 for scale in RUNG_SCALES.values()) * len(tasks)) if options.ladder else 0
     return least + extra, most + extra
 
 

@@ -8,9 +8,11 @@ from typing import Any
 
 from benchmark import __version__
 from benchmark.budgets import BUDGETS, TRIAL_SHARE, Budget
+from benchmark.common.formatting import parse_count
 from benchmark.datamodules.storage.prepared import Prepared
 from benchmark.planning.behaviour import behaviour
 from benchmark.planning.configs import shipped_configs
+from benchmark.planning.model_name import ModelName
 from benchmark.planning.tasks import AnyTask, task_of
 from benchmark.records.record import DataInfo, Place, Record
 from benchmark.registry.revisions import SCORER_VERSION
@@ -103,9 +105,11 @@ def budget_of(record: Record) -> Budget:
     """The budget of a run that would give this result. A recipe takes the longest waits, those of `full`."""
     if record.allowance.is_recipe:
         return BUDGETS["full"].resized(window=record.allowance.window)
-    if named := BUDGETS.get(record.budget):
-        return named.at_rung(record.rung) if record.rung else named
-    return record.allowance
+    name = ModelName.parse(record.budget)
+    if name.model not in BUDGETS:
+        return record.allowance
+    budget = BUDGETS[name.model].resized(**{size: parse_count(value) for size, value in name.settings.items()})
+    return budget.at_rung(record.rung) if record.rung else budget
 
 
 def data_info(data: Prepared) -> DataInfo:

@@ -24,7 +24,10 @@ TUNING_LABELS: dict[Tuning, str] = {"search": "tuned", "lr": "tuned-lr"}
 MATCHES = ("flops", "width")
 
 _TUNING_LABEL = re.compile(r"tuned|tuned-lr|tune=\d+")
-_SIZES = {"layers", "expansion", "embedding", "key_share", "value_share"}  # the width is fitted around them
+_SIZES = {  # settings that change a count of parameters, and so what is fitted
+    *("layers", "expansion", "embedding", "tied", "softmax", "positions", "heads", "conv"),
+    *("key_share", "value_share", "attention_heads", "attention_conv"),
+}
 _USUAL_TRIALS = {"search": 11, "lr": 3}
 _SCORING_EPOCHS, _COUNTING_EPOCHS = 0.2, 0.02  # about what they cost, in epochs of training
 

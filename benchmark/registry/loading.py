@@ -116,8 +116,6 @@ def _with_part(base: type[LanguageModel], source: Source, named: bool) -> Any:
         if source.form == OPTIMIZER:
             raise UsageError(f"{plugin.class_name} must take (params, lr), and have defaults for its other arguments.")
         raise UsageError(wrapper_advice(model_class.constructor, plugin, source.form))
-    if _is_subclass(getattr(model_class, "without_parts", None), LayerModel):
-        model_class.without_parts = Transformer
     return model_class
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from benchmark.common.formatting import NONE, count, counted, flops
+from benchmark.common.source import LAYER, MLP
 from benchmark.records.record import SHARED
 from benchmark.stats.rows import Row
 
@@ -180,7 +181,7 @@ def differences(a: Row, b: Row) -> list[tuple[str, str, str]]:
     if (times := ratio(a, b, "train_flops")) and max(times, 1 / times) > SLACK:
         found.append(("training FLOPs", flops(a.mean("train_flops")), flops(b.mean("train_flops"))))
     ours, theirs = _training(a), _training(b)
-    if all("expansion" in row.first.settings for row in (a, b)):
+    if _is_stack(a) and _is_stack(b):
         ours, theirs = ours | _shape(a), theirs | _shape(b)
     found += [(what, _shown(ours[what]), _shown(theirs[what])) for what in ours if ours[what] != theirs[what]]
     return found
@@ -220,15 +221,19 @@ def _training(row: Row) -> dict[str, Any]:
     }
 
 
+def _is_stack(row: Row) -> bool:
+    return {"norm", "network", "positions"} <= row.first.settings.keys()
+
+
 def _shape(row: Row) -> dict[str, Any]:
     """What the harness may have changed to match the sizes."""
-    settings = row.first.settings
-    width, has_own_mlp = (
-        settings.get("width", 0),
-        "mlp" not in row.first.parts and not row.first.source.startswith("mlp:"),
-    )
-    shape = {"width": width, "width of the embeddings": settings.get("embedding") or width}
-    return shape | {"width of the MLP": round(settings["expansion"] * width) if has_own_mlp else None}
+    settings, width = row.first.settings, row.width or 0
+    is_users_mlp = "mlp" in row.first.parts or row.first.source.startswith(f"{MLP}:")
+    return {
+        "width": width,
+        "width of the embeddings": settings.get("embedding") or width,
+        "width of the MLP": "its own" if is_users_mlp else round(settings.get("expansion", 0) * width),
+    }
 
 
 def _batches(row: Row) -> str:
@@ -249,7 +254,8 @@ def _positions(row: Row) -> str:
     alibi = " and ALiBi" if attends and record.settings.get("attention_alibi") else ""
     if record.settings.get("positions") == "learned":
         return f"learned{alibi}"
-    if attends and record.settings.get("positions") == "none" and "heads" in record.settings and not record.recurrent:
+    is_transformer = record.presets_from == "transformer" and not record.source.startswith(f"{LAYER}:")
+    if attends and is_transformer and record.settings.get("positions") == "none":
         return "ALiBi" if alibi else "none"
     if attends:
         return f"rotary{alibi}"
@@ -270,8 +276,7 @@ def _starting_weights(row: Row) -> str:
     if limit := settings.get("init_range"):
         return f"uniform within {limit:g}"
     switches = [value for name, value in settings.items() if name.endswith("zero_output")]
-    is_stack = {"norm", "network", "positions"} <= settings.keys()
-    return "each block's output at zero" if is_stack and all(switches) else "as each layer draws them"
+    return "each block's output at zero" if _is_stack(row) and all(switches) else "as each layer draws them"
 
 
 def _shown(value: Any) -> str:

@@ -38,8 +38,9 @@ class Screening:
     def objection(self) -> str:
         if self.model.first.allowance.is_slice:
             return TOO_SHORT
-        if self.model.first.token_share != self.baseline.first.token_share:
-            return "only the neural model's run was cut short"
+        ahead, behind = (self.model, self.baseline) if self.difference < 0 else (self.baseline, self.model)
+        if behind.first.token_share < ahead.first.token_share:
+            return f"only the run of {behind.name} was cut short"
         if self.model.group != self.baseline.group:
             return "only one of them learns from the text that it scores"
         # The model is untuned, and yet ahead: only its own advantages count against that.
@@ -77,7 +78,7 @@ def token_share(experiment: Experiment) -> float:
 
 def caveat(experiment: Experiment) -> str:
     share = token_share(experiment)
-    short = f"each run took {share:.0%} of the study's tokens, " if share < 1 else ""
+    short = f"neural models took {share:.0%} of the study's tokens, " if share < 1 else ""
     return f"This answer is provisional: {short}nothing was tuned, and test was not scored."
 
 

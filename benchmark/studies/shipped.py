@@ -1,5 +1,8 @@
 """When a study may take its baseline's seeds from the published board, and so train only the user's model."""
 
+from collections.abc import Sequence
+
+from benchmark.planning.tasks import Train
 from benchmark.records.record import Record
 from benchmark.records.store import Store, shipped_records
 from benchmark.studies.experiment import Experiment
@@ -25,11 +28,11 @@ def shipped_seeds_serve(experiment: Experiment, devices: list[str]) -> bool:
     return ours == precisions
 
 
-def forget_shipped_seeds(experiment: Experiment) -> None:
-    """Removes the copies that an earlier study took, so that they are trained here."""
+def forget_shipped_seeds(experiment: Experiment, baselines: Sequence[Train]) -> None:
+    """Removes the copies that an earlier command took, so that these baselines are trained here."""
     store = Store(experiment.out)
     for record in _of_this_table(experiment, store.load_all()):
-        if record.published:
+        if record.published and any(record.base_model == task.model for task in baselines):
             store.remove(record.slot)
 
 

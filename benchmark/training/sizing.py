@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 from benchmark.models.base.language_model import LanguageModel
 from benchmark.training.build import fails_to_run, fitted_sizes, parameter_counts
 
-_SMALL_CHANGE = 1.05  # in parameters outside the embeddings
+_SMALL_CHANGE = 1.05  # in parameters
+_MOST_BODY = (
+    1.25  # times the baseline's. Beside a large table, a narrower one would otherwise pay for a far larger body
+)
 _LEAST_EXPANSION = 0.5  # a narrower MLP is hardly one
-_INNER_STEP = 8  # kernels like multiples of this, and a change of under half a step leaves the MLP as it is
+_INNER_STEP = 8  # kernels like multiples of this, and a change of under one step leaves the MLP as it is
 
 
 class Baseline(NamedTuple):
@@ -30,18 +33,17 @@ def at_baselines_width(
     """The width, and the MLP that makes up the difference in parameters. None if no MLP can."""
     width, expansion = baseline.settings["width"], baseline.settings["expansion"]
 
-    def body(sizes: Mapping[str, Any]) -> float:
-        counts = parameter_counts(model_class, {**settings, **sizes}, vocab_size)
-        return counts[1] if counts else math.nan
+    def counts(sizes: Mapping[str, Any]) -> tuple[float, float]:
+        return parameter_counts(model_class, {**settings, **sizes}, vocab_size) or (math.nan, math.nan)
 
     sizes = {"width": width}
-    own = body(sizes)
-    if mlp_is_free and (per_unit := (body(sizes | {"expansion": 2 * expansion}) - own) / (expansion * width)) > 0:
-        change = _INNER_STEP * round((baseline.body - own) / per_unit / _INNER_STEP)
+    total, body = counts(sizes)
+    if mlp_is_free and (per_unit := (counts(sizes | {"expansion": 2 * expansion})[1] - body) / (expansion * width)) > 0:
+        change = _INNER_STEP * int((baseline.body - body) / per_unit / _INNER_STEP)
         if change and (fitted := expansion + change / width) >= _LEAST_EXPANSION:
             sizes["expansion"] = fitted
-            own = body(sizes)
-    is_near = 1 / _SMALL_CHANGE <= own / baseline.body <= _SMALL_CHANGE
+            total, body = counts(sizes)
+    is_near = 1 / _SMALL_CHANGE <= body / baseline.body <= _SMALL_CHANGE and total <= _SMALL_CHANGE * baseline.total
     return sizes if is_near and not fails_to_run(model_class, {**settings, **sizes}, vocab_size) else None
 
 
@@ -61,6 +63,6 @@ def at_baselines_total(
         return {model_class.width_setting: width} | ({"embedding": table_width} if keeps_table else {})
 
     def excess(counts: tuple[int, int]) -> float:
-        return math.log(max(1, counts[0]) / baseline.total)
+        return math.log(max(1 / baseline.total, counts[0] / baseline.total, counts[1] / baseline.body / _MOST_BODY))
 
     return fitted_sizes(model_class, settings, vocab_size, step, excess, sizes_at)

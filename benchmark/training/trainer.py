@@ -75,9 +75,10 @@ def _fit(model: TrainableModel, config: TrainConfig, history: History, snapshots
     )
     with contextlib.ExitStack() as stack:
         if shapes := shapes_to_compile(model, batches, device, config.full_tokens or config.tokens):
+            history.compiled = True  # for the snapshots
             # It then draws other masks, and the hooks that pair them would break its graph.
             stack.enter_context(compiled_steps(model, shapes, batches.stateful))
         elif model.settings.row_length and getattr(model.settings, "dropout", 0):
             stack.enter_context(paired_dropout(model, lambda: seeding.seed))
         trainer.fit(model, batches, ckpt_path=snapshots.latest if snapshots and history.step else None)
-    history.compiled = bool(shapes)
+    history.compiled = bool(shapes)  # unless that failed

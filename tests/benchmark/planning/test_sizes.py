@@ -119,7 +119,7 @@ def test_a_mixer_keeps_the_baselines_width_and_the_mlp_makes_up_the_difference(l
     baseline = rows["transformer"]
     for row in rows.values():
         assert (row["width"], row["layers"]) == (baseline["width"], baseline["layers"])
-        assert row["non_embedding_parameters"] == pytest.approx(baseline["non_embedding_parameters"], rel=0.01)
+        assert row["non_embedding_parameters"] == pytest.approx(baseline["non_embedding_parameters"], rel=0.02)
 
 
 def test_where_no_mlp_can_the_total_is_matched_and_no_table_grows(lab, estimated_flops):
@@ -134,6 +134,18 @@ def test_where_no_mlp_can_the_total_is_matched_and_no_table_grows(lab, estimated
     for row in rows:
         assert row["parameters"] == pytest.approx(baseline["parameters"], rel=0.04)
         assert embeddings(row) <= embeddings(baseline)
+
+
+def test_a_larger_table_is_paid_for_and_a_smaller_one_buys_no_far_larger_body(lab, estimated_flops):
+    baseline, untied = planned("transformer", "transformer[tied=false]", budget="study", tokenizer="bpe").values()
+    assert untied["parameters"] == pytest.approx(baseline["parameters"], rel=0.04)
+    baseline, experts = planned("transformer", "mlp:parts.py:MoE").values()
+    assert experts["non_embedding_parameters"] < 1.35 * baseline["non_embedding_parameters"]
+
+
+def test_a_variant_of_another_mixer_keeps_that_baselines_width(lab, estimated_flops):
+    rows = planned("mamba2", "mamba2[value_share=1.5]", budget="study", tokenizer="bpe").values()
+    assert {row["width"] for row in rows} == {128}
 
 
 def embeddings(row):

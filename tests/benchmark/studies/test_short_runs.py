@@ -51,7 +51,9 @@ def lab(tmp_path, monkeypatch, unprobed):
 def test_a_study_answers_provisionally_tunes_on_short_runs_and_says_what_the_gap_is_worth(lab, capsys):
     result = benchmark.study("mine.py:Blind", against="rnn", **DATA)
     output = capsys.readouterr().out
-    assert output.index("not promising") < output.index("is provisional: each run took 25%") < output.index("Trial 1")
+    assert (
+        output.index("not promising") < output.index("is provisional: neural models took 25%") < output.index("Trial 1")
+    )
     mine = [(config.tokens, model.settings.lr) for model, config in lab.runs if model.name == "Blind"]
     record = next(record for record in lab.records() if record.model == "Blind")
     assert [tokens for tokens, _ in mine] == [TOKENS // 4] * 2 + [TOKENS // 8] * record.trials + [TOKENS] * 2

@@ -20,11 +20,19 @@ def shares(model_class, **settings):
     return [count / target for count, target in zip(counts, parameter_targets(BUDGETS["quick"], PTB), strict=True)]
 
 
-@pytest.mark.parametrize("model_class", [FeedForward, LSTM, Transformer])
+@pytest.mark.parametrize("model_class", [FeedForward, LSTM])
 @pytest.mark.parametrize("layers", [1, 2, 3])
 def test_depth_does_not_change_the_parameters_outside_the_embeddings(model_class, layers):
     total, body = shares(model_class, layers=layers)
     assert body == pytest.approx(1, abs=0.05) and 0.6 <= total <= 1.15
+
+
+@pytest.mark.parametrize("layers", [1, 3, 6])
+def test_a_transformer_of_another_depth_is_no_larger_and_nearly_as_large(layers):
+    total, body = (
+        ours / usual for ours, usual in zip(shares(Transformer, layers=layers), shares(Transformer), strict=True)
+    )
+    assert total < 1.03 and body < 1.33 and (total > 0.97 or body > 1.17)
 
 
 def test_a_light_body_is_widened_only_until_the_total_reaches_its_limit():
