@@ -13,10 +13,11 @@ import numpy as np
 
 from benchmark.board import exam
 from benchmark.board.text_table import TextTable
+from benchmark.budgets import STUDY_DATASET
 from benchmark.records.record import DataInfo, Record, Score
 from benchmark.stats.comparison import BETTER, WORSE
 from benchmark.stats.intervals import SEED_SPREAD
-from benchmark.studies.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, Decision, decide
+from benchmark.studies.sequential import EQUIVALENT, FIRST_SEEDS, MOST_SEEDS, STUDY_MARGIN, Decision, decide
 
 NEAR_TWINS = ("activations", "gates", "norms")  # the kinds of change that leave a model nearly as it was
 _SMALL = 3.0  # percent
@@ -27,7 +28,7 @@ class Scenario:
     percent: float = 0.0  # the model's true change in perplexity from each rival's
     near_twin: bool = True
     noisier: float = 1.0  # times the measured noise between seeds
-    margin: float = 2.0
+    margin: float = STUDY_MARGIN
     rivals: int = 1
     context: str = "window"  # under any other, seeds are not paired
 
@@ -73,8 +74,8 @@ def _records(losses: np.ndarray, lengths: np.ndarray, context: str) -> list[Reco
     data = DataInfo(digest="", text_digest="", vocab_size=2, lossless=False, unknown_rate=0.0)
     records = []
     for seed, nats in enumerate(losses * lengths):
-        record = Record(key="", model="", dataset="", split="", tokenizer="", budget="study", status="ok", data=data)
-        record.seed, record.context = seed, context
+        record = Record(key="", model="", dataset=STUDY_DATASET, split="", tokenizer="", budget="study", status="ok")
+        record.seed, record.context, record.data = seed, context, data
         record.test = Score(
             tokens=int(lengths.sum()), nats=float(nats.sum()), unit_nats=nats.tolist(), unit_tokens=lengths.tolist()
         )
@@ -94,7 +95,8 @@ def share_of(verdict: str, found: list[list[Decision]]) -> float:
 SCENARIOS = {
     "A near-twin": Scenario(),
     "The same, with --margin 0": Scenario(margin=0),
-    "The same, 3 times as noisy": Scenario(margin=0, noisier=3),
+    "A near-twin 3 times as noisy": Scenario(noisier=3),
+    "That, with --margin 0": Scenario(margin=0, noisier=3),
     "Another architecture": Scenario(near_twin=False),
     "Another architecture, with --margin 0": Scenario(near_twin=False, margin=0),
     "The same, against 3 baselines": Scenario(near_twin=False, margin=0, rivals=3),

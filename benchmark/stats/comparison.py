@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmark.budgets import is_default_study
 from benchmark.common.formatting import perplexity
 from benchmark.errors import BoardError
 from benchmark.records.record import SHARED, Record, json_safe
@@ -273,7 +274,7 @@ def _seed_margin(a: Row, b: Row, ours: list[float], theirs: list[float]) -> floa
     if not sides:
         return 0.0
     if are_paired(a, b) and counts[0] > 1:
-        return intervals.paired_seed_margin(ours, theirs)
+        return intervals.paired_seed_margin(ours, theirs, _usual_spread(a))
     if _same_model(a, b) and counts[0] == 1:  # all the seeds at hand show that model's spread
         seeds = [loss for losses in sides for loss in losses]
         return seed_margin(seeds) * math.sqrt(len(seeds) * sum(1 / count for count in counts))
@@ -301,11 +302,17 @@ def _same_batches(a: Record, b: Record) -> bool:
     return all(a.settings.get(name) == b.settings.get(name) for name in ("row_length", "batch_tokens"))
 
 
+def _usual_spread(row: Row) -> intervals.Spread:
+    """The exam measured it for whole runs of the default study, and for nothing else."""
+    is_measured = is_default_study(row.first.dataset, row.first.allowance) and not row.first.screen
+    return intervals.STUDY_SPREAD if is_measured else intervals.PAIRED_SPREAD
+
+
 def few_seeds_margin(a: Row, b: Row, tail: float = TAIL, side: str = "test") -> float:
     """The seeds' margin of the difference in a study, which may have as few as two."""
     sides = [row.seed_losses(side) for row in (a, b) if row.seeded]
     if are_paired(a, b):
-        return intervals.paired_seed_margin(sides[0], sides[1], tail)
+        return intervals.paired_seed_margin(sides[0], sides[1], _usual_spread(a), tail)
     return intervals.moderated_seed_margin(sides, tail)
 
 

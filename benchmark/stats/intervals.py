@@ -17,8 +17,17 @@ MOST_TO_RESAMPLE = 400
 # sotu and ptb at `quick`. `python -m tools.simulate_study` measures it.
 SEED_SPREAD = 0.0021
 SEED_SPREAD_FREEDOM = 16  # half of the pool's 32, since its models are not equally noisy
-# The same for the difference between two models of one seed under the `window` context, pooled over the exam's pairs.
-PAIRED_SPREAD = 0.0022
+
+
+class Spread(NamedTuple):
+    """How much the difference between two models of one seed usually varies, under the `window` context."""
+
+    share: float  # its standard deviation, as a share of the loss
+    freedom: int  # the degrees of freedom that this counts for, beside those of the seeds at hand
+
+
+PAIRED_SPREAD = Spread(0.0022, 1)  # measured on two-layer models trained on 1M tokens, and assumed elsewhere
+STUDY_SPREAD = Spread(0.0013, 4)  # at the default setting, pooled over the exam's pairs
 
 
 class Interval(NamedTuple):
@@ -81,10 +90,11 @@ def moderated_seed_margin(sides: Sequence[Sequence[float]], tail: float = TAIL) 
     return _t(min(map(len, sides)), tail) * error
 
 
-def paired_seed_margin(ours: Sequence[float], theirs: Sequence[float], tail: float = TAIL) -> float:
-    """The same over the differences of paired seeds, with the usual spread of those as one more degree of freedom."""
-    count, usual = len(ours), PAIRED_SPREAD * np.mean(theirs)
-    return _t(count, tail) * math.sqrt((usual**2 / count + np.var(np.subtract(ours, theirs))) / count)
+def paired_seed_margin(ours: Sequence[float], theirs: Sequence[float], usual: Spread, tail: float = TAIL) -> float:
+    """The same over the differences of paired seeds, whose variance is pooled with the usual one."""
+    count, freedom = len(ours), usual.freedom + len(ours) - 1
+    squares = usual.freedom * (usual.share * np.mean(theirs)) ** 2 + count * np.var(np.subtract(ours, theirs))
+    return _t(freedom, tail) * math.sqrt(squares / freedom / count)
 
 
 def moderated_variance_of_mean(losses: Sequence[float]) -> float:

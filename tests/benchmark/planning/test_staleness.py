@@ -139,12 +139,13 @@ def test_no_published_result_is_stale():
 def test_results_of_the_last_release_are_current_until_their_code_changes(sample, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(STORED / "format-1-parts")
     shutil.copytree(STORED / sample / "results", tmp_path / "results")
-    layers = {"Stateless[width=8]", "Stateful[width=8]"} if "parts" in sample else set()  # which now get a convolution
-    assert {name for name in stale_names(tmp_path) if not name.startswith("scratch:")} == layers
+    # Layers now get a convolution, and a search, on a ladder too, no longer moves within the noise.
+    moved = {"Stateless[width=8]", "Stateful[width=8]"} if "parts" in sample else {"feedforward", "rnn[width=8,tuned]"}
+    assert {name for name in stale_names(tmp_path) if not name.startswith("scratch:")} == moved
     changed = {*SOURCES} - {"tuning"}
     monkeypatch.setattr("benchmark.registry.revisions.source_hash", lambda name: name in changed or source_hash(name))
     records = Store(tmp_path).load_all()
-    assert stale_names(tmp_path) == {each.name for each in records if each.input_keys or not each.baseline}
+    assert stale_names(tmp_path) == moved | {each.name for each in records if each.input_keys or not each.baseline}
 
 
 def test_a_subclass_with_presets_of_its_own_would_now_differ_from_the_last_releases(lab, make):

@@ -10,7 +10,7 @@ from scipy import stats
 
 from benchmark.errors import BoardError
 from benchmark.records.store import shipped_records
-from benchmark.stats.intervals import PAIRED_SPREAD, SEED_SPREAD, moderated_seed_margin
+from benchmark.stats.intervals import SEED_SPREAD, STUDY_SPREAD, moderated_seed_margin
 from benchmark.stats.ranking import build_tables
 from benchmark.studies.report import Findings
 from benchmark.studies.sequential import MOST_SEEDS, decide, sentence
@@ -109,7 +109,7 @@ def test_the_assumed_spreads_are_near_the_published_ones():
     rows = [row.seed_losses() for table in tables for row in table.rows if len(row.runs) > 1 and row.is_architecture]
     assert 0.5 < np.mean([np.var(row, ddof=1) / np.mean(row) ** 2 for row in rows]) ** 0.5 / SEED_SPREAD < 2
     twins = tool.pairs(near_twin=True)
-    assert 0.5 < tool.paired_spread(twins) / twins[0].baseline_loss / PAIRED_SPREAD < 2
+    assert 0.5 < tool.paired_spread(twins) / twins[0].baseline_loss / STUDY_SPREAD.share < 2
 
 
 # A hundred studies cannot tell 4% from 6%.

@@ -48,7 +48,8 @@ def lab(tmp_path, monkeypatch, unprobed):
         yield lab
 
 
-def test_a_study_answers_provisionally_tunes_on_short_runs_and_says_what_the_gap_is_worth(lab, capsys):
+def test_a_study_answers_provisionally_tunes_on_short_runs_and_says_what_the_gap_is_worth(lab, capsys, monkeypatch):
+    monkeypatch.setattr(rounds, "confounds", lambda *_: [])  # the blind model is far smaller
     result = benchmark.study("mine.py:Blind", against="rnn", **DATA)
     output = capsys.readouterr().out
     assert (
@@ -59,7 +60,9 @@ def test_a_study_answers_provisionally_tunes_on_short_runs_and_says_what_the_gap
     assert [tokens for tokens, _ in mine] == [TOKENS // 4] * 2 + [TOKENS // 8] * record.trials + [TOKENS] * 2
     assert mine[2][1] == pytest.approx(2**0.5 * record.tuning["trials"][0]["settings"]["lr"])
     assert mine[-1][1] == record.tuning["best"]["lr"] and "dropout" not in record.tuning["best"]
-    assert result.verdict == "worse" and result.answers[0].endswith(("tokens to match it.", "times the tokens."))
+    assert "is worse than" in result.answers[0] and result.answers[0].endswith(
+        ("tokens to match it.", "times the tokens.")
+    )
     assert result.comparisons[0]["measured_at"] == 0.25
 
 

@@ -41,7 +41,7 @@ def test_each_kind_of_block_and_the_loss_compile_as_one_graph_and_give_the_same_
     compile_with(lambda *graph: graphs.append(graph) or aot_eager_decomp_partition(*graph), monkeypatch, fullgraph=True)
     model = model_of(name, compile=True)
     assert losses(model) == pytest.approx(losses(model_of(name)), abs=1e-5)
-    assert len(graphs) == (3 if name == "hybrid" else 2) and not model.notes
+    assert len(graphs) == {"hybrid": 3, "feedforward": 1}.get(name, 2) and not model.notes
     assert not any({"features", "forward", "linear_loss"} & vars(module).keys() for module in model.modules())
 
 
