@@ -50,8 +50,9 @@ class Exam(msgspec.Struct):
         sentence = (
             f"was clearly right on {differences.count(RIGHT)} of {len(differences)} changes whose effect at scale is "
             f"known, unclear on {differences.count(UNCLEAR)} and clearly wrong on {differences.count(WRONG)}. "
-            f"It called {ties.count(WRONG)} of {len(ties)} ties a win."
+            f"It called {ties.count(WRONG)} of {len(ties)} ties a win"
         )
+        sentence += f", and left {ties.count(UNCLEAR)} unsettled." if UNCLEAR in ties else "."
         if wrong := [f"{item.kind} ({item.change})" for item in self.items if item.outcome == WRONG]:
             sentence += f" It was wrong on {'; '.join(wrong)}."
         return sentence

@@ -155,7 +155,14 @@ def make_cell(
     )
     # Which baseline a plug-in starts from is known only once it is imported, so all count here.
     tuned = [tuned_settings(baseline, cell) for baseline in built_ins()]
-    depends_on = [cell.code, task.choices(), tuned, vars(budget), data.digest, [each.key for each in inputs]]
+    depends_on: list[object] = [
+        cell.code,
+        task.choices(),
+        tuned,
+        vars(budget),
+        data.digest,
+        [each.key for each in inputs],
+    ]
     depends_on += [task.token_share] if isinstance(task, Screen) else []
 
     version = digest([task.label, cell.place, data.split_id, SCORER_VERSION, *depends_on, *cell.behaviour])[:32]

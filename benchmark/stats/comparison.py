@@ -302,17 +302,21 @@ def _same_batches(a: Record, b: Record) -> bool:
     return all(a.settings.get(name) == b.settings.get(name) for name in ("row_length", "batch_tokens"))
 
 
-def _usual_spread(row: Row) -> intervals.Spread:
-    """The exam measured it for whole runs of the default study, and for nothing else."""
-    is_measured = is_default_study(row.first.dataset, row.first.allowance) and not row.first.screen
-    return intervals.STUDY_SPREAD if is_measured else intervals.PAIRED_SPREAD
+def _usual_spread(row: Row, has_margin: bool = False) -> intervals.Spread:
+    """The exam measured it for whole runs of the default study, and for nothing else.
+
+    It is given its full weight only where a margin guards against a noisier model, whose first seeds may agree by luck.
+    """
+    if not is_default_study(row.first.dataset, row.first.allowance) or row.first.screen:
+        return intervals.PAIRED_SPREAD
+    return intervals.STUDY_SPREAD if has_margin else intervals.STUDY_SPREAD._replace(freedom=1)
 
 
-def few_seeds_margin(a: Row, b: Row, tail: float = TAIL, side: str = "test") -> float:
+def few_seeds_margin(a: Row, b: Row, tail: float = TAIL, side: str = "test", has_margin: bool = False) -> float:
     """The seeds' margin of the difference in a study, which may have as few as two."""
     sides = [row.seed_losses(side) for row in (a, b) if row.seeded]
     if are_paired(a, b):
-        return intervals.paired_seed_margin(sides[0], sides[1], _usual_spread(a), tail)
+        return intervals.paired_seed_margin(sides[0], sides[1], _usual_spread(a, has_margin), tail)
     return intervals.moderated_seed_margin(sides, tail)
 
 

@@ -27,7 +27,7 @@ class Spread(NamedTuple):
 
 
 PAIRED_SPREAD = Spread(0.0022, 1)  # measured on two-layer models trained on 1M tokens, and assumed elsewhere
-STUDY_SPREAD = Spread(0.0013, 4)  # at the default setting, pooled over the exam's pairs
+STUDY_SPREAD = Spread(0.0019, 4)  # at the default setting, pooled over the exam's pairs
 
 
 class Interval(NamedTuple):

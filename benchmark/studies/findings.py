@@ -33,7 +33,8 @@ def _add_worth_and_recall(study: Study, findings: Findings) -> bool:
     tasks = {task.name: Recall.on(task.untuned()) for task in study.compared if task.kind == "neural"}
     outcome = experiment.run([(task, 1) for task in (*filter(None, seconds), *tasks.values())])
     findings.worth = [
-        second and worth_of(experiment, second, each) for second, each in zip(seconds, study.decisions, strict=True)
+        worth_of(experiment, second, each) if second else None
+        for second, each in zip(seconds, study.decisions, strict=True)
     ]
     for record in outcome.failures:
         unknown = (

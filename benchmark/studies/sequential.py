@@ -1,5 +1,6 @@
 """The stopping rule of `study`: whether the seeds so far settle a comparison. See docs/statistics.md."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -72,12 +73,11 @@ def decide(model: Sequence[Record], baseline: Sequence[Record], margin_percent: 
     obstacle = _obstacle(a, b, difference, documents)
     verdict, final, reason, bounds = UNSETTLED, True, obstacle, None
     if documents:
-        bounds = documents.widened(difference, few_seeds_margin(a, b, tail / LOOK_CORRECTION))
+        seed_margin = functools.partial(few_seeds_margin, a, b, has_margin=margin_percent >= STUDY_MARGIN)
+        bounds = documents.widened(difference, seed_margin(tail / LOOK_CORRECTION))
         if not obstacle:
             margin = Interval(math.log1p(-margin_percent / 100), math.log1p(margin_percent / 100))
-            verdict, final, reason = _look(
-                difference, documents, bounds, margin, seeds or MOST_SEEDS, few_seeds_margin(a, b)
-            )
+            verdict, final, reason = _look(difference, documents, bounds, margin, seeds or MOST_SEEDS, seed_margin())
     elif not obstacle:  # one score is infinite
         verdict = BETTER if difference < 0 else WORSE
     if verdict == EQUIVALENT and (a.unfinished or b.unfinished):

@@ -29,7 +29,6 @@ from benchmark.models.base.user_layer import (
 from benchmark.models.layers.attention import Attention
 from benchmark.models.layers.block import Block
 from benchmark.models.layers.short_conv import ShortConv
-from benchmark.models.transformer import Transformer
 
 LAYER_WIDTH = re.compile(rf"{WIDTH.pattern}|embed_dim")
 _PARAMETERS = re.compile(r".*(param|group).*")
@@ -101,8 +100,9 @@ class _WithModule(StackModel):
             zero, note = False, f"its {slot} starts as it was drawn, since some weights would never learn from zero"
             self.notes += [] if note in self.notes else [note]
         if isinstance(layer, Attention):
-            has_rotary = isinstance(self, Transformer)  # in the other models, `none` leaves positions to the mixer
-            layer.rotary &= settings.positions == "rotary" if has_rotary else settings.positions != "learned"
+            # Where `none` is the model's default, it leaves positions to the mixer.
+            is_switched_off = settings.positions == "none" and self.Settings.positions != "none"
+            layer.rotary &= settings.positions != "learned" and not is_switched_off
         if _has_own_output(layer):
             (set_to_zero if zero else draw_if_zero)(layer.get_submodule("out_proj"))
         elif zero:

@@ -44,20 +44,20 @@ def chunked_attention(
     memory, outputs = None if memory is None else memory.to(dtype), []
     with torch.autocast(value.device.type, enabled=False):
         for inputs in zip(*chunks, betas, strict=True):
-            output, memory = _one_chunk(*inputs, memory, product_dtype)
+            output, memory = _one_chunk(memory, product_dtype, *inputs)
             outputs.append(output)
     assert memory is not None
     return torch.cat(outputs, dim=2), memory
 
 
 def _one_chunk(
+    memory: Tensor | None,
+    product_dtype: torch.dtype,
     query: Tensor,
     key: Tensor,
     value: Tensor,
     log_decay: Tensor,
     beta: Tensor | None,
-    memory: Tensor | None,
-    product_dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor]:
     def product(left: Tensor, right: Tensor) -> Tensor:
         return (left.to(product_dtype) @ right.to(product_dtype)).to(value.dtype)

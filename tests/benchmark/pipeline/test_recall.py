@@ -46,7 +46,7 @@ def test_a_winner_that_recalls_much_less_is_named(make, seeds, perplexity, accur
 def test_reports_quote_the_published_exam_and_name_what_it_failed():
     taken = exam.read(exam.SHIPPED)
     assert exam.SHIPPED.read_bytes() == (exam.ROOT.parent / "leaderboards" / exam.FILE).read_bytes()
-    assert [len(taken.items), len(taken.placebos)] == [18, 3]
+    assert len(taken.items) == 18 and {item.outcome for item in taken.placebos} <= {exam.RIGHT, exam.UNCLEAR}
     assert "this text and size was clearly right on" in exam.quotation(Place(**taken.setting))
     assert "have not taken the exam" in exam.quotation(Place("ptb", "strict", "word", "quick", "window"))
     for item in taken.items:

@@ -118,6 +118,10 @@ def test_a_placebo_is_seldom_called_better_or_worse(scenario, count):
     assert tool.called_different(tool.studies(tool.SCENARIOS[scenario], count)) <= 0.05
 
 
+def test_without_a_margin_the_usual_spread_does_not_vouch_for_a_noisy_model():
+    assert tool.called_different(tool.studies(tool.SCENARIOS["That, with --margin 0"], 200)) < 0.16
+
+
 def test_a_near_twins_gain_of_1_percent_is_found():
     assert tool.share_of("better", tool.studies(tool.SCENARIOS["A near-twin 1% better, with --margin 0"], 100)) >= 0.8
 
