@@ -6,7 +6,6 @@ At the default setting it writes leaderboards/exam.json, which every report quot
 """
 
 import argparse
-from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -127,7 +126,7 @@ def main() -> None:
     }
     experiment = studies[PAIRS[0]].experiment
     for study in studies.values():  # one deadline for all
-        study.experiment.limits = replace(experiment.limits)
+        study.experiment.limits = experiment.limits
     run_studies(studies, most_seeds)
     if not all(study.decisions for study in studies.values()):
         raise SystemExit("Some pairs have no result yet. The same command goes on from here.")

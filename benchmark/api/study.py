@@ -202,10 +202,12 @@ def _study(running: Study, options: StudyOptions, provisional: bool) -> StudyRes
 
 def _runs_left(running: Study, options: StudyOptions) -> tuple[int, int]:
     least, most = running.runs_left()
+    if not options.ladder:
+        return least, most
     tasks = running.likely_tasks()
     runs = 1 + _LADDER_TRIALS * running.experiment.cells(tasks[0], 1)[0].trial_share
     # A size has that many times the parameters, and the tokens too.
-    extra = round(runs * sum(scale**2 for scale in RUNG_SCALES.values()) * len(tasks)) if options.ladder else 0
+    extra = round(runs * sum(scale**2 for scale in RUNG_SCALES.values()) * len(tasks))
     return least + extra, most + extra
 
 

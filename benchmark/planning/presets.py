@@ -53,7 +53,7 @@ def own_tuning(cell: Cell) -> dict[str, Any]:
 
 
 def best_trial(tuning: dict[str, Any]) -> dict[str, Any]:
-    """The one that the search ended on. Before version 0.4 that was always the one with the lowest loss."""
+    """The one that the search ended on. Where it stored no `best`, that is the one with the lowest loss."""
     finished = [trial for trial in tuning.get("trials", []) if trial["valid_loss"] is not None]
     finished = [trial for trial in finished if trial["settings"] == tuning.get("best")] or finished
     return min(finished, key=lambda trial: trial["valid_loss"], default={"settings": {}, "valid_loss": None})

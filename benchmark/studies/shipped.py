@@ -13,8 +13,10 @@ def shipped_seeds_serve(experiment: Experiment, devices: list[str]) -> bool:
 
     Their data, code and settings are checked seed by seed, as those of any stored result are.
     """
+    if experiment.grid.context != "window":
+        return False
     precisions = {record.precision for record in _of_this_table(experiment, shipped_records()) if record.precision}
-    if experiment.grid.context != "window" or not precisions:
+    if not precisions:
         return False
     from benchmark.models.optim.precision import has_fast_bf16  # imports torch
 

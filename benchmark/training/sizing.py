@@ -8,9 +8,8 @@ from benchmark.models.base.language_model import LanguageModel
 from benchmark.training.build import fails_to_run, fitted_sizes, parameter_counts
 
 _SMALL_CHANGE = 1.05  # in parameters
-_MOST_BODY = (
-    1.25  # times the baseline's. Beside a large table, a narrower one would otherwise pay for a far larger body
-)
+# Times the baseline's. Beside a large table, a narrower one would otherwise pay for a far larger body.
+_MOST_BODY = 1.25
 _LEAST_EXPANSION = 0.5  # a narrower MLP is hardly one
 _INNER_STEP = 8  # kernels like multiples of this, and a change of under one step leaves the MLP as it is
 
